@@ -1,0 +1,1 @@
+"""The shipped protocol and method files."""

@@ -1,0 +1,4 @@
+# The lower bound: each task in turn, with nothing against forgetting.
+format: 1
+method:
+  class_path: Finetune

@@ -1,0 +1,19 @@
+# All of CIFAR-100 in 10 tasks, with a network and schedule that a laptop's CPU runs in minutes.
+format: 1
+protocol: cifar100-small
+data:
+  dataset: cifar100
+  tasks: 10
+  batch_size: 32
+backbone:
+  class_path: ResNet
+  init_args: {depth: 10, width: 16}
+optimizer:
+  lr: 0.05
+  decay_at: [0.8]
+trainer:
+  max_epochs: 5
+method:
+  class_path: RP2F
+  init_args:
+    prior_weight: 1.0e-5  # acts as 1.6e-4 on this network's 128 features

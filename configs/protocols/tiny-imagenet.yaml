@@ -1,0 +1,23 @@
+# Tiny-ImageNet in 10 tasks of 20 classes, with the settings of the RP2F paper and its authors' code.
+format: 1
+protocol: tiny-imagenet
+data:
+  dataset: tiny-imagenet
+  tasks: 10
+  batch_size: 1024
+  mean: [0.4802, 0.4480, 0.3975]
+  std: [0.2770, 0.2691, 0.2821]
+backbone:
+  class_path: ResNet
+  init_args: {depth: 18, width: 64, stem_relu: false}
+optimizer:
+  lr: 0.3
+  decay_at: [0.9]
+trainer:
+  max_epochs: 100
+method:
+  class_path: RP2F
+  init_args:
+    prior_weight: 1.0e-5
+    head_lr: 0.07
+    importance: {shift: 1.0e-4, floor: 0.0}

@@ -1,0 +1,3 @@
+from rp2f.cli import main
+
+raise SystemExit(main())

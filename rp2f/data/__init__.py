@@ -1,0 +1,1 @@
+"""Data sets, their split into tasks, and batches."""

@@ -1,0 +1,84 @@
+"""Batches cut from images that stay on the device."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rp2f.data.augment import Augmentation, Normalisation
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    labels: Tensor
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The training images that a method may see at one time: one task's, or several for `joint`.
+
+    Labels count from the lesson's first class. Iterating gives this process's share of one epoch's
+    batches. All other ways of reading it give every process the same images. All randomness comes
+    from `generator`, which the task loop reseeds.
+    """
+
+    tasks: range
+    images: Tensor
+    labels: Tensor
+    batch_size: int
+    augmentation: Augmentation
+    normalise: Normalisation
+    generator: torch.Generator
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def task(self) -> int:
+        """The newest task, counted from 0."""
+        return self.tasks[-1]
+
+    def __len__(self) -> int:
+        return len(batch_sizes(len(self.labels), self.batch_size, self.processes))
+
+    def __iter__(self) -> Iterator[Batch]:
+        # Lightning makes the iterator before an epoch is seeded; a generator draws only later.
+        sizes = batch_sizes(len(self.labels), self.batch_size, self.processes)
+        yield from self._shuffled(sizes, slice(self.rank, None, self.processes))
+
+    def augmented(self, size: int) -> Iterator[Batch]:
+        """One shuffled, augmented pass in batches of `size`."""
+        return self._shuffled(batch_sizes(len(self.labels), size), slice(None))
+
+    def plain(self) -> Iterator[Batch]:
+        """One unaugmented pass, in a fixed order."""
+        for start in range(0, len(self.labels), self.batch_size):
+            part = slice(start, start + self.batch_size)
+            yield Batch(self.normalise(self.images[part]), self.labels[part])
+
+    def sample(self, count: int) -> Tensor:
+        """Up to `count` different unaugmented images."""
+        return self.normalise(self.images[self._order()[:count]])
+
+    def _order(self) -> Tensor:
+        return torch.randperm(len(self.labels), generator=self.generator).to(self.labels.device)
+
+    def _shuffled(self, sizes: Sequence[int], share: slice) -> Iterator[Batch]:
+        order = self._order()
+        draws = self.augmentation.draw(len(order), self.generator).to(order.device)
+        for chosen, drawn in zip(order.split(sizes), draws.split(sizes), strict=True):
+            images = self.augmentation.apply(self.images[chosen[share]], drawn[share])
+            yield Batch(self.normalise(images), self.labels[chosen[share]])
+
+
+def batch_sizes(count: int, size: int, processes: int = 1) -> list[int]:
+    """Sizes that add up to `count`.
+
+    BatchNorm cannot train on a single image, so a remainder that would leave a process with fewer
+    than two joins the batch before it.
+    """
+    full, rest = divmod(count, size)
+    if full and rest < 2 * processes:
+        return [size] * (full - 1) + [size + rest]
+    return [size] * full + [rest]

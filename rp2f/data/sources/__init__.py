@@ -1,0 +1,22 @@
+"""One reader for each data set: (root folder, "train" or "test") -> images."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from torchvision.datasets import CIFAR10, CIFAR100
+
+from rp2f.data.images import ImageSet
+from rp2f.data.sources.cifar import read_cifar
+from rp2f.data.sources.digits import read_digits
+from rp2f.data.sources.tiny_imagenet import read_tiny_imagenet
+
+DatasetName = Literal["cifar10", "cifar100", "tiny-imagenet", "digits"]
+
+READERS: dict[DatasetName, Callable[[Path, str], ImageSet]] = {
+    "cifar10": partial(read_cifar, CIFAR10),
+    "cifar100": partial(read_cifar, CIFAR100),
+    "tiny-imagenet": read_tiny_imagenet,
+    "digits": read_digits,
+}

@@ -1,0 +1,1 @@
+"""Pure functions on tensors. They mutate nothing that they are given."""

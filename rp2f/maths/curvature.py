@@ -1,0 +1,69 @@
+"""Diagonal estimates of how much a loss depends on each weight.
+
+Every estimator takes the loss as a function of named weights and a batch, the weights at which to
+measure, and some batches. It returns one non-negative tensor for each of those weights.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+Weights = Mapping[str, Tensor]
+Loss = Callable[[Weights, Tensor, Tensor], Tensor]
+Batches = Sequence[tuple[Tensor, Tensor]]
+
+# Per-image gradients are taken for as many images at once as fit in this many numbers.
+_GRADIENT_BUDGET = 2**25
+
+
+def gradient(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor]:
+    """The absolute gradient of each batch's mean loss, summed and divided by the image count."""
+    leaves = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+    totals = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    for images, labels in batches:
+        with torch.enable_grad():
+            value = loss(leaves, images, labels)
+        if value.requires_grad:  # it does not if the network never uses these weights
+            for name, part in torch.autograd.grad(value, leaves, materialize_grads=True).items():
+                totals[name] += part.abs()
+    return _per_image(totals, batches)
+
+
+def perturbation(loss: Loss, weights: Weights, batches: Batches, shift: float) -> dict[str, Tensor]:
+    """Each layer's `gradient` with that layer alone shifted (RP2F, Eq. 13).
+
+    At a minimum this is proportional to the row sums of the layer's Hessian. As in the authors'
+    code, it is not divided by the shift. A layer is the weights whose names differ only after the
+    last dot.
+    """
+    layers: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for name, weight in weights.items():
+        layers[name.rpartition(".")[0]][name] = weight
+
+    def with_others_unshifted(layer: Weights, images: Tensor, labels: Tensor) -> Tensor:
+        return loss({**weights, **layer}, images, labels)
+
+    importance = {}
+    for layer in layers.values():
+        shifted = {name: weight + shift for name, weight in layer.items()}
+        importance |= gradient(with_others_unshifted, shifted, batches)
+    return importance
+
+
+def fisher(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor]:
+    """The mean over images of each image's squared gradient: the diagonal empirical Fisher."""
+    per_image = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0, 0))
+    chunk = max(1, min(64, _GRADIENT_BUDGET // sum(w.numel() for w in weights.values())))
+    totals = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    for images, labels in batches:
+        for x, y in zip(images.split(chunk), labels.split(chunk), strict=True):
+            for name, parts in per_image(dict(weights), x[:, None], y[:, None]).items():
+                totals[name] += parts.square().sum(dim=0)
+    return _per_image(totals, batches)
+
+
+def _per_image(totals: Weights, batches: Batches) -> dict[str, Tensor]:
+    count = sum(len(labels) for _, labels in batches)
+    return {name: total / count for name, total in totals.items()}

@@ -1,0 +1,52 @@
+"""Linear models fitted to features.
+
+They are solved on the CPU in float64, which some accelerators lack, and returned in the features'
+own type and place as the (weight, bias) of an `nn.Linear`.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def ridge_towards_identity(
+    source: Tensor, target: Tensor, shrinkage: float
+) -> tuple[Tensor, Tensor]:
+    """The affine map from `source` rows to `target` rows, pulled towards the identity.
+
+    It minimises the mean squared error plus `shrinkage` x the mean variance of `source` x the
+    squared distance of the weight from the identity.
+    """
+    x, y = source.cpu().double(), target.cpu().double()
+    x_mean, y_mean = x.mean(dim=0), y.mean(dim=0)
+    x, y = x - x_mean, y - y_mean
+    covariance, cross = x.T @ x / len(x), x.T @ y / len(x)
+    strength = (shrinkage * covariance.diagonal().mean()).clamp(min=1e-12)
+    pull = strength * torch.eye(len(covariance), dtype=x.dtype)
+    weight = torch.linalg.solve(covariance + pull, cross + pull).T
+    return weight.to(source), (y_mean - weight @ x_mean).to(source)
+
+
+def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple[Tensor, Tensor]:
+    """The softmax classifier that minimises mean cross-entropy + `l2` x its squared weights."""
+    x, y = features.detach().cpu().double(), labels.cpu()
+    mean = x.mean(dim=0)
+    x = x - mean  # the bias is free, so centring changes only how fast L-BFGS converges
+    weight = x.new_zeros(classes, x.shape[1], requires_grad=True)
+    bias = x.new_zeros(classes, requires_grad=True)
+    solver = torch.optim.LBFGS(
+        [weight, bias],
+        max_iter=500,
+        history_size=20,
+        tolerance_grad=1e-5,
+        line_search_fn="strong_wolfe",
+    )
+
+    def objective() -> Tensor:
+        solver.zero_grad()
+        value = F.cross_entropy(F.linear(x, weight, bias), y) + l2 * weight.square().sum()
+        value.backward()
+        return value.detach()
+
+    solver.step(objective)
+    return weight.detach().to(features), (bias - weight @ mean).detach().to(features)

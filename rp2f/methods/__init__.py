@@ -1,0 +1,7 @@
+"""Learning methods. The names exported here are the `class_path`s of stored configurations."""
+
+from rp2f.methods.base import Method
+from rp2f.methods.bounds import Finetune, Joint
+from rp2f.methods.rp2f import RP2F
+
+__all__ = ["RP2F", "Finetune", "Joint", "Method"]

@@ -1,0 +1,1 @@
+"""Building blocks that any method can use."""

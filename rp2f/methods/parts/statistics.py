@@ -1,0 +1,80 @@
+"""Keeping BatchNorm statistics true while an extractor's weights change: includes addition C."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rp2f.networks.normalisation import batch_norms, measuring
+
+Moments = tuple[Tensor, Tensor]
+_TINY = 1e-8
+
+
+def recompute_statistics(extractor: nn.Module, images: Tensor) -> None:
+    """Set every running mean and variance to those that these images produce."""
+    layers = batch_norms(extractor)
+
+    def adopt(name: str, moments: Moments) -> None:
+        layers[name].get_buffer("running_mean").copy_(moments[0])
+        layers[name].get_buffer("running_var").copy_(moments[1])
+
+    _run(extractor, {}, images, adopt)
+
+
+def move_statistics(
+    extractor: nn.Module,
+    old_state: Mapping[str, Tensor],
+    statistics: Mapping[str, Tensor],
+    images: Tensor,
+) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    """Addition C: carry an earlier task's statistics from `old_state` to the present weights.
+
+    The images may be of any task. Whatever shift and scaling they show at a layer's input between
+    the old weights and the new is applied to that layer's statistics, first layer first.
+
+    Returns:
+        The moved statistics; the images' features under the old weights and statistics; and their
+        features under the new. With no `statistics`, each extractor uses its own buffers.
+    """
+    before: dict[str, Moments] = {}
+    moved = {name: value.clone() for name, value in statistics.items()}
+
+    def move(name: str, moments: Moments) -> None:
+        (old_mean, old_variance), (new_mean, new_variance) = before[name], moments
+        ratio = (new_variance + _TINY) / (old_variance + _TINY)
+        mean, variance = f"{name}.running_mean", f"{name}.running_var"
+        moved[mean].copy_(new_mean - (old_mean - statistics[mean]) * ratio.sqrt())
+        moved[variance].copy_(ratio * statistics[variance])
+
+    old = _run(extractor, {**old_state, **statistics}, images, before.__setitem__)
+    new = _run(extractor, moved, images, move if statistics else lambda *_: None)
+    return moved, old, new
+
+
+@torch.no_grad()
+def _run(
+    extractor: nn.Module,
+    state: Mapping[str, Tensor],
+    images: Tensor,
+    observe: Callable[[str, Moments], None],
+) -> Tensor:
+    """Features under `state`. `observe` sees each BatchNorm's input moments before it acts."""
+
+    def hook(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        observe(name, _moments(inputs[0]))
+
+    with measuring(extractor), ExitStack() as hooks:
+        for name, layer in batch_norms(extractor).items():
+            hooks.enter_context(layer.register_forward_pre_hook(partial(hook, name)))
+        return torch.func.functional_call(extractor, dict(state), images)
+
+
+def _moments(activations: Tensor) -> Moments:
+    # BatchNorm's kernel finds them several times faster than torch.var_mean on the CPU.
+    mean, variance = activations.new_zeros(2, activations.shape[1])
+    F.batch_norm(activations, mean, variance, training=True, momentum=1.0)
+    return mean, variance

@@ -1,0 +1,84 @@
+"""The LightningModule for one stretch of training within a task."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.methods.recipe import Recipe
+
+Losses = dict[str, Tensor]
+Groups = Sequence[tuple[nn.Module, float | None]]
+
+
+class Phase(LightningModule):
+    """Minimises a sum of named losses over some of a method's modules; all others are frozen.
+
+    Each phase gets a Trainer of its own, so its optimiser and schedule start afresh. It must keep
+    nothing across epochs outside the method's `state_dict` and its optimisers.
+    """
+
+    def __init__(
+        self,
+        method: nn.Module,
+        lesson: Lesson,
+        recipe: Recipe,
+        *,
+        losses: Callable[[Batch], Losses],
+        groups: Groups,
+        name: str = "train",
+        epochs: int | None = None,
+    ) -> None:
+        """
+        Args:
+            losses: The terms to minimise on a batch.
+            groups: The modules to train, each with its learning rate or None for the recipe's.
+            epochs: A fixed length, or None for the protocol's epochs a task.
+        """
+        super().__init__()
+        self.method = method
+        self.lesson = lesson
+        self.recipe = recipe
+        self.losses = losses
+        self.groups = groups
+        self.name = name
+        self.epochs = epochs
+        self._tracked: dict[str, list[Tensor]] = defaultdict(list)
+
+    def setup(self, stage: str) -> None:
+        self.method.train().requires_grad_(False).zero_grad()
+        for module, _ in self.groups:
+            module.requires_grad_(True)
+
+    def configure_optimizers(self) -> Sequence[Optimizer]:
+        return [self.recipe.sgd(self.groups)]
+
+    def on_train_epoch_start(self) -> None:
+        assert self.trainer.max_epochs is not None
+        factor = self.recipe.factor(self.current_epoch, self.trainer.max_epochs)
+        for optimizer in self.trainer.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+
+    def training_step(self, batch: Batch) -> Tensor | None:
+        return self.total(self.losses(batch))
+
+    def total(self, losses: Losses) -> Tensor:
+        """Track loss terms and add them up."""
+        self.track({f"loss/{name}": term for name, term in losses.items()})
+        return torch.stack([term.float() for term in losses.values()]).sum()
+
+    def track(self, values: Mapping[str, Tensor]) -> None:
+        """Note scalars for TensorBoard. Unlike `log`, this is cheap and works in any hook."""
+        for name, value in values.items():
+            self._tracked[name].append(value.detach())
+
+    def take_tracked(self) -> dict[str, Tensor]:
+        """Each scalar's mean since the last call."""
+        means = {name: torch.stack(values).float().mean() for name, values in self._tracked.items()}
+        self._tracked.clear()
+        return means

@@ -1,0 +1,50 @@
+"""The optimiser settings that a protocol gives to every method."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from torch import nn
+from torch.optim import SGD
+
+from rp2f.errors import require_range
+
+
+@dataclass
+class Recipe:
+    """SGD and its schedule, which restart with every task.
+
+    Args:
+        lr: The learning rate.
+        momentum: SGD's momentum.
+        weight_decay: SGD's weight decay.
+        decay_at: The shares of a task's epochs after which the rate is multiplied by `decay`.
+        decay: That factor.
+    """
+
+    lr: float = 0.05
+    momentum: float = 0.0
+    weight_decay: float = 0.0
+    decay_at: tuple[float, ...] = ()
+    decay: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_range("optimizer.lr", self.lr, above=0)
+        require_range("optimizer.momentum", self.momentum, at_least=0, below=1)
+        require_range("optimizer.weight_decay", self.weight_decay, at_least=0)
+        require_range("optimizer.decay", self.decay, above=0, at_most=1)
+        for share in self.decay_at:
+            require_range("optimizer.decay_at", share, above=0, at_most=1)
+
+    def sgd(self, groups: Iterable[tuple[nn.Module, float | None]]) -> SGD:
+        """An optimiser for modules, each with a rate of its own or None for the recipe's."""
+        return SGD(
+            [{"params": list(module.parameters()), "lr": lr or self.lr} for module, lr in groups],
+            momentum=self.momentum,
+            weight_decay=self.weight_decay,
+        )
+
+    def factor(self, epoch: int, epochs: int) -> float:
+        """What the rate is multiplied by in an epoch, counted from 0."""
+        milestones = (math.ceil(round(share * epochs, 6)) for share in self.decay_at)
+        return self.decay ** sum(epoch >= milestone for milestone in milestones)

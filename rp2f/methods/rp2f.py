@@ -1,0 +1,256 @@
+"""RP2F: Sun et al., "Incremental Learning via Robust Parameter Posterior Fusion", ACM MM 2024.
+
+Equation numbers are the paper's. Where it is silent we follow the authors' code, except that they
+score with BatchNorm in training mode. We recompute the statistics after fusion instead, so that
+each image is predicted by itself.
+"""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from itertools import islice
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim import Optimizer
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.errors import require_range
+from rp2f.maths.fusion import fuse, new_shares
+from rp2f.maths.losses import robustness_prior
+from rp2f.methods.base import Method
+from rp2f.methods.parts.alignment import realign_head
+from rp2f.methods.parts.heads import head_losses, head_warmup, solve_head
+from rp2f.methods.parts.importance import Importance
+from rp2f.methods.parts.statistics import move_statistics, recompute_statistics
+from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.recipe import Recipe
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.normalisation import normaliser_weights, running_statistics
+from rp2f.networks.store import TensorStore
+
+
+class RP2F(Method):
+    """Train a learner on the new task alone, then fuse it with the old weights by importance."""
+
+    def __init__(
+        self,
+        name: str = "rp2f",
+        order: Literal["epoch", "batch"] = "epoch",
+        prior_weight: float = 1e-5,
+        head_lr: float | None = None,
+        importance: Importance = Importance(),  # noqa: B008 (jsonargparse reads its defaults here)
+        warm_head: bool = True,
+        solve_head: bool = True,
+        move_statistics: bool = True,
+        realign_heads: bool = True,
+        probe_images: int = 1000,
+    ) -> None:
+        """
+        Args:
+            name: What the results call this method.
+            order: `epoch` is the paper's four steps per epoch. `batch` is its authors' code: head,
+                fusion and learner on every batch, and importance after every epoch.
+            prior_weight: The robustness prior's lambda at 512 features. It is rescaled to have the
+                same effect at other widths.
+            head_lr: The head's learning rate. Null uses the optimizer's.
+            importance: How importance is estimated.
+            warm_head: Addition A. Train a new head for one epoch on the old features first.
+            solve_head: Addition B. Fit the head to convergence at the task's end.
+            move_statistics: Addition C. Keep BatchNorm statistics for each task, and move them as
+                the weights change.
+            realign_heads: Addition D. Correct the old heads for the features' drift.
+            probe_images: How many of the current task's images measure statistics and drift.
+        """
+        super().__init__()
+        require_range("method.prior_weight", prior_weight, at_least=0)
+        require_range("method.probe_images", probe_images, at_least=2)
+        if head_lr is not None:
+            require_range("method.head_lr", head_lr, above=0)
+        self.name = name
+        self.order = order
+        self.prior_weight = prior_weight
+        self.head_lr = head_lr
+        self.importance = importance
+        self.warm_head = warm_head
+        self.solve_head = solve_head
+        self.move_statistics = move_statistics
+        self.realign_heads = realign_heads
+        self.probe_images = probe_images
+
+    def build(self, backbone: Backbone) -> None:
+        super().build(backbone)  # `extractor` is the fused network, the one that predicts
+        self.learner = deepcopy(backbone)
+        self.old_state = (
+            TensorStore()
+        )  # the extractor as the last task left it; empty between tasks
+        self.old_importance = TensorStore()
+        self.new_importance = TensorStore()
+        self.statistics = nn.ModuleList()
+
+    def add_task(self, classes: int) -> None:
+        super().add_task(classes)
+        self.statistics.append(TensorStore())
+
+    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+        if lesson.task == 0:
+            return [FirstTask(self, lesson, recipe)]
+        main = (FourSteps if self.order == "epoch" else PerBatch)(self, lesson, recipe)
+        return [head_warmup(self, lesson, recipe, self.head_lr), main] if self.warm_head else [main]
+
+    def begin_task(self, lesson: Lesson) -> None:
+        if lesson.task > 0:
+            self.old_state.write(self.extractor.state_dict())
+
+    def losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        """The learner's objective (Eq. 19 and 20)."""
+        features = self.learner(batch.images)
+        head = self.heads[lesson.task]
+        if lesson.task == 0:
+            logits = head(features)
+        else:
+            logits = F.linear(features, head.weight.detach(), head.bias.detach())
+        losses = {"cross_entropy": F.cross_entropy(logits, batch.labels)}
+        if self.prior_weight:
+            weight = self.prior_weight * (511 / (self.learner.features - 1)) ** 2
+            losses["prior"] = weight * robustness_prior(features)
+        return losses
+
+    def estimate_importance(self, lesson: Lesson) -> None:
+        """Eq. 13, at the learner's weights."""
+        head = self.heads[lesson.task]
+        self.new_importance.write(self.importance.estimate(self.learner, head, lesson))
+
+    def shares(self) -> dict[str, Tensor]:
+        """The learner's share in each fused weight; empty before this task has an importance."""
+        return new_shares(self.old_importance.read(), self.new_importance.read())
+
+    @torch.no_grad()
+    def fuse(self, shares: dict[str, Tensor]) -> None:
+        """Eq. 11."""
+        weights = dict(self.extractor.named_parameters())
+        learnt = dict(self.learner.named_parameters())
+        for name, fused in fuse(self.old_state.read(), learnt, shares).items():
+            weights[name].copy_(fused)
+
+    def end_task(self, lesson: Lesson) -> None:
+        if lesson.task == 0:
+            self.estimate_importance(lesson)
+        old, new = self.old_importance.read(), self.new_importance.read()
+        self.old_importance.write({name: old.get(name, 0) + new[name] for name in new})
+
+        probe = lesson.sample(self.probe_images)
+        recompute_statistics(self.extractor, probe)
+        if self.move_statistics:
+            self._statistics(lesson.task).write(running_statistics(self.extractor))
+        if self.solve_head:
+            solve_head(self.extractor, self.heads[lesson.task], lesson)
+        if self.move_statistics or self.realign_heads:
+            for task in range(lesson.task):
+                self._follow_drift(task, probe)
+
+        self.old_state.write({})
+        self.new_importance.write({})
+
+    def forward(self, images: Tensor) -> Tensor:
+        """All heads side by side, on one pass under the newest task's statistics."""
+        return self.heads(self._features(images, {}))
+
+    def task_logits(self, images: Tensor, task: int, all_logits: Tensor) -> Tensor:
+        """Eq. 21, under the task's own statistics if it has any."""
+        if statistics := self._statistics(task).read():
+            return self.heads[task](self._features(images, statistics))
+        return super().task_logits(images, task, all_logits)
+
+    def _features(self, images: Tensor, statistics: dict[str, Tensor]) -> Tensor:
+        # In the middle of a task, the finished tasks' heads and statistics still fit `old_state`.
+        state = self.old_state.read() | statistics
+        return torch.func.functional_call(self.extractor, state, images)
+
+    def _follow_drift(self, task: int, probe: Tensor) -> None:
+        statistics = self._statistics(task)
+        moved, old, new = move_statistics(
+            self.extractor, self.old_state.read(), statistics.read(), probe
+        )
+        statistics.write(moved)
+        if self.realign_heads:
+            realign_head(self.heads[task], old, new)
+
+    def _statistics(self, task: int) -> TensorStore:
+        store = self.statistics[task]
+        assert isinstance(store, TensorStore)
+        return store
+
+
+class _LearnerPhase(Phase):
+    method: RP2F
+
+    def __init__(self, method: RP2F, lesson: Lesson, recipe: Recipe) -> None:
+        groups = [(method.learner, None), (method.heads[lesson.task], method.head_lr)]
+        losses = partial(method.losses, lesson=lesson)
+        super().__init__(method, lesson, recipe, losses=losses, groups=groups)
+
+
+class FirstTask(_LearnerPhase):
+    """Eq. 19: learner and head train together, and the fused extractor is a copy."""
+
+    def on_train_epoch_end(self) -> None:
+        self.method.extractor.load_state_dict(self.method.learner.state_dict())
+
+
+class FourSteps(_LearnerPhase):
+    """Eq. 20: every epoch trains the extractor, estimates the Hessian, fuses, trains the head."""
+
+    def __init__(self, method: RP2F, lesson: Lesson, recipe: Recipe) -> None:
+        super().__init__(method, lesson, recipe)
+        self.automatic_optimization = False
+
+    def configure_optimizers(self) -> Sequence[Optimizer]:
+        return [self.recipe.sgd([group]) for group in self.groups]
+
+    def training_step(self, batch: Batch) -> None:
+        self.extractor_step(batch)  # 1
+
+    def on_train_epoch_end(self) -> None:
+        self.hessian_step()  # 2
+        self.method.fuse(self.shares)  # 3
+        for batch in islice(self.lesson, int(self.trainer.num_training_batches)):
+            self.classifier_step(batch)  # 4
+
+    def extractor_step(self, batch: Batch) -> None:
+        self._descend(self.losses(batch), optimizer=0)
+
+    def hessian_step(self) -> None:
+        self.method.estimate_importance(self.lesson)
+        self.shares = self.method.shares()
+        averaged = normaliser_weights(self.method.learner)
+        self.track({f"fusion/{n}": s.mean() for n, s in self.shares.items() if n not in averaged})
+
+    def classifier_step(self, batch: Batch) -> None:
+        with self.trainer.precision_plugin.forward_context():
+            losses = head_losses(self.method.extractor, self.method.heads[self.lesson.task], batch)
+        self._descend(losses, optimizer=1)
+
+    def _descend(self, losses: Losses, optimizer: int) -> None:
+        optimizers = self.optimizers()
+        assert isinstance(optimizers, list)
+        self.manual_backward(self.total(losses))
+        optimizers[optimizer].step()
+        optimizers[optimizer].zero_grad()
+
+
+class PerBatch(FourSteps):
+    """The order of the authors' code. In a task's first epoch there is nothing to fuse by yet."""
+
+    def on_train_start(self) -> None:
+        self.shares = self.method.shares()
+
+    def training_step(self, batch: Batch) -> None:
+        self.classifier_step(batch)
+        self.method.fuse(self.shares)
+        self.extractor_step(batch)
+
+    def on_train_epoch_end(self) -> None:
+        self.hessian_step()

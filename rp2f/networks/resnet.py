@@ -1,0 +1,71 @@
+"""Residual networks for small images (He et al., 2016)."""
+
+from torch import Tensor, nn
+
+from rp2f.errors import InputError, require_range
+from rp2f.networks.backbone import Backbone
+
+BLOCKS_BY_DEPTH = {
+    10: (1, 1, 1, 1),
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    20: (3, 3, 3),
+    32: (5, 5, 5),
+    44: (7, 7, 7),
+    56: (9, 9, 9),
+    110: (18, 18, 18),
+}
+
+
+class ResNet(Backbone):
+    """A CIFAR ResNet: a 3x3 stem, no max-pooling, basic blocks and global average pooling."""
+
+    def __init__(self, depth: int = 18, width: int = 64, stem_relu: bool = True) -> None:
+        """
+        Args:
+            depth: 10, 18 or 34 for four stages; 20, 32, 44, 56 or 110 for three.
+            width: Channels of the first stage. Each later stage doubles them.
+            stem_relu: Whether a ReLU follows the stem. The RP2F authors' network has none.
+        """
+        if depth not in BLOCKS_BY_DEPTH:
+            raise InputError(
+                f"backbone.depth must be one of {sorted(BLOCKS_BY_DEPTH)}, not {depth}."
+            )
+        require_range("backbone.width", width, at_least=1, at_most=512)
+        blocks = BLOCKS_BY_DEPTH[depth]
+        super().__init__(features=width * 2 ** (len(blocks) - 1))
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, width, 3, padding=1, bias=False),
+            nn.BatchNorm2d(width),
+            nn.ReLU(inplace=True) if stem_relu else nn.Identity(),
+        )
+        self.stages = nn.Sequential(_stage(width, width, blocks[0], stride=1))
+        for count in blocks[1:]:
+            self.stages.append(_stage(width, 2 * width, count, stride=2))
+            width *= 2
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.stages(self.stem(images)).mean(dim=(2, 3))
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, padding=1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.shortcut: nn.Module = nn.Identity()
+        if stride != 1:
+            self.shortcut = nn.Sequential(
+                nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        return residual.add_(self.shortcut(x)).relu_()
+
+
+def _stage(inputs: int, outputs: int, count: int, stride: int) -> nn.Sequential:
+    rest = (_Block(outputs, outputs, 1) for _ in range(count - 1))
+    return nn.Sequential(_Block(inputs, outputs, stride), *rest)

@@ -1,0 +1,32 @@
+"""Named tensors that a method remembers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class TensorStore(nn.Module):
+    """A dictionary of tensors that moves between devices and into checkpoints with its owner.
+
+    Unlike ordinary buffers, it loads whichever names and shapes the checkpoint holds.
+    """
+
+    def read(self) -> dict[str, Tensor]:
+        return {name.replace("/", "."): tensor for name, tensor in self.named_buffers()}
+
+    def write(self, tensors: Mapping[str, Tensor]) -> None:
+        """Replace the contents with copies of `tensors`."""
+        self._buffers.clear()
+        for name, tensor in tensors.items():
+            self.register_buffer(name.replace(".", "/"), tensor.detach().clone())
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:  # type: ignore[override]
+        present = self._buffers
+        self.write(
+            {
+                name: tensor if (old := present.get(name)) is None else tensor.to(old.device)
+                for key, tensor in state_dict.items()
+                if (name := key.removeprefix(prefix)) != key
+            }
+        )

@@ -1,0 +1,1 @@
+"""Accuracy records and their presentation. Nothing here imports torch."""

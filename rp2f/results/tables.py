@@ -1,0 +1,32 @@
+"""A record as text for the terminal."""
+
+from rp2f.results.record import SETTINGS, Record
+from rp2f.results.scores import Matrix, acc, bwt
+
+
+def summary(record: Record) -> str:
+    """Both accuracy matrices, each with its ACC and BWT."""
+    blocks = []
+    for key, title in SETTINGS.items():
+        matrix = record.matrices[key]
+        heading = f"{title} accuracy (%) on the {record.split} images"
+        if record.batch_statistics:
+            heading += ", WITH TEST-BATCH STATISTICS: predictions depend on the rest of the batch"
+        blocks.append("\n".join([heading, *_rows(matrix), headline(matrix)]))
+    return "\n\n".join(blocks)
+
+
+def headline(matrix: Matrix) -> str:
+    return f"ACC {_number(acc(matrix), '.2f')}   BWT {_number(bwt(matrix), '+.2f')}"
+
+
+def _rows(matrix: Matrix) -> list[str]:
+    header = f"{'on task':>14}" + "".join(f"{task + 1:>6}" for task in range(len(matrix[-1])))
+    return [header] + [
+        f"after task {len(row):>3}" + "".join(f"{_number(cell, '.1f'):>6}" for cell in row)
+        for row in matrix
+    ]
+
+
+def _number(value: float | None, style: str) -> str:
+    return "n/a" if value is None else format(value, style)

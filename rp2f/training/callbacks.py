@@ -1,0 +1,204 @@
+"""What happens around every epoch of every method, in the order that `sequence` lists them."""
+
+import hashlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from rp2f import replicas
+from rp2f.data.module import Place, TaskData
+from rp2f.errors import Stopped
+from rp2f.methods import Method
+from rp2f.methods.phase import Phase
+from rp2f.networks.normalisation import running_statistics
+from rp2f.results.record import SETTINGS
+from rp2f.results.scores import acc, bwt
+from rp2f.results.tables import headline
+from rp2f.training.board import Board
+from rp2f.training.checkpoint import embed
+from rp2f.training.folder import RunFolder
+from rp2f.training.progress import Progress
+from rp2f.training.scoring import score
+from rp2f.training.state import RunState, Stage
+
+
+class Run:
+    """What the callbacks share. They keep nothing of their own from one epoch to the next."""
+
+    def __init__(
+        self,
+        method: Method,
+        data: TaskData,
+        state: RunState,
+        folder: RunFolder,
+        place: Place,
+        progress: Progress,
+    ) -> None:
+        self.method = method
+        self.data = data
+        self.state = state
+        self.folder = folder
+        self.place = place
+        self.progress = progress
+        self._began = time.monotonic() - state.record.seconds
+
+    def seconds(self) -> float:
+        return round(time.monotonic() - self._began, 3)
+
+    def reseed(self, *moment: int | str, alike: bool = False) -> None:
+        """Derive all randomness from the seed and the moment, so that none needs saving.
+
+        The data's generator is the same on every process. Torch's own, which drives dropout, is so
+        only if `alike`.
+        """
+        key = (self.state.record.seed, self.state.lesson, *moment)
+        self.data.generator.manual_seed(_digest(*key))
+        torch.manual_seed(_digest(*key, 0 if alike else self.place.rank))
+
+    def diverged(self, what: str, where: str) -> Stopped:
+        checkpoint = self.folder.checkpoint
+        kept = (
+            f"The last good checkpoint is {checkpoint}."
+            if checkpoint.exists()
+            else "No epoch had finished, so there is no checkpoint."
+        )
+        return Stopped(
+            f"Training diverged in {where}: {what} became NaN or infinite. {kept} "
+            "Try a lower --optimizer.lr."
+        )
+
+
+def _digest(*key: int | str) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest())
+
+
+class RunCallback(Checkpoint):
+    """Lightning calls a Checkpoint's `on_train_epoch_end` after the module's, and others' before."""
+
+    def __init__(self, run: Run, stage: Stage, phase: Phase) -> None:
+        self.run = run
+        self.stage = stage
+        self.phase = phase
+
+    def log_scalars(self, trainer: Trainer, scalars: Mapping[str, float]) -> None:
+        for logger in trainer.loggers:
+            logger.log_metrics(dict(scalars), step=self.run.state.step)
+
+
+class AverageStatistics(Callback):
+    """Averages BatchNorm statistics over the processes before a phase's own end-of-epoch work."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        replicas.average(running_statistics(pl_module).values())
+
+
+class Curves(RunCallback):
+    """Logs what the phase tracks, shows progress, and stops the run when a loss is not finite."""
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.losses: dict[str, float] = {}
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self.run.state.step += 1
+        counted = len(self.phase.lesson.labels) if self.phase.epochs is None else 0
+        where = self.stage.describe(trainer.current_epoch)
+        self.run.progress.advance(counted / trainer.num_training_batches, where)
+        due = self.run.state.step % trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
+        if due and batch_idx + 1 < trainer.num_training_batches:
+            self._log(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._log(trainer)
+        losses = "  ".join(f"{name} {value:.3f}" for name, value in self.losses.items())
+        self.run.progress.end_epoch(f"{self.stage.describe(trainer.current_epoch)}   {losses}")
+
+    def _log(self, trainer: Trainer) -> None:
+        tracked = self.phase.take_tracked()
+        replicas.average(tracked.values())
+        scalars = {name: value.item() for name, value in tracked.items()}
+        losses = {n.removeprefix("loss/"): v for n, v in scalars.items() if n.startswith("loss/")}
+        if not torch.tensor(list(losses.values())).isfinite().all():
+            raise self.run.diverged("the loss", self.stage.describe(trainer.current_epoch))
+        self.losses |= losses
+        rate = trainer.optimizers[0].param_groups[0]["lr"]
+        self.log_scalars(trainer, scalars | {"learning_rate": rate})
+
+
+class Lifecycle(RunCallback):
+    """Seeds every epoch, calls the method's task hooks, and leaves one sound model everywhere."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.stage.opens_lesson and self.run.state.epoch == 0:
+            self.run.reseed("begin", alike=True)
+            self.run.method.begin_task(self.phase.lesson)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.run.reseed(self.run.state.phase, trainer.current_epoch)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        replicas.average(running_statistics(self.run.method).values())
+        self._agree(trainer)
+        if self.stage.ends_lesson(trainer.current_epoch):
+            self.run.reseed("end", alike=True)
+            self.run.method.end_task(self.phase.lesson)
+            self._agree(trainer)
+
+    def _agree(self, trainer: Trainer) -> None:
+        tensors = self.run.method.state_dict().values()
+        replicas.copy_first(tensors)
+        if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+            raise self.run.diverged("the weights", self.stage.describe(trainer.current_epoch))
+
+
+class AccuracyMatrices(RunCallback):
+    """Adds a row to both matrices when a task ends, and logs it with ACC and BWT."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self.stage.ends_lesson(trainer.current_epoch):
+            return
+        run, learnt = self.run, self.stage.tasks.stop
+        record = run.state.record
+        scalars = {}
+        for key, row in score(run.method, run.data, learnt, run.place).items():
+            matrix = record.matrices[key]
+            matrix.append(row)
+            scalars |= {f"{key}/task_{task + 1:02}": cell for task, cell in enumerate(row)}
+            scalars |= {f"{key}/acc": acc(matrix), f"{key}/bwt": bwt(matrix)}
+        self.log_scalars(trainer, {n: value for n, value in scalars.items() if value is not None})
+        if isinstance(trainer.logger, Board):
+            trainer.logger.log_matrices()
+        both = (f"{title} {headline(record.matrices[key])}" for key, title in SETTINGS.items())
+        run.progress.say(f"After task {learnt}:   {'   |   '.join(both)}")
+
+
+class Save(RunCallback):
+    """Moves the run's position on and saves it after every epoch; the results follow each task."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        state, record = self.run.state, self.run.state.record
+        ends_lesson = self.stage.ends_lesson(trainer.current_epoch)
+        if ends_lesson:
+            state.lesson, state.phase, state.epoch = state.lesson + 1, 0, 0
+        elif self.stage.is_last_epoch(trainer.current_epoch):
+            state.phase, state.epoch = state.phase + 1, 0
+        else:
+            state.epoch += 1
+        record.seconds = self.run.seconds()
+        record.finished = record.learnt == len(record.tasks)
+        record.stored_numbers = sum(t.numel() for t in self.run.method.state_dict().values())
+        for logger in trainer.loggers:
+            logger.save()
+        trainer.save_checkpoint(self.run.folder.checkpoint, weights_only=False)
+        if ends_lesson and trainer.is_global_zero:
+            record.write(self.run.folder.results)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        embed(checkpoint, self.run.state)

@@ -1,0 +1,104 @@
+"""A run's folder, and the rules for continuing the run in it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from rp2f.atomic import write_atomically
+from rp2f.errors import InputError
+from rp2f.training.checkpoint import Saved, read_checkpoint
+
+# Settings that cannot change a result, and so may change when a run continues.
+HARMLESS = (
+    "data.root",
+    "data.eval_batch_size",
+    "trainer.detect_anomaly",
+    "trainer.enable_model_summary",
+    "trainer.enable_progress_bar",
+    "trainer.log_every_n_steps",
+    "trainer.logger",
+    "trainer.num_sanity_val_steps",
+    "trainer.profiler",
+)
+_HEADER = "# Written by rp2f. Pass this file to `rp2f fit --config` to repeat the run.\n"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.results = path / "results.json"
+        self.checkpoint = path / "checkpoints" / "last.ckpt"
+
+    @classmethod
+    def named_after(cls, config: dict[str, Any], method: str) -> "RunFolder":
+        """A folder under `runs/` that the same settings, and only they, lead to again."""
+        digest = hashlib.sha256(json.dumps(_decisive(config), sort_keys=True).encode()).hexdigest()
+        protocol = config["protocol"] or config["data"]["dataset"]
+        label = re.sub(r"[^\w-]+", "_", f"{protocol}-{method}")[:60]
+        return cls(Path("runs", f"{label}-seed{config['seed_everything']}-{digest[:6]}"))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder. The operating system releases the lock when its process dies."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            held = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another rp2f process is running in {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path} as --run_dir: {error.strerror}.") from error
+        with held:
+            yield
+
+    def saved_run(self, config: dict[str, Any]) -> Saved | None:
+        """The checkpoint to continue from, or None if there is nothing here to lose."""
+        if not self.checkpoint.exists():
+            if self.results.exists():
+                raise InputError(
+                    f"{self.path} holds results, but {self.checkpoint} is missing. "
+                    "Restore it, or choose another --run_dir."
+                )
+            if self.config.exists() and not self.config.read_bytes().startswith(_HEADER.encode()):
+                raise InputError(f"{self.config} would be overwritten. Choose another --run_dir.")
+            return None
+        try:
+            saved = read_checkpoint(self.checkpoint)
+        except InputError as error:
+            raise InputError(f"{error} Restore it, or choose another --run_dir.") from error
+        was, now = _decisive(saved.state.record.config), _decisive(config)
+        changes = [
+            f"  {key}: was {was.get(key, 'unset')}, now {now.get(key, 'unset')}"
+            for key in sorted(was | now)
+            if was.get(key) != now.get(key)
+        ]
+        if changes:
+            advice = "Use the same settings to continue it, or choose another --run_dir."
+            raise InputError(
+                "\n".join([f"{self.path} holds a run with other settings:", *changes, advice])
+            )
+        return saved
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_atomically(self.config, (_HEADER + text).encode())
+
+
+def _decisive(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The settings that decide the result, under the names of their flags."""
+    flat = {}
+    for key, value in config.items():
+        if prefix + key in HARMLESS:
+            continue
+        if isinstance(value, dict):
+            flat |= _decisive(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat

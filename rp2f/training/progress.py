@@ -1,0 +1,86 @@
+"""What a user sees while a run trains."""
+
+import sys
+import time
+from copy import deepcopy
+
+import torch
+from torch import nn
+from tqdm import tqdm
+
+_LONG_RUN_SECONDS = 2 * 3600
+
+
+class Progress:
+    """A line for each epoch or, in a terminal, one bar; both estimate the time left in the run.
+
+    Work is counted in images. The pace is taken over the current and the previous task, because a
+    method's first task is often cheaper than the others.
+    """
+
+    def __init__(self, total: int, *, show: bool) -> None:
+        self.total = total
+        self.show = show
+        self.done = 0.0
+        self._marks: list[tuple[float, float]] = []
+        self._bar = tqdm(
+            total=total,
+            file=sys.stdout,
+            disable=None if show else True,
+            leave=False,
+            dynamic_ncols=True,
+            bar_format="{percentage:3.0f}%|{bar:16}| {desc}",
+        )
+
+    def begin_task(self, done: float) -> None:
+        self.done = done
+        self._marks = [*self._marks[-1:], (time.monotonic(), done)]
+
+    def advance(self, images: float, where: str) -> None:
+        self.done += images
+        if not self._bar.disable:
+            self._bar.set_description_str(f"{where}   {self._left()}", refresh=False)
+            self._bar.update(self.done - self._bar.n)
+
+    def end_epoch(self, text: str) -> None:
+        if self._bar.disable:
+            self.say(f"{text}   {self._left()}".rstrip())
+
+    def say(self, text: str) -> None:
+        if self.show:
+            self._bar.write(text, file=sys.stdout)
+            sys.stdout.flush()
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _left(self) -> str:
+        since, done_then = self._marks[0]
+        if self.done <= done_then or round(self.done) >= self.total:
+            return ""
+        pace = (time.monotonic() - since) / (self.done - done_then)
+        return f"about {duration(pace * (self.total - self.done))} left in the run"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def slow_cpu_warning(extractor: nn.Module, image_size: list[int], images: int) -> str | None:
+    """Time a few training passes on the CPU, and warn if `images` of them would take hours."""
+    network = deepcopy(extractor).train().requires_grad_(True).to(memory_format=torch.channels_last)
+    batch = torch.ones(16, *image_size, 3).permute(0, 3, 1, 2)
+    timings = []
+    for _ in range(3):
+        start = time.perf_counter()
+        network(batch).sum().backward()
+        timings.append(time.perf_counter() - start)
+    seconds = min(timings) / len(batch) * images
+    if seconds < _LONG_RUN_SECONDS:
+        return None
+    return (
+        f"On this CPU the run will take many hours: roughly {seconds / 3600:.0f} for plain training "
+        "alone. Use a GPU, or try --config cifar100-small.yaml, which takes minutes."
+    )

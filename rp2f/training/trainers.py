@@ -1,0 +1,149 @@
+"""A fresh Lightning Trainer for every phase, from the user's `--trainer.*` options."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities import GradClipAlgorithmType
+from torch.optim import Optimizer
+
+from rp2f.data.module import Place
+from rp2f.errors import InputError, require_range
+from rp2f.training.checkpoint import AtomicCheckpointIO
+
+DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
+
+_EPOCHS = "every task trains for whole epochs; set --trainer.max_epochs"
+_SCORING = "each task is scored once, when it ends, on all of its images"
+_LOADING = "rp2f batches and shares out the images itself"
+_REFUSED = {
+    "accumulate_grad_batches": "the prior and BatchNorm act on whole batches; set --data.batch_size",
+    "barebones": "a run needs its checkpoints",
+    "check_val_every_n_epoch": _SCORING,
+    "default_root_dir": "use --run_dir",
+    "enable_checkpointing": "a run needs its checkpoints",
+    "fast_dev_run": "use --trainer.max_epochs 1 --trainer.limit_train_batches 1",
+    "limit_predict_batches": _SCORING,
+    "limit_test_batches": _SCORING,
+    "limit_val_batches": _SCORING,
+    "max_steps": _EPOCHS,
+    "max_time": "stop the run at any time, and the same command continues it",
+    "min_epochs": _EPOCHS,
+    "min_steps": _EPOCHS,
+    "model_registry": "checkpoints stay in --run_dir",
+    "num_sanity_val_steps": _SCORING,
+    "overfit_batches": _LOADING,
+    "reload_dataloaders_every_n_epochs": _LOADING,
+    "sync_batchnorm": "rp2f averages BatchNorm's statistics over the devices itself",
+    "use_distributed_sampler": _LOADING,
+    "val_check_interval": _SCORING,
+}
+# Values that only spell out what happens anyway.
+_ALREADY_SO = {
+    "enable_checkpointing": True,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,
+}
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed", "32", "bf16", "16")
+
+
+class Trainers:
+    """Checks the options once, then builds Trainers.
+
+    `options` must return new objects at every call, since strategies, plugins and callbacks
+    cannot serve two Trainers.
+    """
+
+    def __init__(self, options: Callable[[], dict[str, Any]]) -> None:
+        self._options = options
+        given = options()
+        _check(given)
+        self.epochs: int = given["max_epochs"]
+        self.show_progress = given["enable_progress_bar"] is not False
+        self.limit_batches: int | float | None = given["limit_train_batches"]
+        self.tensorboard = given["logger"] is not False
+        probe = _construct(given | {"logger": False, "enable_checkpointing": None})
+        self._distributed = isinstance(probe.strategy, DDPStrategy)
+        self.place = Place(probe.strategy.root_device, probe.global_rank, probe.world_size)
+
+    def build(
+        self, epochs: int, callbacks: list[Callback], loggers: list[Logger], folder: Path
+    ) -> Trainer:
+        options = self._options()
+        if clip := options.pop("gradient_clip_val"):
+            callbacks = [*callbacks, _Clip(clip, options["gradient_clip_algorithm"] or "norm")]
+        if self._distributed:
+            # A step may use only part of a phase's parameters, and buffers are averaged instead.
+            options["strategy"] = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+        return _construct(
+            options
+            | {
+                "max_epochs": epochs,
+                "callbacks": callbacks + _listed(options["callbacks"]),
+                "logger": loggers + _listed(options["logger"]) or False,
+                "plugins": [AtomicCheckpointIO(), *_listed(options["plugins"])],
+                "default_root_dir": folder,
+                "enable_progress_bar": False,
+                "enable_model_summary": bool(options["enable_model_summary"]),
+                "use_distributed_sampler": False,
+            }
+        )
+
+
+def place_for(accelerator: str, devices: Any) -> Place:
+    """The first of the devices that Lightning would choose."""
+    trainer = _construct({"accelerator": accelerator, "devices": devices, "logger": False})
+    return Place(trainer.strategy.root_device)
+
+
+def _construct(options: Mapping[str, Any]) -> Trainer:
+    try:
+        return Trainer(**options)
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise InputError(f"Lightning refuses the --trainer options: {error}") from error
+
+
+def _check(options: Mapping[str, Any]) -> None:
+    for key, reason in _REFUSED.items():
+        if key in options and options[key] not in (DEFAULTS[key], _ALREADY_SO.get(key)):
+            raise InputError(f"trainer.{key} has no meaning here: {reason}.")
+    if options["max_epochs"] is None:
+        raise InputError("trainer.max_epochs is needed: the number of epochs for each task.")
+    require_range("trainer.max_epochs", options["max_epochs"], at_least=1)
+    for key in ("limit_train_batches", "log_every_n_steps", "gradient_clip_val"):
+        if options[key] is not None:
+            zero = {"at_least": 0} if key == "gradient_clip_val" else {"above": 0}
+            require_range(f"trainer.{key}", options[key], **zero)
+    if str(options["precision"] or "32") not in _PRECISIONS:
+        raise InputError(
+            f"trainer.precision must be 32-true, bf16-mixed or 16-mixed, not {options['precision']}:"
+            " importance and fusion need float32 weights."
+        )
+    if options["strategy"] not in ("auto", "ddp", "ddp_find_unused_parameters_true"):
+        raise InputError(
+            "trainer.strategy must be auto or ddp: every process holds whole networks."
+        )
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None or isinstance(value, bool):
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+class _Clip(Callback):
+    """Gradient clipping, which the Trainer itself refuses under manual optimisation."""
+
+    def __init__(self, limit: float, algorithm: str) -> None:
+        self.limit = limit
+        self.algorithm = GradClipAlgorithmType(algorithm.lower())
+
+    def on_before_optimizer_step(
+        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
+    ) -> None:
+        trainer.precision_plugin.clip_gradients(optimizer, self.limit, self.algorithm)
