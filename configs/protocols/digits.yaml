@@ -9,11 +9,10 @@ data:
   flip: false
 backbone:
   class_path: ResNet
-  init_args: {depth: 10, width: 16}
+  init_args: {depth: 8, width: 16}
 optimizer:
-  lr: 0.05
-  decay_at: [0.8]
+  lr: 0.3
 trainer:
-  max_epochs: 5
+  max_epochs: 3
 method:
   class_path: RP2F

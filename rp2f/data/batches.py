@@ -75,10 +75,10 @@ class Lesson:
 def batch_sizes(count: int, size: int, processes: int = 1) -> list[int]:
     """Sizes that add up to `count`.
 
-    BatchNorm cannot train on a single image, so a remainder that would leave a process with fewer
-    than two joins the batch before it.
+    A small remainder joins the batch before it: under a quarter of a batch, BatchNorm's gradients
+    can be large enough to wreck the weights, and it cannot train on a single image at all.
     """
     full, rest = divmod(count, size)
-    if full and rest < 2 * processes:
+    if full and rest < max(size / 4, 2 * processes):
         return [size] * (full - 1) + [size + rest]
     return [size] * full + [rest]

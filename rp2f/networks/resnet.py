@@ -9,6 +9,8 @@ BLOCKS_BY_DEPTH = {
     10: (1, 1, 1, 1),
     18: (2, 2, 2, 2),
     34: (3, 4, 6, 3),
+    8: (1, 1, 1),
+    14: (2, 2, 2),
     20: (3, 3, 3),
     32: (5, 5, 5),
     44: (7, 7, 7),
@@ -23,7 +25,7 @@ class ResNet(Backbone):
     def __init__(self, depth: int = 18, width: int = 64, stem_relu: bool = True) -> None:
         """
         Args:
-            depth: 10, 18 or 34 for four stages; 20, 32, 44, 56 or 110 for three.
+            depth: 10, 18 or 34 for four stages; 8, 14, 20, 32, 44, 56 or 110 for three.
             width: Channels of the first stage. Each later stage doubles them.
             stem_relu: Whether a ReLU follows the stem. The RP2F authors' network has none.
         """
