@@ -1,7 +1,8 @@
 """`rp2f fit`: start a run, continue it, or report that it is complete."""
 
+import os
 import sys
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +13,47 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from rp2f.commands.experiment import add_experiment_arguments, assemble
 from rp2f.commands.parser import Command, Parser
-from rp2f.data.batches import batch_sizes
 from rp2f.data.module import TaskData
-from rp2f.errors import InputError, require_range
+from rp2f.errors import InputError, Stopped, require_range
 from rp2f.methods import Method
 from rp2f.methods.recipe import Recipe
 from rp2f.results.record import Record
 from rp2f.results.tables import summary
-from rp2f.training.callbacks import Run
 from rp2f.training.checkpoint import Saved
 from rp2f.training.folder import RunFolder
 from rp2f.training.progress import Progress, duration, slow_cpu_warning
+from rp2f.training.run import Run
 from rp2f.training.sequence import learn_tasks
+from rp2f.training.signals import Signals
 from rp2f.training.state import RunState
 from rp2f.training.trainers import DEFAULTS, Trainers
 
 CONFIG_FORMAT = 1
+_LEADER_PID = "RP2F_LEADER_PID"
 
 
 class Fit(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
-        add("--run_dir", type=str | None, help="The run's folder. Null picks one under runs/.")
-        add("--stop_after_task", type=int | None, help="End early, once this task is learnt.")
+        add(
+            "--run_dir",
+            type=str | None,
+            default=None,
+            help="The run's folder. Null picks one under runs/.",
+        )
+        add(
+            "--stop_after_task",
+            type=int | None,
+            default=None,
+            help="End early, once this task is learnt.",
+        )
         add("--format", type=int, default=CONFIG_FORMAT, help="The configuration format's version.")
-        add("--protocol", type=str | None, help="A name for the data, backbone and schedule.")
+        add(
+            "--protocol",
+            type=str | None,
+            default=None,
+            help="A name for the data, backbone and schedule.",
+        )
         add("--seed_everything", type=int, default=0, help="Seeds weights, batches and crops.")
         add_experiment_arguments(parser)
         parser.add_class_arguments(Recipe, "optimizer")
@@ -44,55 +61,64 @@ class Fit(Command):
         parser.set_defaults({"trainer.devices": 1})
 
     def execute(self) -> None:
-        config = self._stored_config()
-        method, data = assemble(config)
-        recipe = Recipe(**self.config.optimizer.as_dict())
-        trainers = Trainers(self._trainer_options)
-        until = self.config.stop_after_task
-        until = data.task_count if until is None else until
-        require_range("stop_after_task", until, at_least=1, at_most=data.task_count)
-        folder = RunFolder.named_after(config, method.name)
-        if self.config.run_dir is not None:
-            folder = RunFolder(Path(self.config.run_dir).expanduser())
-        self.leads = trainers.place.rank == 0
+        self.settings = self._settings()
+        method, data = assemble(self.settings)
+        self.recipe = Recipe(**self.config.optimizer.as_dict())
+        self.trainers = Trainers(self._trainer_options)
+        self.leads = self.trainers.place.rank == 0
+        stop = self.config.stop_after_task
+        self.until = data.task_count if stop is None else stop
+        require_range("stop_after_task", self.until, at_least=1, at_most=data.task_count)
+        if self.config.run_dir is None:
+            self.folder = RunFolder.named_after(self.settings, method.name)
+        else:
+            self.folder = RunFolder(Path(self.config.run_dir).expanduser())
 
-        with ExitStack() as lock:
-            # A new folder is made only once the input has proved good.
-            existed = folder.path.exists()
-            if self.leads and existed:
-                lock.enter_context(folder.locked())
-            saved = folder.saved_run(config)
-            if saved and saved.state.record.learnt >= until:
-                self._say("Nothing to train.")
-                self._report(saved.state.record, folder)
-                return
-            data.read_for_training()
-            _check_batches(data, method, trainers)
-            if self.leads and not existed:
-                lock.enter_context(folder.locked())
-                saved = folder.saved_run(config)
-            state = _continued(saved, config, method, data) if saved else _new(config, method, data)
+        if self.leads:
+            os.environ[_LEADER_PID] = str(os.getpid())
+        signals = Signals(self.trainers.place.processes)
+        try:
+            with signals.handled(), self.folder.locked() if self.leads else nullcontext():
+                saved = self.folder.saved_run(self.settings)
+                if saved and saved.state.record.learnt >= self.until:
+                    self._say("Nothing to train.")
+                    self._report(saved.state.record)
+                else:
+                    self._report(self._train(method, data, saved, signals))
+        except Stopped as stopped:
             if self.leads:
-                folder.write_config(config)
-                if state.record.learnt:
-                    state.record.write(folder.results)
+                raise
+            # The leader explains. If it started this process, Lightning would answer a non-zero
+            # status by killing the leader.
+            launched = os.environ.get(_LEADER_PID) == str(os.getppid())
+            raise SystemExit(0 if launched else stopped.exit_status) from None
 
-            work = trainers.epochs * sum(map(data.image_count, method.plan(data.task_count)))
-            self._announce(state, folder, data, trainers, continues=saved is not None)
-            if self.leads and trainers.place.device.type == "cpu":
-                share = (until - state.record.learnt) / data.task_count
-                if warning := slow_cpu_warning(
-                    method.extractor, data.image_size, int(work * share)
-                ):
+    def _train(
+        self, method: Method, data: TaskData, saved: Saved | None, signals: Signals
+    ) -> Record:
+        data.read_for_training()
+        plan = method.plan(data.task_count)
+        for tasks in plan:
+            self.trainers.check_batches(data, tasks)
+        state = self._continued(saved, method, data) if saved else self._new(method, data)
+        work = self.trainers.epochs * sum(map(data.image_count, plan))
+        if self.leads:
+            self._announce(state, data, continues=saved is not None)
+            self.folder.write_config(self.settings)
+            if state.record.learnt:  # a kill may have come between checkpoint and results
+                state.record.write(self.folder.results)
+            if self.trainers.place.device.type == "cpu":
+                images = work * (self.until - state.record.learnt) // data.task_count
+                if warning := slow_cpu_warning(method.extractor, data.image_size, images):
                     print(warning, file=sys.stderr)
-            progress = Progress(work, show=self.leads and trainers.show_progress)
-            run = Run(method, data, state, folder, trainers.place, progress)
-            learn_tasks(run, recipe, trainers, until)
-            self._report(state.record, folder)
+        progress = Progress(work, show=self.leads and self.trainers.show_progress)
+        run = Run(method, data, state, self.folder, self.trainers.place, progress)
+        learn_tasks(run, self.recipe, self.trainers, signals, self.until)
+        return state.record
 
-    def _stored_config(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         """The options that make up the run, as plain values."""
-        config = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         del config["run_dir"], config["stop_after_task"]
         if config["format"] != CONFIG_FORMAT:
             raise InputError(
@@ -113,29 +139,37 @@ class Fit(Command):
         parser.add_lightning_class_args(Trainer, "trainer")
         return dict(parser.instantiate(Namespace(trainer=self.config.trainer)).trainer)
 
-    def _announce(
-        self,
-        state: RunState,
-        folder: RunFolder,
-        data: TaskData,
-        trainers: Trainers,
-        continues: bool,
-    ) -> None:
-        record, place = state.record, trainers.place
-        devices = (
-            place.device if place.processes == 1 else f"{place.processes} x {place.device.type}"
-        )
+    def _new(self, method: Method, data: TaskData) -> RunState:
+        split = "validation" if data.validation else "test"
+        record = Record(method.name, self.config.seed_everything, data.tasks, split, self.settings)
+        return RunState(record, data.image_size)
+
+    def _continued(self, saved: Saved, method: Method, data: TaskData) -> RunState:
+        state = saved.state
+        if (data.tasks, data.image_size) != (state.record.tasks, state.image_size):
+            raise InputError(f"{data.root} holds other classes or images than this run began with.")
+        saved.restore(method)
+        state.record.config = self.settings
+        return state
+
+    def _announce(self, state: RunState, data: TaskData, continues: bool) -> None:
+        record, place = state.record, self.trainers.place
+        copies = f"{place.processes} x " if place.processes > 1 else ""
         self._say(
             f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
             f"{data.task_count} tasks, {data.image_count(range(data.task_count)):,} training "
-            f"images, seed {record.seed}, on {devices}"
+            f"images, seed {record.seed}, on {copies}{place.device.type}"
         )
-        verb = f"Continuing from task {record.learnt + 1} in" if continues else "Starting a run in"
-        self._say(f"{verb} {folder.path}")
+        if continues:
+            self._say(f"Continuing from task {record.learnt + 1} in {self.folder.path}")
+        elif self.folder.config.exists():
+            self._say(f"Starting from the beginning, as {self.folder.checkpoint} does not exist")
+        else:
+            self._say(f"Starting a run in {self.folder.path}")
 
-    def _report(self, record: Record, folder: RunFolder) -> None:
+    def _report(self, record: Record) -> None:
         if self.leads:
-            record.write(folder.results)  # a kill may have come between checkpoint and results
+            record.write(self.folder.results)
         ending = (
             f"The run is complete; it took {duration(record.seconds)}."
             if record.finished
@@ -144,41 +178,12 @@ class Fit(Command):
         )
         self._say(
             f"\n{summary(record)}\n\n{ending}\n"
-            f"Results:     {folder.results}\n"
-            f"Checkpoint:  {folder.checkpoint}\n"
-            f"TensorBoard: {folder.path / 'tensorboard'}"
+            f"Results:    {self.folder.results}\n"
+            f"Checkpoint: {self.folder.checkpoint}"
         )
+        if self.folder.tensorboard.exists():
+            self._say(f"Curves:     tensorboard --logdir {self.folder.tensorboard}")
 
     def _say(self, text: str) -> None:
         if self.leads:
             print(text, flush=True)
-
-
-def _new(config: dict[str, Any], method: Method, data: TaskData) -> RunState:
-    split = "validation" if data.validation else "test"
-    record = Record(method.name, config["seed_everything"], data.tasks, split, config)
-    return RunState(record, data.image_size)
-
-
-def _continued(saved: Saved, config: dict[str, Any], method: Method, data: TaskData) -> RunState:
-    state = saved.state
-    if (data.tasks, data.image_size) != (state.record.tasks, state.image_size):
-        raise InputError(f"{data.root} holds other classes or images than this run began with.")
-    saved.restore(method)
-    state.record.config = config
-    return state
-
-
-def _check_batches(data: TaskData, method: Method, trainers: Trainers) -> None:
-    processes, limit = trainers.place.processes, trainers.limit_batches
-    for tasks in method.plan(data.task_count):
-        sizes = batch_sizes(data.image_count(tasks), data.batch_size, processes)
-        if min(sizes) < 2 * processes:
-            raise InputError(
-                f"Each of {processes} devices needs two images of a batch, but with data.batch_size "
-                f"{data.batch_size}, task {tasks.stop} has a batch of {min(sizes)}."
-            )
-        if isinstance(limit, float) and limit * len(sizes) < 1:
-            raise InputError(
-                f"trainer.limit_train_batches {limit} leaves task {tasks.stop} no batch."
-            )

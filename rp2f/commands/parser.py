@@ -3,13 +3,13 @@
 import logging
 import warnings
 from argparse import ArgumentError
-from difflib import get_close_matches
-from importlib import resources
-from pathlib import Path
 from typing import NoReturn
 
+from jsonargparse import set_parsing_settings
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
+from rp2f.commands.config_files import with_configs_located
+from rp2f.commands.messages import shorten
 from rp2f.errors import InputError
 
 # Advice for people who write Lightning code, which a user of rp2f cannot act on.
@@ -18,7 +18,7 @@ _NOISE = (
     r"GPU available but not used",
     r"Grad strides do not match bucket view strides",
     r"The number of training batches .* is smaller than the logging interval",
-    r".*find_unused_parameters=True was specified",
+    r"The `srun` command is available on your system but is not used",
 )
 
 
@@ -35,6 +35,7 @@ class Command(LightningCLI):
             logging.getLogger(logger).setLevel(logging.WARNING)
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
+        set_parsing_settings(unset_sentinel=True)  # otherwise null passes for any type
         super().__init__(
             args=args,
             run=False,
@@ -68,37 +69,7 @@ class Command(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         assert isinstance(args, list)
         try:
-            self.config = parser.parse_args(_with_configs_located(args))
+            self.config = parser.parse_args(with_configs_located(args))
         except ArgumentError as error:
-            raise InputError(self.explain(str(error))) from error
-
-    def explain(self, message: str) -> str:
-        """Shorten one of jsonargparse's messages."""
-        return message
-
-
-def shipped_configs() -> dict[str, Path]:
-    folder = Path(str(resources.files("rp2f.configs")))
-    return {path.name: path for path in sorted(folder.glob("*/*.yaml"))}
-
-
-def _with_configs_located(args: list[str]) -> list[str]:
-    located: list[str] = []
-    for arg in args:
-        if arg.startswith("--config="):
-            located += ["--config", _locate(arg.removeprefix("--config="))]
-        else:
-            located.append(_locate(arg) if located[-1:] in (["--config"], ["-c"]) else arg)
-    return located
-
-
-def _locate(name: str) -> str:
-    """A local file, else the shipped one of that name."""
-    local, shipped = Path(name).expanduser(), shipped_configs()
-    if local.exists() and not local.is_dir():
-        return str(local)
-    if found := shipped.get(name) or shipped.get(f"{name}.yaml"):
-        return str(found)
-    close = get_close_matches(name, shipped, n=1, cutoff=0.8)
-    hint = f"Did you mean {close[0]}?" if close else f"Shipped: {', '.join(sorted(shipped))}."
-    raise InputError(f"There is no configuration file {name}. {hint}")
+            keys = [action.dest for action in parser._actions]
+            raise InputError(shorten(str(error), keys)) from error

@@ -25,12 +25,19 @@ class Test(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
         add("--ckpt_path", type=str, required=True, help="A run's checkpoints/last.ckpt.")
-        add("--output", type=str | None, help="A JSON file to write the results to.")
-        add("--data.root", type=str | None, help="Where the data is, if it has moved.")
-        add("--data.eval_batch_size", type=int | None, help="Images that are scored at once.")
+        add("--output", type=str | None, default=None, help="A JSON file to write the results to.")
+        add(
+            "--data.root", type=str | None, default=None, help="Where the data is, if it has moved."
+        )
+        add(
+            "--data.eval_batch_size",
+            type=int | None,
+            default=None,
+            help="Images that are scored at once.",
+        )
         add(
             "--batch_statistics",
-            action=ActionYesNo(no_prefix=None),
+            action=ActionYesNo,
             nargs="?",
             default=False,
             help="Normalise each test batch by its own statistics, as the RP2F authors do. "
@@ -59,7 +66,7 @@ class Test(Command):
             print(f"Note: saved in the middle of task {trained.learnt + 1}.", file=sys.stderr)
 
         began = time.monotonic()
-        method.to(place.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        method.to(place.device, memory_format=torch.channels_last)
         rows = score(method, data, len(tasks), place, batch_statistics=options.batch_statistics)
         record = replace(
             trained,

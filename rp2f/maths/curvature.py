@@ -26,7 +26,8 @@ def gradient(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor
         with torch.enable_grad():
             value = loss(leaves, images, labels)
         if value.requires_grad:  # it does not if the network never uses these weights
-            for name, part in torch.autograd.grad(value, leaves, materialize_grads=True).items():
+            parts = torch.autograd.grad(value, list(leaves.values()), materialize_grads=True)
+            for name, part in zip(leaves, parts, strict=True):
                 totals[name] += part.abs()
     return _per_image(totals, batches)
 
@@ -45,7 +46,7 @@ def perturbation(loss: Loss, weights: Weights, batches: Batches, shift: float) -
     def with_others_unshifted(layer: Weights, images: Tensor, labels: Tensor) -> Tensor:
         return loss({**weights, **layer}, images, labels)
 
-    importance = {}
+    importance: dict[str, Tensor] = {}
     for layer in layers.values():
         shifted = {name: weight + shift for name, weight in layer.items()}
         importance |= gradient(with_others_unshifted, shifted, batches)

@@ -83,9 +83,7 @@ class RP2F(Method):
     def build(self, backbone: Backbone) -> None:
         super().build(backbone)  # `extractor` is the fused network, the one that predicts
         self.learner = deepcopy(backbone)
-        self.old_state = (
-            TensorStore()
-        )  # the extractor as the last task left it; empty between tasks
+        self.old_state = TensorStore()  # the extractor before this task; empty between tasks
         self.old_importance = TensorStore()
         self.new_importance = TensorStore()
         self.statistics = nn.ModuleList()

@@ -1,6 +1,7 @@
 """Residual networks for small images (He et al., 2016)."""
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rp2f.errors import InputError, require_range
 from rp2f.networks.backbone import Backbone
@@ -59,13 +60,25 @@ class _Block(nn.Module):
         self.bn2 = nn.BatchNorm2d(outputs)
         self.shortcut: nn.Module = nn.Identity()
         if stride != 1:
+            projection = _NarrowProjection if inputs < 16 else nn.Conv2d
             self.shortcut = nn.Sequential(
-                nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+                projection(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
             )
 
     def forward(self, x: Tensor) -> Tensor:
         residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         return residual.add_(self.shortcut(x)).relu_()
+
+
+class _NarrowProjection(nn.Conv2d):
+    """A strided 1x1 convolution, computed without a stride.
+
+    On the CPU, oneDNN's backward pass corrupts memory when such a layer has channels-last input
+    with fewer channels than a vector register holds (uxlfoundation/oneDNN#6035).
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(x[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
 
 
 def _stage(inputs: int, outputs: int, count: int, stride: int) -> nn.Sequential:

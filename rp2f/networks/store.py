@@ -21,7 +21,7 @@ class TensorStore(nn.Module):
         for name, tensor in tensors.items():
             self.register_buffer(name.replace(".", "/"), tensor.detach().clone())
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
         present = self._buffers
         self.write(
             {

@@ -14,7 +14,7 @@ SETTINGS = {"task_il": "Task-IL", "class_il": "Class-IL"}
 
 @dataclass
 class Record:
-    """What `results.json` holds, but for what is derived from it. docs/formats.md lists the keys."""
+    """What `results.json` holds, except ACC and BWT. docs/formats.md describes the keys."""
 
     method: str
     seed: int

@@ -19,7 +19,7 @@ class Board(TensorBoardLogger):
     """
 
     def __init__(self, folder: Path, state: RunState) -> None:
-        super().__init__(folder, name="", version="tensorboard", purge_step=state.step + 1)
+        super().__init__(folder.parent, name="", version=folder.name, purge_step=state.step + 1)
         self.state = state
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:

@@ -1,7 +1,5 @@
 """What happens around every epoch of every method, in the order that `sequence` lists them."""
 
-import hashlib
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,9 +8,6 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rp2f import replicas
-from rp2f.data.module import Place, TaskData
-from rp2f.errors import Stopped
-from rp2f.methods import Method
 from rp2f.methods.phase import Phase
 from rp2f.networks.normalisation import running_statistics
 from rp2f.results.record import SETTINGS
@@ -20,64 +15,13 @@ from rp2f.results.scores import acc, bwt
 from rp2f.results.tables import headline
 from rp2f.training.board import Board
 from rp2f.training.checkpoint import embed
-from rp2f.training.folder import RunFolder
-from rp2f.training.progress import Progress
+from rp2f.training.run import Run
 from rp2f.training.scoring import score
-from rp2f.training.state import RunState, Stage
-
-
-class Run:
-    """What the callbacks share. They keep nothing of their own from one epoch to the next."""
-
-    def __init__(
-        self,
-        method: Method,
-        data: TaskData,
-        state: RunState,
-        folder: RunFolder,
-        place: Place,
-        progress: Progress,
-    ) -> None:
-        self.method = method
-        self.data = data
-        self.state = state
-        self.folder = folder
-        self.place = place
-        self.progress = progress
-        self._began = time.monotonic() - state.record.seconds
-
-    def seconds(self) -> float:
-        return round(time.monotonic() - self._began, 3)
-
-    def reseed(self, *moment: int | str, alike: bool = False) -> None:
-        """Derive all randomness from the seed and the moment, so that none needs saving.
-
-        The data's generator is the same on every process. Torch's own, which drives dropout, is so
-        only if `alike`.
-        """
-        key = (self.state.record.seed, self.state.lesson, *moment)
-        self.data.generator.manual_seed(_digest(*key))
-        torch.manual_seed(_digest(*key, 0 if alike else self.place.rank))
-
-    def diverged(self, what: str, where: str) -> Stopped:
-        checkpoint = self.folder.checkpoint
-        kept = (
-            f"The last good checkpoint is {checkpoint}."
-            if checkpoint.exists()
-            else "No epoch had finished, so there is no checkpoint."
-        )
-        return Stopped(
-            f"Training diverged in {where}: {what} became NaN or infinite. {kept} "
-            "Try a lower --optimizer.lr."
-        )
-
-
-def _digest(*key: int | str) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest())
+from rp2f.training.state import Stage
 
 
 class RunCallback(Checkpoint):
-    """Lightning calls a Checkpoint's `on_train_epoch_end` after the module's, and others' before."""
+    """A Checkpoint, because only those get `on_train_epoch_end` after the module has had it."""
 
     def __init__(self, run: Run, stage: Stage, phase: Phase) -> None:
         self.run = run
@@ -164,7 +108,7 @@ class AccuracyMatrices(RunCallback):
             return
         run, learnt = self.run, self.stage.tasks.stop
         record = run.state.record
-        scalars = {}
+        scalars: dict[str, float | None] = {}
         for key, row in score(run.method, run.data, learnt, run.place).items():
             matrix = record.matrices[key]
             matrix.append(row)

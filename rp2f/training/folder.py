@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
 from rp2f.training.checkpoint import Saved, read_checkpoint
 
-# Settings that cannot change a result, and so may change when a run continues.
+# Settings that may change when a run continues. Callbacks are trusted only to watch.
 HARMLESS = (
     "data.root",
     "data.eval_batch_size",
+    "trainer.callbacks",
     "trainer.detect_anomaly",
     "trainer.enable_model_summary",
     "trainer.enable_progress_bar",
@@ -36,6 +37,7 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.results = path / "results.json"
         self.checkpoint = path / "checkpoints" / "last.ckpt"
+        self.tensorboard = path / "tensorboard"
 
     @classmethod
     def named_after(cls, config: dict[str, Any], method: str) -> "RunFolder":
@@ -48,15 +50,22 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder. The operating system releases the lock when its process dies."""
+        lock, is_new = self.path / ".lock", not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
+            held = FileLock(lock).acquire(blocking=False)
         except Timeout:
             raise InputError(f"Another rp2f process is running in {self.path}.") from None
         except OSError as error:
             raise InputError(f"Cannot use {self.path} as --run_dir: {error.strerror}.") from error
-        with held:
-            yield
+        try:
+            with held:
+                yield
+        finally:
+            if is_new and not self.config.exists():  # the input was refused: leave nothing behind
+                with suppress(OSError):
+                    lock.unlink(missing_ok=True)
+                    self.path.rmdir()
 
     def saved_run(self, config: dict[str, Any]) -> Saved | None:
         """The checkpoint to continue from, or None if there is nothing here to lose."""
@@ -93,7 +102,7 @@ class RunFolder:
 
 def _decisive(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """The settings that decide the result, under the names of their flags."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if prefix + key in HARMLESS:
             continue

@@ -81,6 +81,6 @@ def slow_cpu_warning(extractor: nn.Module, image_size: list[int], images: int) -
     if seconds < _LONG_RUN_SECONDS:
         return None
     return (
-        f"On this CPU the run will take many hours: roughly {seconds / 3600:.0f} for plain training "
-        "alone. Use a GPU, or try --config cifar100-small.yaml, which takes minutes."
+        f"On this CPU the run will take many hours: roughly {seconds / 3600:.0f} for the training "
+        "steps alone. Use a GPU, or try --config cifar100-small.yaml, which takes minutes."
     )

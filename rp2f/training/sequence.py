@@ -1,65 +1,57 @@
 """The only loop over tasks."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 import torch
-from lightning import Callback
 from lightning.pytorch.loggers import Logger
 
 from rp2f.methods.phase import Phase
 from rp2f.methods.recipe import Recipe
 from rp2f.training.board import Board
-from rp2f.training.callbacks import (
-    AccuracyMatrices,
-    AverageStatistics,
-    Curves,
-    Lifecycle,
-    Run,
-    Save,
-)
+from rp2f.training.callbacks import AccuracyMatrices, AverageStatistics, Curves, Lifecycle, Save
+from rp2f.training.run import Run
+from rp2f.training.signals import Signals
 from rp2f.training.state import Stage
 from rp2f.training.trainers import Trainers
 
 
-def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, until: int) -> None:
+def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, signals: Signals, until: int) -> None:
     """Train from wherever the run stands until it has learnt `until` tasks."""
-    plan = run.method.plan(len(run.data.tasks))
-    with closing(Board(run.folder.path, run.state)) as board, closing(run.progress):
-        while run.state.record.learnt < until:
-            earlier, tasks = plan[: run.state.lesson], plan[run.state.lesson]
-            done = trainers.epochs * sum(map(run.data.image_count, earlier))
-            run.progress.begin_task(done + run.state.epoch * run.data.image_count(tasks))
-            _learn_lesson(run, tasks, recipe, trainers, [board] if trainers.tensorboard else [])
+    signals.has_more_to_do = lambda: run.state.record.learnt < until
+    with closing(Board(run.folder.tensorboard, run.state)) as board, closing(run.progress):
+        loggers: list[Logger] = [board] if trainers.tensorboard else []
+        while signals.has_more_to_do():
+            for stage, phase in _next_lesson(run, recipe, trainers):
+                shared = (Curves, Lifecycle, AccuracyMatrices, Save)
+                callbacks = [AverageStatistics(), *(c(run, stage, phase) for c in shared), signals]
+                trainer = trainers.build(phase, callbacks, loggers, run.folder.path)
+                # Only a phase that was interrupted has optimisers and an epoch count to restore.
+                checkpoint = run.folder.checkpoint if run.state.epoch else None
+                trainer.fit(phase, datamodule=run.data, ckpt_path=checkpoint, weights_only=True)
 
 
-def _learn_lesson(
-    run: Run, tasks: range, recipe: Recipe, trainers: Trainers, loggers: list[Logger]
-) -> None:
-    method, state = run.method, run.state
+def _next_lesson(run: Run, recipe: Recipe, trainers: Trainers) -> Iterator[tuple[Stage, Phase]]:
+    """Grow the method for the lesson at which the run stands, and yield its remaining phases."""
+    method, data, state = run.method, run.data, run.state
+    *earlier, tasks = method.plan(data.task_count)[: state.lesson + 1]
+    done = trainers.epochs * sum(map(data.image_count, earlier))
+    run.progress.begin_task(done + state.epoch * data.image_count(tasks))
+
     run.reseed("grow", alike=True)
-    for classes in run.data.tasks[state.heads : tasks.stop]:
+    for classes in data.tasks[state.heads : tasks.stop]:
         method.add_task(len(classes))
         state.heads += 1
-    method.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    method.to(memory_format=torch.channels_last)
 
-    phases = method.phases(run.data.teach(tasks, run.place), recipe)
+    phases = method.phases(data.teach(tasks, run.place), recipe)
     for phase in phases[state.phase :]:
         stage = Stage(
             tasks=tasks,
-            task_count=len(run.data.tasks),
+            task_count=data.task_count,
             name=phase.name,
-            epochs=phase.epochs or trainers.epochs,
+            epochs=trainers.epochs_of(phase),
             opens_lesson=phase is phases[0],
             closes_lesson=phase is phases[-1],
         )
-        trainer = trainers.build(
-            stage.epochs, _callbacks(run, stage, phase), loggers, run.folder.path
-        )
-        # Only a phase that was interrupted has optimisers and an epoch count to restore.
-        checkpoint = run.folder.checkpoint if state.epoch else None
-        trainer.fit(phase, datamodule=run.data, ckpt_path=checkpoint, weights_only=True)
-
-
-def _callbacks(run: Run, stage: Stage, phase: Phase) -> list[Callback]:
-    in_order = (Curves, Lifecycle, AccuracyMatrices, Save)
-    return [AverageStatistics(), *(kind(run, stage, phase) for kind in in_order)]
+        yield stage, phase

@@ -24,7 +24,8 @@ class RunState:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "RunState":
-        return cls(**stored | {"record": Record(**stored["record"])})
+        fields: dict[str, Any] = stored | {"record": Record(**stored["record"])}
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

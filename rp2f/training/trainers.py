@@ -1,19 +1,22 @@
 """A fresh Lightning Trainer for every phase, from the user's `--trainer.*` options."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch.optim import Optimizer
 
-from rp2f.data.module import Place
+from rp2f.data.batches import batch_sizes
+from rp2f.data.module import Place, TaskData
 from rp2f.errors import InputError, require_range
+from rp2f.methods.phase import Phase
 from rp2f.training.checkpoint import AtomicCheckpointIO
 
 DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
@@ -22,7 +25,7 @@ _EPOCHS = "every task trains for whole epochs; set --trainer.max_epochs"
 _SCORING = "each task is scored once, when it ends, on all of its images"
 _LOADING = "rp2f batches and shares out the images itself"
 _REFUSED = {
-    "accumulate_grad_batches": "the prior and BatchNorm act on whole batches; set --data.batch_size",
+    "accumulate_grad_batches": "the prior and BatchNorm need whole batches; set --data.batch_size",
     "barebones": "a run needs its checkpoints",
     "check_val_every_n_epoch": _SCORING,
     "default_root_dir": "use --run_dir",
@@ -65,26 +68,45 @@ class Trainers:
         _check(given)
         self.epochs: int = given["max_epochs"]
         self.show_progress = given["enable_progress_bar"] is not False
-        self.limit_batches: int | float | None = given["limit_train_batches"]
+        self._limit_batches: int | float | None = given["limit_train_batches"]
         self.tensorboard = given["logger"] is not False
         probe = _construct(given | {"logger": False, "enable_checkpointing": None})
         self._distributed = isinstance(probe.strategy, DDPStrategy)
         self.place = Place(probe.strategy.root_device, probe.global_rank, probe.world_size)
 
+    def epochs_of(self, phase: Phase) -> int:
+        return phase.epochs or self.epochs
+
+    def check_batches(self, data: TaskData, tasks: range) -> None:
+        """Refuse a lesson that would leave a process, or an epoch, nothing to train on."""
+        processes, limit = self.place.processes, self._limit_batches
+        sizes = batch_sizes(data.image_count(tasks), data.batch_size, processes)
+        if min(sizes) < 2 * processes:
+            raise InputError(
+                f"Each of {processes} devices needs two images of a batch, but task {tasks.stop} "
+                f"has a batch of {min(sizes)} (data.batch_size is {data.batch_size})."
+            )
+        if isinstance(limit, float) and limit * len(sizes) < 1:
+            raise InputError(
+                f"trainer.limit_train_batches {limit} leaves task {tasks.stop} without a batch."
+            )
+
     def build(
-        self, epochs: int, callbacks: list[Callback], loggers: list[Logger], folder: Path
+        self, phase: Phase, callbacks: Sequence[Callback], loggers: list[Logger], folder: Path
     ) -> Trainer:
         options = self._options()
         if clip := options.pop("gradient_clip_val"):
             callbacks = [*callbacks, _Clip(clip, options["gradient_clip_algorithm"] or "norm")]
         if self._distributed:
-            # A step may use only part of a phase's parameters, and buffers are averaged instead.
-            options["strategy"] = DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+            # A manual step may use only some of the parameters. Buffers are averaged instead.
+            options["strategy"] = DDPStrategy(
+                find_unused_parameters=not phase.automatic_optimization, broadcast_buffers=False
+            )
         return _construct(
             options
             | {
-                "max_epochs": epochs,
-                "callbacks": callbacks + _listed(options["callbacks"]),
+                "max_epochs": self.epochs_of(phase),
+                "callbacks": [*callbacks, *_listed(options["callbacks"])],
                 "logger": loggers + _listed(options["logger"]) or False,
                 "plugins": [AtomicCheckpointIO(), *_listed(options["plugins"])],
                 "default_root_dir": folder,
@@ -103,7 +125,12 @@ def place_for(accelerator: str, devices: Any) -> Place:
 
 def _construct(options: Mapping[str, Any]) -> Trainer:
     try:
-        return Trainer(**options)
+        trainer = Trainer(**options)
+        if isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.cluster_environment:
+            # Lightning would compare these with SLURM's allocation only once training starts.
+            cluster = trainer.strategy.cluster_environment
+            cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
+        return trainer
     except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
         raise InputError(f"Lightning refuses the --trainer options: {error}") from error
 
@@ -121,13 +148,17 @@ def _check(options: Mapping[str, Any]) -> None:
             require_range(f"trainer.{key}", options[key], **zero)
     if str(options["precision"] or "32") not in _PRECISIONS:
         raise InputError(
-            f"trainer.precision must be 32-true, bf16-mixed or 16-mixed, not {options['precision']}:"
-            " importance and fusion need float32 weights."
+            f"trainer.precision cannot be {options['precision']}: importance and fusion need "
+            "float32 weights. Use 32-true, bf16-mixed or 16-mixed."
         )
+    for callback in _listed(options["callbacks"]):
+        if isinstance(callback, EarlyStopping | ModelCheckpoint | ProgressBar):
+            raise InputError(
+                f"trainer.callbacks cannot include {type(callback).__name__}: rp2f trains every "
+                "epoch, saves after each and shows progress itself."
+            )
     if options["strategy"] not in ("auto", "ddp", "ddp_find_unused_parameters_true"):
-        raise InputError(
-            "trainer.strategy must be auto or ddp: every process holds whole networks."
-        )
+        raise InputError("trainer.strategy must be auto or ddp: each process needs whole networks.")
 
 
 def _listed(value: Any) -> list[Any]:

@@ -10,5 +10,5 @@ from rp2f.maths.regression import ridge_towards_identity
 def realign_head(head: nn.Linear, old: Tensor, new: Tensor, shrinkage: float = 0.03) -> None:
     """Fold into the head the affine map that best recovers `old` features from `new` ones."""
     weight, bias = ridge_towards_identity(new, old, shrinkage)
-    head.bias += head.weight @ bias
+    head.bias.add_(head.weight @ bias)
     head.weight.copy_(head.weight @ weight)

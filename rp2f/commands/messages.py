@@ -1,0 +1,36 @@
+"""jsonargparse's errors, which can run to a dozen lines, as one sentence that names the key."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_UNKNOWN = re.compile(
+    r"Group '(?P<group>.+?)' does not accept option '(?P<option>.+?)'"
+    r"|Option '(?P<key>.+?)' is not accepted"
+    r"|unrecognized arguments: --(?P<flag>[^\s=]+)"
+)
+_KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
+
+
+def shorten(message: str, known_keys: Iterable[str]) -> str:
+    path = re.findall(r'Parser key "(.+?)"', message)
+    key = ".".join(path)
+    if "required: data.dataset" in message:
+        return "data.dataset is not set. Start with a protocol, such as --config digits.yaml."
+    if unknown := _UNKNOWN.search(message):
+        key = ".".join([*path, *filter(None, unknown.groups())])
+        if owner := re.search(r"class_path '(.+?)'", message):
+            return f"Unknown option {key}. --{path[0]}.help {owner[1]} lists the known ones."
+        close = get_close_matches(key, known_keys, n=1, cutoff=0.75)
+        return f"Unknown option {key}." + (f" Did you mean {close[0]}?" if close else "")
+    if name := re.search(r"Expected a dot import path string: (.+)", message):
+        return f"{key}: there is no class {name[1]}."
+    value = re.search(r"(?:Got|Given) value: (.*)", message)
+    expected = [
+        _KINDS[k] for k in re.findall(r"Expected a <class '(\w+)'>", message) if k in _KINDS
+    ]
+    for choices in re.findall(r"Expected a typing\.Literal\[(.+?)\]", message):
+        expected += choices.replace("'", "").split(", ")
+    if key and value and expected:
+        return f"{key} cannot be {value[1]!r}. Expected: {', '.join(dict.fromkeys(expected))}."
+    return " ".join(message.split())

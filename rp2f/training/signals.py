@@ -1,0 +1,114 @@
+"""Stopping on SIGTERM and Ctrl-C, and requeueing on SLURM's warning signal."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from rp2f.errors import Stopped
+
+_CONTINUE = "The same command continues from the last finished epoch."
+_BATCHES_BETWEEN_POLLS = 10
+
+
+class _Interrupt(BaseException):
+    """Not an Exception, so that no library's `except Exception` takes it for its own failure."""
+
+
+class Signals(Checkpoint):
+    """Turns signals into `Stopped`. It must be the last callback, to follow the epoch's checkpoint.
+
+    A single process stops at once, which is safe because files are written atomically. Several
+    processes note the signal and agree to stop within a few batches, since one that left alone
+    would strand the others. SIGUSR1 always lets the epoch finish. This replaces Lightning's
+    handlers, which exit with status 0 and save in the middle of an epoch.
+    """
+
+    def __init__(self, processes: int) -> None:
+        self.has_more_to_do: Callable[[], bool] = lambda: True
+        self._alone = processes == 1
+        self._stop = 0
+        self._warned = False
+        self._leaving = False
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        previous = self._install()
+        try:
+            yield
+        except _Interrupt:
+            raise self._stopped(self._stop) from None
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._install()  # every Trainer has just installed its own
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if batch_idx % _BATCHES_BETWEEN_POLLS == 0:
+            self._poll(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.has_more_to_do() and self._poll(trainer):
+            self._leaving = True  # SLURM answers a requeue with SIGTERM
+            outcome = trainer.strategy.broadcast(_requeue() if trainer.is_global_zero else "")
+            raise Stopped(f"SIGUSR1: the epoch is saved. {outcome}", 128 + signal.SIGUSR1)
+
+    def _poll(self, trainer: Trainer) -> bool:
+        """Stop if any process was told to, and otherwise return whether any was warned."""
+        stop, warned = self._stop, self._warned
+        if not self._alone:
+            flags = torch.tensor([stop, warned], device=trainer.strategy.root_device)
+            torch.distributed.all_reduce(flags, torch.distributed.ReduceOp.MAX)
+            stop, warned = flags.tolist()
+        if stop:
+            raise self._stopped(stop)
+        return warned
+
+    def _install(self) -> dict[int, Any]:
+        if threading.current_thread() is not threading.main_thread():
+            return {}
+        handlers: dict[int, Any] = {signal.SIGINT: self._on_stop, signal.SIGTERM: self._on_stop}
+        if hasattr(signal, "SIGUSR1"):  # Windows has none
+            handlers[signal.SIGUSR1] = self._on_warning
+        return {number: signal.signal(number, handler) for number, handler in handlers.items()}
+
+    def _on_stop(self, number: int, frame: FrameType | None) -> None:
+        second_ctrl_c = self._stop == number == signal.SIGINT
+        self._stop = number
+        if not self._leaving and (self._alone or second_ctrl_c):
+            raise _Interrupt
+
+    def _on_warning(self, number: int, frame: FrameType | None) -> None:
+        self._warned = True
+
+    def _stopped(self, number: int) -> Stopped:
+        self._leaving = True
+        return Stopped(f"Stopped by {signal.Signals(number).name}. {_CONTINUE}", 128 + number)
+
+
+def _requeue() -> str:
+    """Ask SLURM to queue this job again, and say what came of it."""
+    job = os.environ.get("SLURM_JOB_ID")
+    if job is None:
+        return _CONTINUE
+    if "SLURM_ARRAY_JOB_ID" in os.environ:
+        # One element's job id is also the whole array's, which would requeue all of them.
+        job = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    try:
+        subprocess.run(["scontrol", "requeue", job], check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError) as error:
+        if getattr(error, "returncode", None) != -signal.SIGTERM:  # the requeue itself can send it
+            return f"Requeueing SLURM job {job} failed ({error}). {_CONTINUE}"
+    return f"SLURM job {job} is requeued and will continue by itself."

@@ -1,0 +1,32 @@
+from functools import cache
+
+import pytest
+import torch
+
+from harness import METHODS, succeed, tiny_fit, write_folders
+
+torch.set_num_threads(1)  # as in the subprocesses, whose results must match bit for bit
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    return write_folders(tmp_path_factory.mktemp("images"))
+
+
+@pytest.fixture(scope="session")
+def finished(images, tmp_path_factory):
+    """The folder of an undisturbed `tiny_fit` of a method. Tests must not change it."""
+
+    @cache
+    def run(method="rp2f"):
+        folder = tmp_path_factory.mktemp(method)
+        succeed(*tiny_fit(images, folder, *METHODS[method]))
+        return folder
+
+    return run

@@ -1,0 +1,187 @@
+"""Running rp2f as a user does, on data small enough for a test."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from rp2f.cli import main
+from rp2f.commands.config_files import shipped_configs
+from rp2f.data.augment import Augmentation, Normalisation
+from rp2f.data.batches import Lesson
+
+TESTS = Path(__file__).parent
+CLASSES = ["ant", "bee", "cat", "dog", "eel", "fox"]
+METHODS = {"rp2f": []} | {
+    path.stem: ["--config", name]
+    for name, path in shipped_configs().items()
+    if path.parent.name == "methods"
+}
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+def rp2f(*args):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        status = main([str(arg) for arg in args])
+    return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def succeed(*args):
+    outcome = rp2f(*args)
+    assert outcome.status == 0, outcome.err
+    return outcome
+
+
+def start(*args, **environment):
+    """rp2f in a process of its own, which can import `probes`."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "rp2f", *map(str, args)],
+        env=os.environ | {"PYTHONPATH": str(TESTS), "OMP_NUM_THREADS": "1"} | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    return Outcome(process.returncode, out, err)
+
+
+def wait_for(path, process):
+    deadline = time.monotonic() + 240
+    while not path.exists():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def tiny_fit(root, run_dir, *more):
+    """Three tasks of two epochs of three batches, with momentum so that optimisers have state."""
+    return [
+        *("fit", "--config", "cifar100-small.yaml", "--data.root", root, "--run_dir", run_dir),
+        *("--data.tasks", 3, "--data.batch_size", 8, "--data.crop_padding", 1),
+        *("--backbone.depth", 8, "--backbone.width", 4),
+        *("--optimizer.momentum", 0.5, "--optimizer.decay_at", [0.5]),
+        *("--trainer.max_epochs", 2, "--trainer.accelerator", "cpu"),
+        *("--trainer.log_every_n_steps", 1),
+        *more,
+    ]
+
+
+def probe(name, **options):
+    return [
+        "--trainer.callbacks+",
+        json.dumps({"class_path": f"probes.{name}", "init_args": options}),
+    ]
+
+
+def class_image(label, rng, size=8):
+    colour = np.array([(label + 1) >> bit & 1 for bit in range(3)]) * 90
+    return Image.fromarray((colour + rng.integers(0, 160, (size, size, 3))).astype(np.uint8))
+
+
+def write_folders(root, classes=CLASSES, train=12, test=(4, 3)):
+    """Noisy colour patches. Classes take turns in having each of the `test` counts."""
+    rng = np.random.default_rng(0)
+    for label, name in enumerate(classes):
+        for split, count in (("train", train), ("test", test[label % len(test)])):
+            (root / split / name).mkdir(parents=True)
+            for index in range(count):
+                class_image(label, rng).save(root / split / name / f"{index:02}.png")
+    return root
+
+
+def write_tiny_imagenet(root, classes=CLASSES):
+    rng = np.random.default_rng(0)
+    (root / "val" / "images").mkdir(parents=True)
+    lines = []
+    for label, name in reversed(list(enumerate(classes))):
+        (root / "train" / name / "images").mkdir(parents=True)
+        (root / "train" / name / f"{name}_boxes.txt").write_text("not an image")
+        for index in range(4):
+            image = class_image(label, rng).convert("RGB" if index else "L")
+            image.save(root / "train" / name / "images" / f"{name}_{index}.JPEG")
+        class_image(label, rng).save(root / "val" / "images" / f"val_{len(lines)}.JPEG")
+        lines.append(f"val_{len(lines)}.JPEG\t{name}\t0\t0\t7\t7\n")
+    (root / "val" / "val_annotations.txt").write_text("".join(lines))
+    return root
+
+
+def random_lesson(task=0, count=24, **changes):
+    generator = torch.Generator().manual_seed(task)
+    fields = {
+        "tasks": range(task, task + 1),
+        "images": torch.randint(256, (count, 8, 8, 3), generator=generator, dtype=torch.uint8),
+        "labels": torch.arange(count) % 2,
+        "batch_size": 8,
+        "augmentation": Augmentation(0, False),
+        "normalise": Normalisation((0, 0, 0), (1, 1, 1), torch.device("cpu")),
+        "generator": generator,
+    }
+    return Lesson(**fields | changes)
+
+
+def checkpoint_of(run_dir):
+    return run_dir / "checkpoints" / "last.ckpt"
+
+
+def saved(run_dir):
+    return torch.load(checkpoint_of(run_dir), weights_only=True, map_location="cpu")
+
+
+def position(run_dir):
+    state = saved(run_dir)["rp2f"]["state"]
+    return state["lesson"], state["phase"], state["epoch"]
+
+
+def results(run_dir):
+    return json.loads((run_dir / "results.json").read_text())
+
+
+def board(run_dir):
+    return EventAccumulator(str(run_dir / "tensorboard"), {"scalars": 0, "images": 0}).Reload()
+
+
+def curves(run_dir):
+    events = board(run_dir)
+    return {
+        tag: [(point.step, point.value) for point in events.Scalars(tag)]
+        for tag in events.Tags()["scalars"]
+    }
+
+
+def assert_same_run(one, other):
+    torch.testing.assert_close(saved(one)["state_dict"], saved(other)["state_dict"], rtol=0, atol=0)
+    for key in ("task_il", "class_il"):
+        assert results(one)[key] == results(other)[key]
+    assert curves(one) == curves(other)
+
+
+def snapshot(module):
+    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+
+
+def changed(before, module):
+    now = module.state_dict()
+    return {name for name in now if name not in before or not torch.equal(before[name], now[name])}

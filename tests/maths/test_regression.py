@@ -1,0 +1,29 @@
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression, Ridge
+
+from rp2f.maths.regression import logistic, ridge_towards_identity
+
+
+def test_ridge_matches_scikit_learn_on_the_differences():
+    source = torch.randn(60, 5).double() + 3
+    target = source @ torch.randn(5, 5).double() - 1
+    weight, bias = ridge_towards_identity(source, target, 0.3)
+    alpha = 60 * 0.3 * source.numpy().var(axis=0).mean()
+    reference = Ridge(alpha).fit(source.numpy(), (target - source).numpy())
+    np.testing.assert_allclose(weight, reference.coef_ + np.eye(5), atol=1e-9)
+    np.testing.assert_allclose(bias, reference.intercept_, atol=1e-9)
+
+
+def test_ridge_on_dead_features_is_the_identity():
+    weight, _ = ridge_towards_identity(torch.zeros(4, 3), torch.zeros(4, 3), 0.03)
+    assert torch.equal(weight, torch.eye(3))
+
+
+def test_logistic_matches_scikit_learn():
+    labels = torch.arange(90) % 3
+    features = torch.randn(90, 6).double() + labels[:, None] + 2
+    weight, bias = logistic(features, labels, 3, l2=1e-2)
+    reference = LogisticRegression(C=1 / (2 * 1e-2 * 90), tol=1e-10, max_iter=1000)
+    expected = reference.fit(features.numpy(), labels.numpy()).predict_proba(features.numpy())
+    np.testing.assert_allclose((features @ weight.T + bias).softmax(1), expected, atol=1e-3)

@@ -1,0 +1,106 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from harness import changed, random_lesson, snapshot
+from probes import Perceptron
+from rp2f.methods.parts.alignment import realign_head
+from rp2f.methods.parts.heads import solve_head
+from rp2f.methods.parts.importance import Importance
+from rp2f.methods.parts.statistics import move_statistics, recompute_statistics
+from rp2f.methods.recipe import Recipe
+from rp2f.networks import ResNet
+from rp2f.networks.normalisation import running_statistics
+
+ESTIMATORS = ["one-pass", "perturbation", "fisher", "identity"]
+
+
+@pytest.fixture
+def extractor():
+    network = ResNet(8, 4)
+    recompute_statistics(network, torch.rand(32, 3, 8, 8))
+    return network
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_importance_leaves_weights_buffers_gradients_and_modes(extractor, estimator):
+    both = nn.ModuleList([extractor, nn.Linear(16, 2)])
+    extractor.stages[1].eval()
+    before, modes = snapshot(both), [layer.training for layer in both.modules()]
+    Importance(estimator).estimate(*both, random_lesson())
+    assert not changed(before, both)
+    assert [layer.training for layer in both.modules()] == modes
+    assert all(weight.grad is None for weight in both.parameters())
+
+
+def test_one_pass_importance_is_the_gradient_under_batch_statistics(extractor):
+    head, lesson = nn.Linear(16, 2), random_lesson()
+    importance = Importance(floor=1e-3).estimate(extractor, head, lesson)
+    F.cross_entropy(head(extractor(lesson.normalise(lesson.images))), lesson.labels).backward()
+    for name, weight in extractor.named_parameters():
+        expected = weight.grad.abs() / 24 + 1e-3 if weight.ndim == 4 else torch.ones_like(weight)
+        torch.testing.assert_close(importance[name], expected, rtol=1e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[:3])
+def test_linear_layers_are_measured_and_layer_norms_averaged(estimator):
+    importance = Importance(estimator).estimate(Perceptron(), nn.Linear(12, 2), random_lesson())
+    ones = {name.split(".")[1] for name, value in importance.items() if (value == 1).all()}
+    assert ones == {"2", "6"}
+    assert importance["layers.1.bias"].std() > 0
+
+
+def test_recomputed_statistics_reproduce_batch_statistics(extractor):
+    images = torch.rand(300, 3, 8, 8) * 3
+    expected = deepcopy(extractor)(images)
+    recompute_statistics(extractor, images)
+    torch.testing.assert_close(extractor.eval()(images), expected, rtol=0.01, atol=0.01)
+
+
+def test_an_unchanged_extractor_moves_neither_statistics_nor_head(extractor):
+    statistics, head = running_statistics(extractor), nn.Linear(16, 2)
+    before = snapshot(head)
+    images = torch.rand(40, 3, 8, 8) + 1
+    moved, old, new = move_statistics(extractor, snapshot(extractor), statistics, images)
+    realign_head(head, old, new)
+    torch.testing.assert_close(moved, statistics)
+    torch.testing.assert_close(head.state_dict(), before)
+
+
+def test_moved_statistics_undo_rescaled_channels_for_images_never_seen(extractor):
+    old_images, old_state = torch.rand(10, 3, 8, 8), snapshot(extractor)
+    expected = extractor.eval()(old_images)
+    for layer in (extractor.stem[0], extractor.stages[1][0].conv2):
+        layer.weight.data *= 1 + 2 * torch.rand(len(layer.weight), 1, 1, 1)
+    assert not torch.allclose(extractor(old_images), expected, atol=0.1)
+    other_images = torch.rand(40, 3, 8, 8) * 2 + 1
+    moved, _, _ = move_statistics(extractor, old_state, running_statistics(extractor), other_images)
+    extractor.load_state_dict(moved, strict=False)
+    torch.testing.assert_close(extractor(old_images), expected, rtol=0.01, atol=0.01)
+
+
+def test_a_realigned_head_undoes_an_affine_drift():
+    head, old = nn.Linear(6, 3), torch.randn(200, 6)
+    new = old @ (torch.eye(6) + 0.2 * torch.randn(6, 6)) + 1
+    expected = head(old)
+    realign_head(head, old, new, shrinkage=1e-9)
+    torch.testing.assert_close(head(new), expected, rtol=0, atol=1e-4)
+
+
+def test_a_solved_head_is_at_the_minimum(extractor):
+    head, lesson = nn.Linear(16, 2), random_lesson()
+    solve_head(extractor, head, lesson)
+    logits = head(extractor.eval()(lesson.normalise(lesson.images)))
+    (F.cross_entropy(logits, lesson.labels) + 1e-4 * head.weight.square().sum()).backward()
+    assert head.weight.grad.abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("share", "epochs", "full_rate"), [(0.99, 100, 99), (0.8, 5, 4), (0.55, 100, 55), (0.9, 1, 1)]
+)
+def test_the_rate_decays_after_a_share_of_the_epochs(share, epochs, full_rate):
+    factors = [Recipe(decay_at=(share,)).factor(epoch, epochs) for epoch in range(epochs)]
+    assert factors == [1] * full_rate + [0.1] * (epochs - full_rate)

@@ -1,0 +1,126 @@
+import shutil
+
+import pytest
+import torch
+
+from harness import (
+    assert_same_run,
+    changed,
+    curves,
+    random_lesson,
+    results,
+    saved,
+    snapshot,
+    succeed,
+    tiny_fit,
+)
+from rp2f.maths.losses import robustness_prior
+from rp2f.methods import RP2F
+from rp2f.methods.rp2f import FourSteps
+from rp2f.networks import ResNet
+
+STEM = "stem.0.weight"
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Each call of one of the four steps, with the parameters that it changed."""
+    calls = []
+
+    def watch(owner, name):
+        step = getattr(owner, name)
+
+        def watched(self, *args):
+            method = getattr(self, "method", self)
+            before = snapshot(method)
+            step(self, *args)
+            moved = changed(before, method) & dict(method.named_parameters()).keys()
+            owners = {n.rpartition(".")[0] if "heads" in n else n.partition(".")[0] for n in moved}
+            calls.append((name, owners))
+
+        monkeypatch.setattr(owner, name, watched)
+
+    for name in ("extractor_step", "hessian_step", "classifier_step"):
+        watch(FourSteps, name)
+    watch(RP2F, "fuse")
+    return calls
+
+
+EXTRACTOR, HESSIAN = ("extractor_step", {"learner"}), ("hessian_step", set())
+FUSION, CLASSIFIER = ("fuse", {"extractor"}), ("classifier_step", {"heads.tasks.1"})
+
+
+def test_four_steps_each_change_only_their_own_part(images, tmp_path, steps):
+    succeed(*tiny_fit(images, tmp_path, "--stop_after_task", 2))
+    assert steps == 2 * (3 * [EXTRACTOR] + [HESSIAN, FUSION] + 3 * [CLASSIFIER])
+
+
+def test_the_authors_order_fuses_every_batch_from_the_second_epoch(images, tmp_path, steps):
+    succeed(*tiny_fit(images, tmp_path, "--stop_after_task", 2, "--config", "rp2f-paper.yaml"))
+    first = 3 * [CLASSIFIER, ("fuse", set()), EXTRACTOR]
+    assert steps == [*first, HESSIAN, *(3 * [CLASSIFIER, FUSION, EXTRACTOR]), HESSIAN]
+
+
+def test_the_extractor_is_the_importance_weighted_mean_of_all_learners(images, tmp_path):
+    learners, summed = [], [0]
+    for task in (1, 2, 3):
+        succeed(*tiny_fit(images, tmp_path, "--stop_after_task", task))
+        state = saved(tmp_path)["state_dict"]
+        learners.append(state[f"method.learner.{STEM}"].double())
+        summed.append(state["method.old_importance.stem/0/weight"].double())
+    expected = sum((summed[t + 1] - summed[t]) * learners[t] for t in range(3)) / summed[3]
+    torch.testing.assert_close(state[f"method.extractor.{STEM}"], expected.float())
+    assert not torch.allclose(learners[2], expected)
+
+
+def test_the_prior_weight_is_rescaled_to_the_feature_width():
+    method, lesson = RP2F(prior_weight=1e-5), random_lesson()
+    method.build(ResNet(8, 32))
+    method.add_task(2)
+    batch = next(iter(lesson))
+    weight = method.losses(batch, lesson)["prior"] / robustness_prior(method.learner(batch.images))
+    assert weight.item() == pytest.approx(1.62e-4, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("addition", "affected"),
+    [
+        ("warm_head", {"learner", "extractor", "old_importance", "heads", "statistics"}),
+        ("solve_head", {"heads"}),
+        ("move_statistics", {"heads", "statistics"}),
+        ("realign_heads", {"heads"}),
+    ],
+)
+def test_each_addition_can_be_switched_off(images, finished, tmp_path, addition, affected):
+    succeed(*tiny_fit(images, tmp_path, f"--method.{addition}", "false"))
+    without, full = saved(tmp_path)["state_dict"], saved(finished())["state_dict"]
+    differing = [n for n in full if n not in without or not torch.equal(full[n], without[n])]
+    assert {name.split(".")[1] for name in differing} == affected
+
+
+def test_the_paper_form_never_changes_an_old_head(images, finished, tmp_path):
+    succeed(*tiny_fit(images, tmp_path, "--config", "rp2f-paper.yaml", "--stop_after_task", 1))
+    early, late = saved(tmp_path)["state_dict"], saved(finished("rp2f-paper"))["state_dict"]
+    assert torch.equal(early["method.heads.tasks.0.weight"], late["method.heads.tasks.0.weight"])
+    assert not [name for name in late if name.startswith("method.statistics")]
+
+
+def test_identity_importance_gives_every_task_an_equal_share(images, tmp_path):
+    succeed(*tiny_fit(images, tmp_path, "--method.importance.estimator", "identity"))
+    shares = [share for _, share in curves(tmp_path)[f"fusion/{STEM}"]]
+    assert shares == pytest.approx([1 / 2, 1 / 2, 1 / 3, 1 / 3])
+
+
+def test_a_backbone_without_convolutions_or_batch_norm_learns(images, tmp_path):
+    options = ["--backbone", "probes.Perceptron", "--method.importance.estimator", "fisher"]
+    succeed(*tiny_fit(images, tmp_path, *options))
+    assert results(tmp_path)["task_il"]["acc"] > 80
+
+
+def test_learning_later_tasks_ignores_the_first_tasks_images(images, finished, tmp_path):
+    root = shutil.copytree(images, tmp_path / "images")
+    succeed(*tiny_fit(root, tmp_path / "run", "--stop_after_task", 1))
+    for name in ("ant", "bee"):
+        shutil.copytree(root / "train" / "fox", root / "train" / name, dirs_exist_ok=True)
+    succeed(*tiny_fit(root, tmp_path / "run"))
+    assert_same_run(tmp_path / "run", finished())

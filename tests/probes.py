@@ -1,0 +1,85 @@
+"""Callbacks and networks that tests name in `rp2f fit` options, to watch or disturb a run."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from lightning import Callback
+from lightning.pytorch.callbacks import Checkpoint
+from torch import nn
+
+from rp2f.networks import Backbone
+
+
+class AtBatch(Callback):
+    """Acts on one process, after the second batch of an epoch of a task's main phase."""
+
+    def __init__(self, task: int, epoch: int, action: str, rank: int = 0):
+        self.moment = (task, epoch, 1, rank)
+        self.action = action
+
+    def on_train_batch_end(self, trainer, phase, outputs, batch, index):
+        now = (phase.lesson.task + 1, trainer.current_epoch + 1, index, trainer.global_rank)
+        if phase.name != "train" or now != self.moment:
+            return
+        if self.action == "poison":
+            next(phase.groups[0][0].parameters()).data.fill_(float("nan"))
+        elif self.action == "wait":
+            trainer.logger.save()
+            Path(trainer.default_root_dir, "waiting").touch()
+            time.sleep(240)
+        else:
+            os.kill(os.getpid(), signal.Signals[self.action])
+
+
+class StopEveryEpoch(Callback):
+    """Lets one epoch finish in each start of the program, and interrupts the next."""
+
+    epochs = 0
+
+    def on_train_batch_end(self, trainer, phase, outputs, batch, index):
+        if StopEveryEpoch.epochs and index == 1:
+            StopEveryEpoch.epochs = 0
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def on_train_epoch_end(self, trainer, phase):
+        StopEveryEpoch.epochs += 1
+
+
+class Dump(Checkpoint):
+    """Saves each process's own state after the module's end-of-epoch work and again at its end."""
+
+    def __init__(self, folder: str):
+        self.folder = Path(folder)
+
+    def on_train_start(self, trainer, phase):
+        own_work = phase.on_train_epoch_end
+
+        def then_dump():
+            own_work()
+            self._dump(trainer, phase, "early")
+
+        phase.on_train_epoch_end = then_dump
+
+    def on_train_epoch_end(self, trainer, phase):
+        self._dump(trainer, phase, "late")
+
+    def _dump(self, trainer, phase, when):
+        name = f"{phase.lesson.task}-{phase.name}-{trainer.current_epoch}-{when}"
+        torch.save(phase.method.state_dict(), self.folder / f"{name}.{trainer.global_rank}")
+
+
+class Perceptron(Backbone):
+    """Linear layers, LayerNorm and dropout: nothing that a ResNet has."""
+
+    def __init__(self):
+        super().__init__(features=12)
+        self.layers = nn.Sequential(
+            *(nn.Flatten(), nn.Linear(192, 16), nn.LayerNorm(16), nn.GELU(), nn.Dropout(0.1)),
+            *(nn.Linear(16, 12), nn.LayerNorm(12)),
+        )
+
+    def forward(self, images):
+        return self.layers(images)

@@ -1,0 +1,80 @@
+import json
+
+import pytest
+import torch
+
+from harness import (
+    METHODS,
+    assert_same_run,
+    checkpoint_of,
+    probe,
+    results,
+    rp2f,
+    saved,
+    succeed,
+    tiny_fit,
+)
+from rp2f.methods.parts.importance import Importance
+from rp2f.methods.rp2f import FourSteps
+
+# Lightning swaps 16-mixed for bf16 on a CPU, unless it is given as a plugin.
+FLOAT16_ON_CPU = {
+    "class_path": "lightning.pytorch.plugins.MixedPrecision",
+    "init_args": {"precision": "16-mixed", "device": "cpu"},
+}
+BF16 = ["--trainer.precision", "bf16-mixed"]
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize(
+    ("options", "half"),
+    [(BF16, torch.bfloat16), (["--trainer.plugins+", json.dumps(FLOAT16_ON_CPU)], torch.float16)],
+    ids=["bf16", "fp16"],
+)
+def test_training_is_mixed_but_importance_is_float32_and_unscaled(
+    images, tmp_path, monkeypatch, options, half
+):
+    seen, hessian_step = set(), FourSteps.hessian_step
+
+    def checked(phase):
+        method, generator = phase.method, phase.lesson.generator
+        drawn_from = generator.get_state()
+        with torch.autocast("cpu", enabled=False):
+            expected = Importance().estimate(method.learner, method.heads[1], phase.lesson)
+        generator.set_state(drawn_from)
+        hessian_step(phase)
+        torch.testing.assert_close(method.new_importance.read(), expected, rtol=0, atol=0)
+        for name in ("learner", "extractor"):
+            stem = getattr(method, name).stem
+            stem.register_forward_hook(lambda _, __, out, name=name: seen.add((name, out.dtype)))
+
+    monkeypatch.setattr(FourSteps, "hessian_step", checked)
+    succeed(*tiny_fit(images, tmp_path, *options, "--stop_after_task", 2))
+    assert {("learner", half), ("extractor", half)} <= seen
+    state = saved(tmp_path)["state_dict"]
+    assert {tensor.dtype for tensor in state.values()} == {torch.float32, torch.int64}
+    assert results(tmp_path)["task_il"]["acc"] > 70
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_resumes_exactly_in_bf16(images, tmp_path, method):
+    whole, cut = (tiny_fit(images, n, *METHODS[method], *BF16, "--data.tasks", 2) for n in "ab")
+    succeed(*whole)
+    assert rp2f(*cut, *probe("AtBatch", task=2, epoch=2, action="SIGTERM")).status
+    succeed(*cut)
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+@cuda
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("method", METHODS)
+def test_cuda_learns_resumes_and_its_checkpoint_opens_on_the_cpu(tmp_path, method, precision):
+    command = ["fit", "--config", "digits.yaml", *METHODS[method], "--run_dir", "run"]
+    command += ["--trainer.accelerator", "cuda", "--trainer.precision", precision]
+    assert rp2f(*command, *probe("AtBatch", task=5, epoch=2, action="SIGTERM")).status
+    succeed(*command)
+    accuracy = results(tmp_path / "run")["task_il"]["acc"]
+    assert accuracy > (70 if method == "finetune" else 90)
+    on_cpu = ["--trainer.accelerator", "cpu", "--output", "results.json"]
+    succeed("test", "--ckpt_path", checkpoint_of(tmp_path / "run"), *on_cpu)
+    assert results(tmp_path)["task_il"]["acc"] == pytest.approx(accuracy, abs=1)
