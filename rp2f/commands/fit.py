@@ -38,20 +38,17 @@ class Fit(Command):
         add(
             "--run_dir",
             type=str | None,
-            default=None,
             help="The run's folder. Null picks one under runs/.",
         )
         add(
             "--stop_after_task",
             type=int | None,
-            default=None,
             help="End early, once this task is learnt.",
         )
         add("--format", type=int, default=CONFIG_FORMAT, help="The configuration format's version.")
         add(
             "--protocol",
             type=str | None,
-            default=None,
             help="A name for the data, backbone and schedule.",
         )
         add("--seed_everything", type=int, default=0, help="Seeds weights, batches and crops.")

@@ -5,7 +5,7 @@ import warnings
 from argparse import ArgumentError
 from typing import NoReturn
 
-from jsonargparse import set_parsing_settings
+from jsonargparse import Namespace, set_parsing_settings
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
 
 from rp2f.commands.config_files import with_configs_located
@@ -15,6 +15,7 @@ from rp2f.errors import InputError
 # Advice for people who write Lightning code, which a user of rp2f cannot act on.
 _NOISE = (
     r".*isinstance\(treespec, LeafSpec\)",
+    r"`broadcast_buffers` is deprecated",  # torch 2.11 lacks its successor
     r"GPU available but not used",
     r"Grad strides do not match bucket view strides",
     r"The number of training batches .* is smaller than the logging interval",
@@ -35,7 +36,6 @@ class Command(LightningCLI):
             logging.getLogger(logger).setLevel(logging.WARNING)
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)
-        set_parsing_settings(unset_sentinel=True)  # otherwise null passes for any type
         super().__init__(
             args=args,
             run=False,
@@ -70,6 +70,21 @@ class Command(LightningCLI):
         assert isinstance(args, list)
         try:
             self.config = parser.parse_args(with_configs_located(args))
+            _refuse_nulls(parser, self.config)
         except ArgumentError as error:
             keys = [action.dest for action in parser._actions]
             raise InputError(shorten(str(error), keys)) from error
+
+
+def _refuse_nulls(parser: LightningArgumentParser, config: Namespace) -> None:
+    """jsonargparse takes null for any type, unless it has another marker for "not given".
+
+    That marker is not left on, because with it some nulls are written out as the text "None".
+    """
+    set_parsing_settings(unset_sentinel=True)
+    try:
+        parser.validate(config)
+    except (TypeError, KeyError) as error:
+        parser.error(str(error), error)
+    finally:
+        set_parsing_settings(unset_sentinel=False)

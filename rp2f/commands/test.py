@@ -25,14 +25,11 @@ class Test(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
         add("--ckpt_path", type=str, required=True, help="A run's checkpoints/last.ckpt.")
-        add("--output", type=str | None, default=None, help="A JSON file to write the results to.")
-        add(
-            "--data.root", type=str | None, default=None, help="Where the data is, if it has moved."
-        )
+        add("--output", type=str | None, help="A JSON file to write the results to.")
+        add("--data.root", type=str | None, help="Where the data is, if it has moved.")
         add(
             "--data.eval_batch_size",
             type=int | None,
-            default=None,
             help="Images that are scored at once.",
         )
         add(

@@ -22,11 +22,6 @@ class TensorStore(nn.Module):
             self.register_buffer(name.replace(".", "/"), tensor.detach().clone())
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
-        present = self._buffers
-        self.write(
-            {
-                name: tensor if (old := present.get(name)) is None else tensor.to(old.device)
-                for key, tensor in state_dict.items()
-                if (name := key.removeprefix(prefix)) != key
-            }
-        )
+        saved = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        device = next((buffer.device for buffer in self.buffers()), None)
+        self.write({name: tensor.to(device) for name, tensor in saved.items()})

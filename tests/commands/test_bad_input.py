@@ -60,6 +60,7 @@ def test_no_protocol():
         (b"- tasks\n", "mine.yaml should hold"),
         (b"data: 3\n", "data"),
         (b"data:\n  tasks:\n", "data.tasks"),
+        (b"method:\n  init_args:\n    prior_weight:\n", "method.prior_weight"),
         (b"method: finetune\n", "method"),
         (b"method:\n", "method"),
         (b"optimizer:\n  lr: 0,05\n", "optimizer.lr cannot be '0,05'"),

@@ -136,4 +136,4 @@ def test_print_config_gives_a_usable_file(capsys):
         Fit("fit", "", ["--config", "digits.yaml", "--data.tasks", "2", "--print_config"])
     Path("printed.yaml").write_text(text := capsys.readouterr().out)
     assert yaml.safe_load(text)["data"]["tasks"] == 2
-    assert Fit("fit", "", ["--config", "printed.yaml"]).config.backbone.init_args.depth == 8
+    succeed("fit", "--config", "printed.yaml", "--stop_after_task", 1, "--trainer.max_epochs", 1)
