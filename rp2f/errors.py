@@ -1,6 +1,6 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
-import math
+_FLOAT32_MAX = 3.4e38
 
 
 class RunError(Exception):
@@ -33,8 +33,8 @@ def require_range(
     below: float | None = None,
 ) -> None:
     """Refuse an option, by its key, unless it is a finite number within the given bounds."""
-    if isinstance(value, float) and not math.isfinite(value):
-        raise InputError(f"{key} must be a finite number, not {value}.")
+    if isinstance(value, float) and not abs(value) <= _FLOAT32_MAX:
+        raise InputError(f"{key} must be a finite number in float32, not {value}.")
     for words, bound, broken in (
         ("at least", at_least, at_least is not None and value < at_least),
         ("above", above, above is not None and value <= above),

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from jsonargparse import Namespace
 from lightning import Trainer
@@ -14,7 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from rp2f.commands.experiment import add_experiment_arguments, assemble
 from rp2f.commands.parser import Command, Parser
 from rp2f.data.module import TaskData
-from rp2f.errors import InputError, Stopped, require_range
+from rp2f.errors import InputError, RunError, Stopped, require_range
 from rp2f.methods import Method
 from rp2f.methods.recipe import Recipe
 from rp2f.results.record import Record
@@ -82,6 +83,11 @@ class Fit(Command):
                     self._report(saved.state.record)
                 else:
                     self._report(self._train(method, data, saved, signals))
+        except torch.OutOfMemoryError as error:
+            raise RunError(
+                "The device ran out of memory. Lower --data.batch_size or, for RP2F, "
+                "--method.importance.batch_size and --method.probe_images."
+            ) from error
         except Stopped as stopped:
             if self.leads:
                 raise

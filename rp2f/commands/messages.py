@@ -17,6 +17,8 @@ def shorten(message: str, known_keys: Iterable[str]) -> str:
     key = ".".join(path)
     if "required: data.dataset" in message:
         return "data.dataset is not set. Start with a protocol, such as --config digits.yaml."
+    if missing := re.search(r"arguments are required: (.+)", message):
+        return f"{'.'.join([*path, missing[1]])} is needed."
     if unknown := _UNKNOWN.search(message):
         key = ".".join([*path, *filter(None, unknown.groups())])
         if owner := re.search(r"class_path '(.+?)'", message):

@@ -70,6 +70,7 @@ class Trainers:
         self.show_progress = given["enable_progress_bar"] is not False
         self._limit_batches: int | float | None = given["limit_train_batches"]
         self.tensorboard = given["logger"] is not False
+        self._own_loggers = _listed(given["logger"])  # these serve the whole run
         probe = _construct(given | {"logger": False, "enable_checkpointing": None})
         self._distributed = isinstance(probe.strategy, DDPStrategy)
         self.place = Place(probe.strategy.root_device, probe.global_rank, probe.world_size)
@@ -107,7 +108,7 @@ class Trainers:
             | {
                 "max_epochs": self.epochs_of(phase),
                 "callbacks": [*callbacks, *_listed(options["callbacks"])],
-                "logger": loggers + _listed(options["logger"]) or False,
+                "logger": loggers + self._own_loggers or False,
                 "plugins": [AtomicCheckpointIO(), *_listed(options["plugins"])],
                 "default_root_dir": folder,
                 "enable_progress_bar": False,

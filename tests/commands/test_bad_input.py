@@ -29,6 +29,8 @@ def assert_refused(outcome, words):
         ("--data.batch_size 3 --trainer.devices 2 --trainer.accelerator cpu", "two images"),
         ("--backbone.depth 11", "backbone.depth"),
         ("--optimizer.lr .nan", "optimizer.lr must be a finite number"),
+        ("--optimizer.lr 1e300", "optimizer.lr must be a finite number"),
+        ("--trainer.logger CSVLogger", "trainer.logger.save_dir is needed"),
         ("--seed_everything -1", "seed_everything"),
         ("--stop_after_task 6", "stop_after_task must be at most 5"),
         ("--format 2", "format 2"),

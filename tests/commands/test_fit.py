@@ -1,3 +1,5 @@
+import csv
+import json
 import re
 from pathlib import Path
 
@@ -99,6 +101,23 @@ def test_nan_names_task_and_epoch_and_keeps_the_last_good_checkpoint(images, tmp
     assert "diverged in task 2/3, epoch 2/2" in outcome.err
     assert position(tmp_path)[::2] == (1, 1)
     assert all(tensor.isfinite().all() for tensor in saved(tmp_path)["state_dict"].values())
+
+
+def test_running_out_of_device_memory_says_what_to_lower(images, tmp_path, monkeypatch):
+    def forward(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(ResNet, "forward", forward)
+    outcome = rp2f(*tiny_fit(images, tmp_path))
+    assert (outcome.status, "Lower --data.batch_size" in outcome.err) == (1, True)
+
+
+def test_another_logger_gets_the_same_curves(images, finished, tmp_path):
+    logger = {"class_path": "CSVLogger", "init_args": {"save_dir": "csv", "version": 0}}
+    succeed(*tiny_fit(images, tmp_path, "--trainer.logger", json.dumps(logger)))
+    with Path("csv/lightning_logs/version_0/metrics.csv").open() as file:
+        steps = [int(row["step"]) for row in csv.DictReader(file) if row["task_il/acc"]]
+    assert steps == [step for step, _ in curves(finished())["task_il/acc"]]
 
 
 def test_gradient_clipping_reaches_manual_optimisation(images, tmp_path):
