@@ -129,6 +129,8 @@ class Fit(Command):
             )
         require_range("seed_everything", config["seed_everything"], at_least=0, below=2**32)
         config["data"]["root"] = str(Path(config["data"]["root"]).expanduser().absolute())
+        if str(devices := config["trainer"]["devices"]).isdecimal():  # a flag gives it as text
+            config["trainer"]["devices"] = int(devices)
         # Lightning's defaults are left out, so that the file outlives options that it drops.
         config["trainer"] = {
             key: value

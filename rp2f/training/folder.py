@@ -19,14 +19,18 @@ from rp2f.training.checkpoint import Saved, read_checkpoint
 HARMLESS = (
     "data.root",
     "data.eval_batch_size",
+    "trainer.accelerator",
     "trainer.callbacks",
     "trainer.detect_anomaly",
+    "trainer.enable_checkpointing",
     "trainer.enable_model_summary",
     "trainer.enable_progress_bar",
     "trainer.log_every_n_steps",
     "trainer.logger",
     "trainer.num_sanity_val_steps",
     "trainer.profiler",
+    "trainer.strategy",
+    "trainer.use_distributed_sampler",
 )
 _HEADER = "# Written by rp2f. Pass this file to `rp2f fit --config` to repeat the run.\n"
 

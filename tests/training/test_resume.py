@@ -92,6 +92,7 @@ def test_harmless_settings_may_change_but_the_classes_may_not(halfway, images, f
     assert (outcome.status, "other classes" in outcome.err) == (2, True)
     moved = shutil.copytree(images, tmp_path / "moved")
     harmless = ["--data.eval_batch_size", 3, "--trainer.enable_progress_bar", "false"]
+    harmless += ["--trainer.devices", 1]  # the default, spelt out
     assert "epoch" not in succeed(*halfway, "--data.root", moved, *harmless).out
     assert_same_run(tmp_path / "run", finished())
 
