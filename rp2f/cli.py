@@ -1,6 +1,7 @@
 """The `rp2f` command. A subcommand, and torch with it, is imported only when it runs."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -14,6 +15,9 @@ from rp2f.errors import RunError
 COMMANDS = {
     "fit": "Learn a protocol's tasks one after another, or continue doing so.",
     "test": "Score a checkpoint on the test images.",
+    "learn": "Teach a checkpoint the classes in a new folder, without the old images.",
+    "predict": "Label images, as CSV.",
+    "export": "Write a checkpoint's model as one ONNX file.",
 }
 
 
@@ -21,6 +25,8 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
     args = list(sys.argv[1:] if args is None else args)
     name = _command_name(args[:1] or ["--help"])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be one that it cannot encode
+        sys.stdout.reconfigure(errors="backslashreplace")
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         # Page faults otherwise take much of the time that a large batch needs on a CPU.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -1,5 +1,7 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
+from collections.abc import Sequence
+
 _FLOAT32_MAX = 3.4e38
 
 
@@ -21,6 +23,15 @@ class Stopped(RunError):
     def __init__(self, message: str, exit_status: int = 1) -> None:
         super().__init__(message)
         self.exit_status = exit_status
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few of a list, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def require_range(

@@ -10,3 +10,5 @@ method:
     solve_head: false
     move_statistics: false
     realign_heads: false
+    wide_features: false
+    gaussian_head: false

@@ -2,6 +2,7 @@
 
 from difflib import get_close_matches
 from importlib import resources
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -28,6 +29,16 @@ def with_configs_located(args: list[str]) -> list[str]:
             arg = str(path) if _has_settings(path) else "{}"
         located.append(arg)
     return located
+
+
+def setting_in_configs(args: list[str], key: str) -> str | None:
+    """The text that the last `--config` with this top-level key gives it."""
+    found = None
+    for flag, file in pairwise(with_configs_located(args)):
+        if flag in ("--config", "-c") and file != "{}":
+            settings = yaml.load(Path(file).read_text(encoding="utf-8-sig"), yaml.BaseLoader)
+            found = settings.get(key, found)
+    return None if found is None else str(found)
 
 
 def _locate(name: str) -> Path:

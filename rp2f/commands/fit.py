@@ -1,7 +1,6 @@
 """`rp2f fit`: start a run, continue it, or report that it is complete."""
 
 import os
-import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,19 @@ from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
-from rp2f.commands.experiment import add_experiment_arguments, assemble
+from rp2f.commands.announce import announce_data, warn_if_slow
 from rp2f.commands.parser import Command, Parser
 from rp2f.data.module import TaskData
-from rp2f.errors import InputError, RunError, Stopped, require_range
+from rp2f.errors import InputError, RunError, Stopped, counted, require_range
 from rp2f.methods import Method
 from rp2f.methods.recipe import Recipe
+from rp2f.networks.backbone import require_fitting
 from rp2f.results.record import Record
 from rp2f.results.tables import summary
 from rp2f.training.checkpoint import Saved
+from rp2f.training.experiment import add_experiment_arguments, assemble
 from rp2f.training.folder import RunFolder
-from rp2f.training.progress import Progress, duration, slow_cpu_warning
+from rp2f.training.progress import Progress, duration
 from rp2f.training.run import Run
 from rp2f.training.sequence import learn_tasks
 from rp2f.training.signals import Signals
@@ -34,6 +35,8 @@ _LEADER_PID = "RP2F_LEADER_PID"
 
 
 class Fit(Command):
+    known_tasks = 0  # those that the model had before this run
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
         add(
@@ -61,12 +64,13 @@ class Fit(Command):
     def execute(self) -> None:
         self.settings = self._settings()
         method, data = assemble(self.settings)
+        self._check(method)
         self.recipe = Recipe(**self.config.optimizer.as_dict())
         self.trainers = Trainers(self._trainer_options)
         self.leads = self.trainers.place.rank == 0
-        stop = self.config.stop_after_task
-        self.until = data.task_count if stop is None else stop
-        require_range("stop_after_task", self.until, at_least=1, at_most=data.task_count)
+        stop, last = self.config.stop_after_task, self.known_tasks + data.own_task_count
+        self.until = last if stop is None else stop
+        require_range("stop_after_task", self.until, above=self.known_tasks, at_most=last)
         if self.config.run_dir is None:
             self.folder = RunFolder.named_after(self.settings, method.name)
         else:
@@ -99,21 +103,23 @@ class Fit(Command):
     def _train(
         self, method: Method, data: TaskData, saved: Saved | None, signals: Signals
     ) -> Record:
-        data.read_for_training()
-        plan = method.plan(data.task_count)
+        self._read(data)
+        require_fitting(method.extractor, data.train.size)
+        plan = [tasks for tasks in method.plan(len(data.tasks)) if tasks[0] >= self.known_tasks]
         for tasks in plan:
             self.trainers.check_batches(data, tasks)
+        if self.leads:
+            announce_data(data, self.known_tasks)
         state = self._continued(saved, method, data) if saved else self._new(method, data)
         work = self.trainers.epochs * sum(map(data.image_count, plan))
         if self.leads:
             self._announce(state, data, continues=saved is not None)
-            self.folder.write_config(self.settings)
-            if state.record.learnt:  # a kill may have come between checkpoint and results
+            self.folder.write_config(self.settings, self.name)
+            if saved and state.record.learnt:  # a kill may have come before the results
                 state.record.write(self.folder.results)
             if self.trainers.place.device.type == "cpu":
-                images = work * (self.until - state.record.learnt) // data.task_count
-                if warning := slow_cpu_warning(method.extractor, data.image_size, images):
-                    print(warning, file=sys.stderr)
+                ahead = [tasks for tasks in plan if state.record.learnt <= tasks[0] < self.until]
+                warn_if_slow(method, data, ahead, self.trainers.epochs)
         progress = Progress(work, show=self.leads and self.trainers.show_progress)
         run = Run(method, data, state, self.folder, self.trainers.place, progress)
         learn_tasks(run, self.recipe, self.trainers, signals, self.until)
@@ -144,17 +150,28 @@ class Fit(Command):
         parser.add_lightning_class_args(Trainer, "trainer")
         return dict(parser.instantiate(Namespace(trainer=self.config.trainer)).trainer)
 
+    def _check(self, method: Method) -> None:
+        """Refuse what only this command cannot do."""
+
+    def _read(self, data: TaskData) -> None:
+        data.read_for_training()
+
     def _new(self, method: Method, data: TaskData) -> RunState:
+        method.load_pretrained()
+        return self._blank(method, data)
+
+    def _blank(self, method: Method, data: TaskData) -> RunState:
         split = "validation" if data.validation else "test"
         record = Record(method.name, self.config.seed_everything, data.tasks, split, self.settings)
-        return RunState(record, data.image_size)
+        return RunState(record, data.preprocessing, data.origins)
 
     def _continued(self, saved: Saved, method: Method, data: TaskData) -> RunState:
         state = saved.state
-        if (data.tasks, data.image_size) != (state.record.tasks, state.image_size):
+        was = (state.record.tasks, state.preprocessing, state.origins[-1].held_out)
+        if (data.tasks, data.preprocessing, data.origins[-1].held_out) != was:
             raise InputError(f"{data.root} holds other classes or images than this run began with.")
         saved.restore(method)
-        state.record.config = self.settings
+        state.record.config, state.origins = self.settings, data.origins
         return state
 
     def _announce(self, state: RunState, data: TaskData, continues: bool) -> None:
@@ -162,8 +179,8 @@ class Fit(Command):
         copies = f"{place.processes} x " if place.processes > 1 else ""
         self._say(
             f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
-            f"{data.task_count} tasks, {data.image_count(range(data.task_count)):,} training "
-            f"images, seed {record.seed}, on {copies}{place.device.type}"
+            f"{counted(len(data.tasks), 'task')}, {data.image_count(range(len(data.tasks))):,} "
+            f"training images, seed {record.seed}, on {copies}{place.device.type}"
         )
         if continues:
             self._say(f"Continuing from task {record.learnt + 1} in {self.folder.path}")

@@ -32,6 +32,9 @@ class Command(LightningCLI):
     """Parses one command's options when it is created; `execute` then does the work."""
 
     def __init__(self, name: str, description: str, args: list[str]) -> None:
+        self.name = name
+        warnings.filterwarnings("ignore", module="PIL")  # about metadata and size, not pixels
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         for logger in ("lightning.pytorch", "lightning.fabric"):
             logging.getLogger(logger).setLevel(logging.WARNING)
         for message in _NOISE:
@@ -68,8 +71,11 @@ class Command(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         assert isinstance(args, list)
+        self._parse(parser, with_configs_located(args))
+
+    def _parse(self, parser: LightningArgumentParser, args: list[str]) -> None:
         try:
-            self.config = parser.parse_args(with_configs_located(args))
+            self.config = parser.parse_args(args)
             _refuse_nulls(parser, self.config)
         except ArgumentError as error:
             keys = [action.dest for action in parser._actions]

@@ -1,11 +1,12 @@
 """Transforms of whole batches, on whichever device holds them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from rp2f.networks.backbone import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ class Augmentation:
 class Normalisation:
     """Turns uint8 [N, H, W, 3] images into a network's input: float [N, 3, H, W], channels last."""
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device) -> None:
-        self.mean = 255 * torch.tensor(mean, dtype=torch.float32, device=device)
-        self.std = 255 * torch.tensor(std, dtype=torch.float32, device=device)
+    def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.mean = 255 * torch.tensor(preprocessing.mean, dtype=torch.float32, device=device)
+        self.std = 255 * torch.tensor(preprocessing.std, dtype=torch.float32, device=device)
 
     def __call__(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).permute(0, 3, 1, 2)

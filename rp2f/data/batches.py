@@ -1,4 +1,4 @@
-"""Batches cut from images that stay on the device."""
+"""Batches cut from images that stay on the device, if they fit."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 
 from rp2f.data.augment import Augmentation, Normalisation
+from rp2f.data.images import ImageSet
+from rp2f.data.progress import progress
+
+_MOST_PIXELS = 1024 * 64 * 64
 
 
 class Batch(NamedTuple):
@@ -25,7 +29,7 @@ class Lesson:
     """
 
     tasks: range
-    images: Tensor
+    images: Tensor | ImageSet
     labels: Tensor
     batch_size: int
     augmentation: Augmentation
@@ -39,6 +43,20 @@ class Lesson:
         """The newest task, counted from 0."""
         return self.tasks[-1]
 
+    @property
+    def classes(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @property
+    def device(self) -> torch.device:
+        return self.labels.device
+
+    @property
+    def largest_batch(self) -> int:
+        """How many images a measurement may put through a network at once."""
+        _, height, width, _ = self._pixels(torch.arange(1)).shape
+        return max(2, _MOST_PIXELS // (height * width))
+
     def __len__(self) -> int:
         return len(batch_sizes(len(self.labels), self.batch_size, self.processes))
 
@@ -51,24 +69,36 @@ class Lesson:
         """One shuffled, augmented pass in batches of `size`."""
         return self._shuffled(batch_sizes(len(self.labels), size), slice(None))
 
-    def plain(self) -> Iterator[Batch]:
-        """One unaugmented pass, in a fixed order."""
-        for start in range(0, len(self.labels), self.batch_size):
-            part = slice(start, start + self.batch_size)
-            yield Batch(self.normalise(self.images[part]), self.labels[part])
+    def plain(self, rows: Tensor) -> Iterator[Tensor]:
+        """These images, unaugmented and in batches."""
+        parts = rows.split(self.batch_size)
+        for part in progress(parts, len(parts), "Measuring features", "batches"):
+            yield self.normalise(self._pixels(part))
 
-    def sample(self, count: int) -> Tensor:
-        """Up to `count` different unaugmented images."""
-        return self.normalise(self.images[self._order()[:count]])
+    def sample(self, count: int) -> list[Tensor]:
+        """Up to `count` different unaugmented images, in as few batches as will do."""
+        parts = self._order()[:count].split(self.largest_batch)
+        return [self.normalise(self._pixels(part)) for part in parts]
+
+    def balanced(self, most: int) -> Tensor:
+        """Every row or, if they are more than `most`, about that many, fairly among the classes."""
+        if len(self.labels) <= most:
+            return torch.arange(len(self.labels), device=self.device)
+        order = self._order()
+        labels, quota = self.labels[order], max(2, most // self.classes)
+        return torch.cat([order[labels == label][:quota] for label in range(self.classes)])
+
+    def _pixels(self, rows: Tensor) -> Tensor:
+        return self.images[rows].to(self.device)
 
     def _order(self) -> Tensor:
-        return torch.randperm(len(self.labels), generator=self.generator).to(self.labels.device)
+        return torch.randperm(len(self.labels), generator=self.generator).to(self.device)
 
     def _shuffled(self, sizes: Sequence[int], share: slice) -> Iterator[Batch]:
         order = self._order()
         draws = self.augmentation.draw(len(order), self.generator).to(order.device)
         for chosen, drawn in zip(order.split(sizes), draws.split(sizes), strict=True):
-            images = self.augmentation.apply(self.images[chosen[share]], drawn[share])
+            images = self.augmentation.apply(self._pixels(chosen[share]), drawn[share])
             yield Batch(self.normalise(images), self.labels[chosen[share]])
 
 

@@ -1,7 +1,7 @@
 """The LightningDataModule."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -10,9 +10,14 @@ from lightning import LightningDataModule
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Batch, Lesson, batch_sizes
 from rp2f.data.images import ImageSet
+from rp2f.data.layout import class_name
+from rp2f.data.origin import Origin, images_to_score
+from rp2f.data.reader import MAX_SIDE, Reader
 from rp2f.data.sources import READERS, DatasetName
-from rp2f.data.tasks import split_classes
-from rp2f.errors import InputError, require_range
+from rp2f.data.sources.folders import HeldOut, read_training_folder, training_classes
+from rp2f.data.tasks import check_listed, split_classes
+from rp2f.errors import InputError, require_range, some
+from rp2f.networks.backbone import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -31,53 +36,67 @@ class TaskData(LightningDataModule):
         self,
         dataset: DatasetName,
         root: str = "data",
-        tasks: int = 10,
+        tasks: int | list[list[str | int]] = 10,
         class_order_seed: int | None = None,
         validation: float = 0.0,
+        holdout: float = 0.2,
+        skip_broken: bool = False,
         batch_size: int = 32,
         eval_batch_size: int = 128,
         crop_padding: int = 4,
         flip: bool = True,
-        mean: tuple[float, float, float] = (0.0, 0.0, 0.0),
-        std: tuple[float, float, float] = (1.0, 1.0, 1.0),
+        image_size: int | None = None,
+        mean: tuple[float, float, float] | None = None,
+        std: tuple[float, float, float] | None = None,
     ) -> None:
         """
         Args:
             dataset: Which data set to read. A protocol file sets it.
             root: The folder that holds the data set, or into which it is downloaded.
-            tasks: How many tasks the classes are dealt into.
-            class_order_seed: Shuffles the classes before that. Null keeps their label order.
+            tasks: How many tasks the classes are dealt into, or each task's class names.
+            class_order_seed: Shuffles the classes before dealing. Null keeps their label order.
             validation: The share of each class's training images to hold out. Above 0, the run is
                 scored on them and never reads the test images.
+            holdout: The share of each class that becomes its test images, in folders without any.
+            skip_broken: Leave out images that cannot be read, instead of refusing to start.
             batch_size: Images in a training step, over all devices together.
             eval_batch_size: Images that are scored at once.
             crop_padding: Pixels of padding before a random crop. 0 turns cropping off.
             flip: Whether training images are mirrored at random.
-            mean: Subtracted from each channel, on a scale of 0 to 1.
-            std: Divides each channel after that.
+            image_size: The side of the square that images are scaled to. Null is a pretrained
+                backbone's own size, or else the size of the first image.
+            mean: Subtracted from each channel, on a scale of 0 to 1. Null is the backbone's own.
+            std: Divides each channel after that. Null is the backbone's own.
         """
         super().__init__()
-        require_range("data.tasks", tasks, at_least=1)
+        require_range("data.tasks", tasks if isinstance(tasks, int) else len(tasks), at_least=1)
         require_range("data.class_order_seed", class_order_seed or 0, at_least=0, below=2**32)
         require_range("data.validation", validation, at_least=0, below=1)
+        require_range("data.holdout", holdout, at_least=0, below=1)
         require_range("data.batch_size", batch_size, at_least=2)
         require_range("data.eval_batch_size", eval_batch_size, at_least=1)
         require_range("data.crop_padding", crop_padding, at_least=0, at_most=256)
-        for centre, spread in zip(mean, std, strict=True):
+        if image_size is not None:
+            require_range("data.image_size", image_size, at_least=4, at_most=MAX_SIDE)
+        for centre in mean or ():
             require_range("data.mean", centre, at_least=0, at_most=1)
+        for spread in std or ():
             require_range("data.std", spread, above=0)
         self.dataset = dataset
         self.root = Path(root).expanduser()
-        self.task_count = tasks
+        self.division = tasks
         self.class_order_seed = class_order_seed
         self.validation = validation
+        self.holdout = holdout
         self.batch_size = batch_size
         self.eval_batch_size = eval_batch_size
         self.augmentation = Augmentation(crop_padding, flip)
-        self.mean, self.std = mean, std
+        self.image_size, self.mean, self.std = image_size, mean, std
+        self.reader = Reader(skip_broken=skip_broken)
         self.generator = torch.Generator()
-        self.train_sets: list[ImageSet] = []
+        self.train = ImageSet.empty([])
         self.scored_sets: list[ImageSet] = []
+        self.origins: list[Origin] = []
         self.lesson: Lesson | None = None
 
     @property
@@ -86,41 +105,92 @@ class TaskData(LightningDataModule):
         return [task.classes for task in self.scored_sets]
 
     @property
-    def image_size(self) -> list[int]:
-        return list(self.scored_sets[0].images.shape[1:3])
+    def own_task_count(self) -> int:
+        """How many tasks `root` supplies. It is known before anything is read."""
+        return self.division if isinstance(self.division, int) else len(self.division)
 
-    def read_for_training(self) -> None:
-        train = READERS[self.dataset](self.root, "train")
-        tasks = split_classes(train.classes, self.task_count, self.class_order_seed)
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.reader.preprocessing
+
+    def prepare_like(self, usual: Preprocessing) -> None:
+        """Prepare images in the given way, except where this module's options say otherwise."""
+        size = (self.image_size,) * 2 if self.image_size else usual.size
+        mean, std = tuple(self.mean or usual.mean), tuple(self.std or usual.std)
+        self.reader.preprocessing = replace(usual, size=size, mean=mean, std=std)
+
+    def read_for_training(
+        self, known: Sequence[Sequence[str]] = (), origins: Sequence[Origin] = ()
+    ) -> None:
+        """Read the tasks under `root`. They follow a model's `known` tasks, from its `origins`."""
+        held_out: HeldOut = {}
+        if self.dataset == "folders":
+            tasks = self._divide(training_classes(self.root), known)
+            train, scored, held_out = read_training_folder(
+                self.root,
+                [name for task in tasks for name in task],
+                self.reader,
+                self.holdout,
+                with_test=not self.validation,
+            )
+        else:
+            train = READERS[self.dataset](self.root, "train", self.reader)
+            tasks = self._divide(train.classes, known)
+            if not self.validation:
+                scored = READERS[self.dataset](self.root, "test", self.reader)
+                self._require_images(train.select(scored.classes), "training")
+                self._require_images(scored.select(train.classes), "test")
+        classes = [name for task in tasks for name in task]
+        self._require_images(train.select(classes), "training")
         if self.validation:
             train, scored = train.split(self.validation)
-        else:
-            scored = READERS[self.dataset](self.root, "test")
-        self._require_matching(train, scored)
-        self.train_sets = [train.select(classes) for classes in tasks]
-        self.scored_sets = [scored.select(classes) for classes in tasks]
+        self.train = train
+        self.scored_sets = [ImageSet.empty(task) for task in known]
+        if not self.validation:
+            self.read_for_testing(known, origins, may_download=False)
+        self.scored_sets += [scored.select(task) for task in tasks]
+        self.origins = [*origins, Origin(self.dataset, str(self.root), classes, held_out)]
 
-    def read_for_testing(self, tasks: list[list[str]]) -> None:
-        """Read only the test images of the given classes. A task may turn out to have none."""
-        test = READERS[self.dataset](self.root, "test")
-        self.scored_sets = [test.select(classes) for classes in tasks]
+    def read_for_testing(
+        self, tasks: Sequence[Sequence[str]], origins: Sequence[Origin], *, may_download: bool
+    ) -> None:
+        """Read whichever of the tasks' test images are still where they were."""
+        self.reader.may_download = may_download
+        found: dict[str, ImageSet] = {}
+        for origin in origins:
+            broken = len(self.reader.broken)
+            try:
+                found |= dict.fromkeys(origin.classes, origin.test_images(self.reader))
+            except (InputError, OSError) as error:
+                del self.reader.broken[broken:]
+                self.reader.note(f"No test images from {origin.root}: {error}")
+        self.scored_sets = [found.get(task[0], ImageSet.empty([])).select(task) for task in tasks]
+
+    def read_for_testing_in(
+        self, root: Path, tasks: Sequence[Sequence[str]], origins: Sequence[Origin]
+    ) -> None:
+        """Read whichever of the tasks' classes a folder holds."""
+        found = images_to_score(root, origins, self.reader)
+        self.scored_sets = [found.select(task) for task in tasks]
+
+    def training_images(self, tasks: range) -> ImageSet:
+        return self.train.select(
+            [name for task in tasks for name in self.scored_sets[task].classes]
+        )
 
     def image_count(self, tasks: range) -> int:
-        return sum(len(self.train_sets[task]) for task in tasks)
+        return len(self.training_images(tasks))
 
     def teach(self, tasks: range, place: Place) -> Lesson:
         """Make these tasks' training images the ones that `train_dataloader` serves."""
-        labels, first = [], 0
-        for task in tasks:
-            labels.append(self.train_sets[task].labels + first)
-            first += len(self.train_sets[task].classes)
+        taught = self.training_images(tasks)
         self.lesson = Lesson(
             tasks=tasks,
-            images=torch.cat([self.train_sets[task].images for task in tasks]).to(place.device),
-            labels=torch.cat(labels).to(place.device),
+            images=taught.images.to(place.device) if taught.fits_in_memory else taught,
+            labels=taught.labels.to(place.device),
             batch_size=self.batch_size,
             augmentation=self.augmentation,
-            normalise=Normalisation(self.mean, self.std, place.device),
+            normalise=Normalisation(self.preprocessing, place.device),
             generator=self.generator,
             rank=place.rank,
             processes=place.processes,
@@ -140,19 +210,27 @@ class TaskData(LightningDataModule):
         scored = self.scored_sets[task]
         order = torch.randperm(len(scored), generator=torch.Generator().manual_seed(0))
         share = order[place.rank :: place.processes]
-        normalise = Normalisation(self.mean, self.std, place.device)
+        normalise = Normalisation(self.preprocessing, place.device)
         for chosen in share.split(batch_sizes(len(share), self.eval_batch_size)):
             if len(chosen):
-                images = normalise(scored.images[chosen].to(place.device))
+                images = normalise(scored[chosen].to(place.device))
                 yield Batch(images, scored.labels[chosen].to(place.device))
 
-    def _require_matching(self, train: ImageSet, scored: ImageSet) -> None:
-        counts = scored.counts()
-        for name in train.classes:
-            if not counts.get(name):
-                lacks = "a second image to hold out" if self.validation else "test images"
-                raise InputError(f"Class {name!r} in {self.root} lacks {lacks}.")
-        for name in sorted(set(scored.classes) - set(train.classes)):
-            raise InputError(f"Class {name!r} in {self.root} lacks training images.")
-        if train.images.shape[1:] != scored.images.shape[1:]:
-            raise InputError(f"The training and test images in {self.root} differ in size.")
+    def _divide(self, classes: Sequence[str], known: Sequence[Sequence[str]]) -> list[list[str]]:
+        listed = None
+        if not isinstance(self.division, int):
+            listed = [[class_name(str(name)) for name in task] for task in self.division]
+            check_listed(listed, classes)
+            classes = [name for task in listed for name in task]
+        old = {name for task in known for name in task}
+        if again := [repr(name) for name in classes if name in old]:
+            raise InputError(
+                f"The model already knows {some(again)}. A class is learnt once, as its old images "
+                "are gone and two classes of one name could not be told apart. "
+                f"Move those folders out of {self.root}, or rename them if they are other classes."
+            )
+        return listed or split_classes(classes, self.own_task_count, self.class_order_seed)
+
+    def _require_images(self, images: ImageSet, kind: str) -> None:
+        if empty := [repr(name) for name, count in images.counts().items() if not count]:
+            raise InputError(f"{self.root} has no {kind} images of the class {some(empty)}.")

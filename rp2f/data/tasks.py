@@ -1,10 +1,11 @@
 """Class order and the split into tasks."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from rp2f.errors import InputError
+from rp2f.errors import InputError, some
 
 
 def split_classes(classes: Sequence[str], tasks: int, order_seed: int | None) -> list[list[str]]:
@@ -16,9 +17,24 @@ def split_classes(classes: Sequence[str], tasks: int, order_seed: int | None) ->
     if tasks > len(classes) // 2:
         raise InputError(
             f"data.tasks is {tasks}, but a task needs at least two classes "
-            f"and the data has {len(classes)}."
+            f"and the data has {len(classes)}: {some([repr(name) for name in classes])}."
         )
     order = np.arange(len(classes))
     if order_seed is not None:
         order = np.random.RandomState(order_seed).permutation(len(classes))
     return [[classes[index] for index in part] for part in np.array_split(order, tasks)]
+
+
+def check_listed(tasks: Sequence[Sequence[str]], classes: Sequence[str]) -> None:
+    """Refuse tasks, listed by class name, that the data cannot supply."""
+    names, present = Counter(name for task in tasks for name in task), set(classes)
+    if unknown := [repr(name) for name in names if name not in present]:
+        raise InputError(
+            f"data.tasks lists classes that the data lacks: {some(unknown)}. "
+            "A name that YAML could take for a number needs quotes."
+        )
+    if twice := [repr(name) for name, count in names.items() if count > 1]:
+        raise InputError(f"data.tasks lists classes twice: {some(twice)}.")
+    for task in tasks:
+        if len(task) < 2:
+            raise InputError(f"A task needs at least two classes, but data.tasks has {task}.")

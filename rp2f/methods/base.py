@@ -21,15 +21,24 @@ class Method(nn.Module):
     # Tasks count from 0 here.
 
     name = "method"
+    lasting_options: tuple[str, ...] = ()  # they shape what is remembered, so `learn` keeps them
 
     def build(self, backbone: Backbone) -> None:
         """Create the networks."""
         self.extractor = backbone
         self.heads = Heads(backbone.features)
 
+    def load_pretrained(self) -> None:
+        for network in self.modules():
+            if isinstance(network, Backbone):
+                network.load_pretrained()
+
     def plan(self, tasks: int) -> list[range]:
         """Which tasks' training images each lesson holds."""
         return [range(task, task + 1) for task in range(tasks)]
+
+    def trains_extractor(self, task: int) -> bool:
+        return True
 
     def add_task(self, classes: int) -> None:
         """Create the modules that one more task needs."""
@@ -56,6 +65,7 @@ class Method(nn.Module):
         """Logits over the classes of all tasks (Class-IL)."""
         return self.heads(self.extractor(images))
 
-    def task_logits(self, images: Tensor, task: int, all_logits: Tensor) -> Tensor:
-        """Logits over one task's classes (Task-IL). `all_logits` is `forward` on these images."""
-        return all_logits[:, self.heads.columns(task)]
+    def both_logits(self, images: Tensor, task: int) -> tuple[Tensor, Tensor]:
+        """`forward`'s logits, and those over one task's classes (Task-IL)."""
+        logits = self(images)
+        return logits, logits[:, self.heads.columns(task)]

@@ -22,6 +22,8 @@ class Phase(LightningModule):
     nothing across epochs outside the method's `state_dict` and its optimisers.
     """
 
+    batches: int | None = None  # a limit for each epoch, in place of the user's
+
     def __init__(
         self,
         method: nn.Module,
@@ -82,3 +84,19 @@ class Phase(LightningModule):
         means = {name: torch.stack(values).float().mean() for name, values in self._tracked.items()}
         self._tracked.clear()
         return means
+
+
+class Solving(Phase):
+    """One empty step, for a lesson whose whole work is the method's `end_task`."""
+
+    batches = 1
+
+    def __init__(self, method: nn.Module, lesson: Lesson, recipe: Recipe, head: nn.Module) -> None:
+        groups = [(head, None)]  # DDP refuses a model with nothing to train
+        super().__init__(
+            method, lesson, recipe, losses=lambda _: {}, groups=groups, name="solving", epochs=1
+        )
+        self.automatic_optimization = False
+
+    def training_step(self, batch: Batch) -> None:
+        return None

@@ -22,18 +22,23 @@ from rp2f.maths.fusion import fuse, new_shares
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods.base import Method
 from rp2f.methods.parts.alignment import realign_head
+from rp2f.methods.parts.features import Features
+from rp2f.methods.parts.gaussian_head import GaussianHead
 from rp2f.methods.parts.heads import head_losses, head_warmup, solve_head
 from rp2f.methods.parts.importance import Importance
 from rp2f.methods.parts.statistics import move_statistics, recompute_statistics
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import Backbone
+from rp2f.networks.heads import Heads
 from rp2f.networks.normalisation import normaliser_weights, running_statistics
 from rp2f.networks.store import TensorStore
 
 
 class RP2F(Method):
     """Train a learner on the new task alone, then fuse it with the old weights by importance."""
+
+    lasting_options = ("move_statistics", "wide_features", "gaussian_head")
 
     def __init__(
         self,
@@ -46,6 +51,8 @@ class RP2F(Method):
         solve_head: bool = True,
         move_statistics: bool = True,
         realign_heads: bool = True,
+        wide_features: bool = True,
+        gaussian_head: bool = True,
         probe_images: int = 1000,
     ) -> None:
         """
@@ -62,6 +69,9 @@ class RP2F(Method):
             move_statistics: Addition C. Keep BatchNorm statistics for each task, and move them as
                 the weights change.
             realign_heads: Addition D. Correct the old heads for the features' drift.
+            wide_features: Addition E. Give B, D and F the backbone's inner features as well.
+            gaussian_head: Addition F. Choose among all classes by their stored statistics, not by
+                the tasks' heads side by side.
             probe_images: How many of the current task's images measure statistics and drift.
         """
         super().__init__()
@@ -78,10 +88,14 @@ class RP2F(Method):
         self.solve_head = solve_head
         self.move_statistics = move_statistics
         self.realign_heads = realign_heads
+        self.wide_features = wide_features
+        self.gaussian_head = gaussian_head
         self.probe_images = probe_images
 
     def build(self, backbone: Backbone) -> None:
-        super().build(backbone)  # `extractor` is the fused network, the one that predicts
+        self.extractor = backbone  # the fused network, the one that predicts
+        self.heads = Heads(backbone.features, backbone.inner_features if self.wide_features else 0)
+        self.gaussians = GaussianHead()
         self.learner = deepcopy(backbone)
         self.old_state = TensorStore()  # the extractor before this task; empty between tasks
         self.old_importance = TensorStore()
@@ -106,10 +120,7 @@ class RP2F(Method):
         """The learner's objective (Eq. 19 and 20)."""
         features = self.learner(batch.images)
         head = self.heads[lesson.task]
-        if lesson.task == 0:
-            logits = head(features)
-        else:
-            logits = F.linear(features, head.weight.detach(), head.bias.detach())
+        logits = head(features) if lesson.task == 0 else head.held(features)
         losses = {"cross_entropy": F.cross_entropy(logits, batch.labels)}
         if self.prior_weight:
             weight = self.prior_weight * (511 / (self.learner.features - 1)) ** 2
@@ -140,11 +151,11 @@ class RP2F(Method):
         self.old_importance.write({name: old.get(name, 0) + new[name] for name in new})
 
         probe = lesson.sample(self.probe_images)
-        recompute_statistics(self.extractor, probe)
+        recompute_statistics(self.extractor, probe[0])
         if self.move_statistics:
             self._statistics(lesson.task).write(running_statistics(self.extractor))
-        if self.solve_head:
-            solve_head(self.extractor, self.heads[lesson.task], lesson)
+        if self.solve_head or self.gaussian_head:
+            self._fit_heads(lesson)
         if self.move_statistics or self.realign_heads:
             for task in range(lesson.task):
                 self._follow_drift(task, probe)
@@ -153,24 +164,37 @@ class RP2F(Method):
         self.new_importance.write({})
 
     def forward(self, images: Tensor) -> Tensor:
-        """All heads side by side, on one pass under the newest task's statistics."""
-        return self.heads(self._features(images, {}))
+        """One pass, under the newest task's statistics."""
+        return self._among_all(self._features(images, {}))
 
-    def task_logits(self, images: Tensor, task: int, all_logits: Tensor) -> Tensor:
-        """Eq. 21, under the task's own statistics if it has any."""
-        if statistics := self._statistics(task).read():
-            return self.heads[task](self._features(images, statistics))
-        return super().task_logits(images, task, all_logits)
+    def both_logits(self, images: Tensor, task: int) -> tuple[Tensor, Tensor]:
+        """Task-IL is Eq. 21, under the task's own statistics if it has any."""
+        newest, statistics = self._features(images, {}), self._statistics(task).read()
+        own = self._features(images, statistics) if statistics else newest
+        return self._among_all(newest), self.heads[task](own)
+
+    def _among_all(self, features: Tensor) -> Tensor:
+        return self.gaussians(features) if self.gaussians.fitted else self.heads(features)
 
     def _features(self, images: Tensor, statistics: dict[str, Tensor]) -> Tensor:
         # In the middle of a task, the finished tasks' heads and statistics still fit `old_state`.
         state = self.old_state.read() | statistics
-        return torch.func.functional_call(self.extractor, state, images)
+        return self.extractor.under(state, images, wide=self.wide_features)
 
-    def _follow_drift(self, task: int, probe: Tensor) -> None:
+    def _fit_heads(self, lesson: Lesson) -> None:
+        features = Features.of(self.extractor, lesson, wide=self.wide_features)
+        new = features.under({})
+        if self.solve_head:
+            solve_head(self.heads[lesson.task], new, features.labels)
+        if self.gaussian_head:
+            if self.gaussians.fitted:
+                self.gaussians.follow(features.under(self.old_state.read()), new)
+            self.gaussians.add(new, features.labels, lesson.classes, lesson.device)
+
+    def _follow_drift(self, task: int, probe: Sequence[Tensor]) -> None:
         statistics = self._statistics(task)
         moved, old, new = move_statistics(
-            self.extractor, self.old_state.read(), statistics.read(), probe
+            self.extractor, self.old_state.read(), statistics.read(), probe, wide=self.wide_features
         )
         statistics.write(moved)
         if self.realign_heads:

@@ -1,11 +1,64 @@
 """What every feature extractor provides."""
 
-from torch import nn
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from rp2f.errors import InputError
+from rp2f.networks.normalisation import measuring
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a picture becomes a network's input.
+
+    Args:
+        size: Height and width, or None for whatever the data set has.
+        crop: The central share of the picture's shorter side that is scaled to that size.
+        interpolation: The name of the Pillow filter that scales it.
+        mean: Subtracted from each channel, on a scale of 0 to 1.
+        std: Divides each channel after that.
+    """
+
+    size: tuple[int, int] | None = None
+    crop: float = 1.0
+    interpolation: str = "bicubic"
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
 
 
 class Backbone(nn.Module):
     """A feature extractor: RGB images [N, 3, H, W] in, [N, features] out."""
 
+    # One that sets `inner_features` also takes `wide=True`, and then appends that many numbers
+    # from its earlier layers. One that sets `pretrained` overrides `load_pretrained`.
+
+    inner_features = 0
+    pretrained = False
+    preprocessing = Preprocessing()
+
     def __init__(self, features: int) -> None:
         super().__init__()
         self.features = features
+
+    def load_pretrained(self) -> None:
+        """Called when a run starts, and never when a checkpoint supplies the weights."""
+
+    def under(self, state: Mapping[str, Tensor], images: Tensor, *, wide: bool = False) -> Tensor:
+        """The features that the network would give if it had these weights or statistics."""
+        options = {"wide": True} if wide and self.inner_features else {}
+        return torch.func.functional_call(self, dict(state), images, options)
+
+
+def require_fitting(backbone: Backbone, size: tuple[int, int]) -> None:
+    """Refuse a size of image that the backbone cannot take, as a ViT takes only its own."""
+    try:
+        with torch.no_grad(), measuring(backbone):
+            backbone(torch.zeros(1, 3, *size))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(
+            f"The backbone cannot take images of {size[1]}x{size[0]} "
+            f"({str(error).splitlines()[0]}). Change --data.image_size."
+        ) from error

@@ -1,5 +1,6 @@
 """Residual networks for small images (He et al., 2016)."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -46,9 +47,16 @@ class ResNet(Backbone):
         for count in blocks[1:]:
             self.stages.append(_stage(width, 2 * width, count, stride=2))
             width *= 2
+        self.inner_features = 2 * 2 * (width // 4 + width // 2)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.stages(self.stem(images)).mean(dim=(2, 3))
+    def forward(self, images: Tensor, wide: bool = False) -> Tensor:
+        """`wide` appends the outputs of the two stages before the last, each pooled to 2x2."""
+        x, inner = self.stem(images), []
+        for index, stage in enumerate(self.stages, start=-len(self.stages)):
+            x = stage(x)
+            if wide and index in (-3, -2):
+                inner.append(F.adaptive_avg_pool2d(x, 2).flatten(1))
+        return torch.cat([x.mean(dim=(2, 3)), *inner], dim=1)
 
 
 class _Block(nn.Module):

@@ -27,10 +27,20 @@ class Saved:
     state: RunState
     weights: dict[str, Tensor]
 
+    @property
+    def tasks(self) -> list[list[str]]:
+        """The tasks that the model can answer for: those finished, or else those begun."""
+        return self.state.record.tasks[: self.state.record.learnt or self.state.heads]
+
+    @property
+    def mid_task(self) -> bool:
+        return self.state.heads > self.state.record.learnt
+
     def restore(self, method: Method) -> None:
         """Grow a newly built method to the saved tasks and give it the saved weights."""
-        for classes in self.state.record.tasks[: self.state.heads]:
-            method.add_task(len(classes))
+        with torch.random.fork_rng(devices=[]):
+            for classes in self.state.record.tasks[: self.state.heads]:
+                method.add_task(len(classes))
         try:
             method.load_state_dict(self.weights)
         except RuntimeError as error:

@@ -32,7 +32,7 @@ HARMLESS = (
     "trainer.strategy",
     "trainer.use_distributed_sampler",
 )
-_HEADER = "# Written by rp2f. Pass this file to `rp2f fit --config` to repeat the run.\n"
+_MARK = "# Written by rp2f."
 
 
 class RunFolder:
@@ -79,29 +79,34 @@ class RunFolder:
                     f"{self.path} holds results, but {self.checkpoint} is missing. "
                     "Restore it, or choose another --run_dir."
                 )
-            if self.config.exists() and not self.config.read_bytes().startswith(_HEADER.encode()):
+            if self.config.exists() and not self.config.read_bytes().startswith(_MARK.encode()):
                 raise InputError(f"{self.config} would be overwritten. Choose another --run_dir.")
             return None
         try:
             saved = read_checkpoint(self.checkpoint)
         except InputError as error:
             raise InputError(f"{error} Restore it, or choose another --run_dir.") from error
-        was, now = _decisive(saved.state.record.config), _decisive(config)
-        changes = [
-            f"  {key}: was {was.get(key, 'unset')}, now {now.get(key, 'unset')}"
-            for key in sorted(was | now)
-            if was.get(key) != now.get(key)
-        ]
-        if changes:
+        if changes := differences(saved.state.record.config, config).values():
             advice = "Use the same settings to continue it, or choose another --run_dir."
             raise InputError(
                 "\n".join([f"{self.path} holds a run with other settings:", *changes, advice])
             )
         return saved
 
-    def write_config(self, config: dict[str, Any]) -> None:
+    def write_config(self, config: dict[str, Any], command: str) -> None:
+        header = f"{_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        write_atomically(self.config, (_HEADER + text).encode())
+        write_atomically(self.config, (header + text).encode())
+
+
+def differences(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
+    """A line for each key that would change the result."""
+    was, now = _decisive(stored), _decisive(config)
+    return {
+        key: f"  {key}: was {was.get(key, 'unset')}, now {now.get(key, 'unset')}"
+        for key in sorted(was | now)
+        if was.get(key) != now.get(key)
+    }
 
 
 def _decisive(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

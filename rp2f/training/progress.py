@@ -68,19 +68,14 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def slow_cpu_warning(extractor: nn.Module, image_size: list[int], images: int) -> str | None:
-    """Time a few training passes on the CPU, and warn if `images` of them would take hours."""
+def hours_on_cpu(extractor: nn.Module, image_size: tuple[int, int], images: int) -> float | None:
+    """Time a few training passes on the CPU, and return the hours for `images` if they are many."""
     network = deepcopy(extractor).train().requires_grad_(True).to(memory_format=torch.channels_last)
-    batch = torch.ones(16, *image_size, 3).permute(0, 3, 1, 2)
+    batch = torch.ones(16 if max(image_size) <= 64 else 2, *image_size, 3).permute(0, 3, 1, 2)
     timings = []
     for _ in range(3):
         start = time.perf_counter()
         network(batch).sum().backward()
         timings.append(time.perf_counter() - start)
     seconds = min(timings) / len(batch) * images
-    if seconds < _LONG_RUN_SECONDS:
-        return None
-    return (
-        f"On this CPU the run will take many hours: roughly {seconds / 3600:.0f} for the training "
-        "steps alone. Use a GPU, or try --config cifar100-small.yaml, which takes minutes."
-    )
+    return seconds / 3600 if seconds >= _LONG_RUN_SECONDS else None

@@ -26,8 +26,8 @@ def score(
         for task in range(tasks):
             counts = {key: _counter(seen, place) for key in SETTINGS}
             for images, labels in data.scored_batches(task, place):
-                logits = method(images)
-                counts["task_il"].update(method.task_logits(images, task, logits).argmax(1), labels)
+                logits, task_logits = method.both_logits(images, task)
+                counts["task_il"].update(task_logits.argmax(1), labels)
                 counts["class_il"].update(logits[:, :seen].argmax(1), labels + sum(sizes[:task]))
             for key, counter in counts.items():
                 correct, *_, total = counter.compute().flatten().tolist()

@@ -34,7 +34,7 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, signals: Signals, 
 def _next_lesson(run: Run, recipe: Recipe, trainers: Trainers) -> Iterator[tuple[Stage, Phase]]:
     """Grow the method for the lesson at which the run stands, and yield its remaining phases."""
     method, data, state = run.method, run.data, run.state
-    *earlier, tasks = method.plan(data.task_count)[: state.lesson + 1]
+    *earlier, tasks = method.plan(len(data.tasks))[: state.lesson + 1]
     done = trainers.epochs * sum(map(data.image_count, earlier))
     run.progress.begin_task(done + state.epoch * data.image_count(tasks))
 
@@ -48,7 +48,7 @@ def _next_lesson(run: Run, recipe: Recipe, trainers: Trainers) -> Iterator[tuple
     for phase in phases[state.phase :]:
         stage = Stage(
             tasks=tasks,
-            task_count=data.task_count,
+            task_count=len(data.tasks),
             name=phase.name,
             epochs=trainers.epochs_of(phase),
             opens_lesson=phase is phases[0],

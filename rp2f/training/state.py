@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from rp2f.data.origin import Origin
+from rp2f.networks.backbone import Preprocessing
 from rp2f.results.record import Record
 
 
@@ -15,7 +17,8 @@ class RunState:
     """
 
     record: Record
-    image_size: list[int]
+    preprocessing: Preprocessing
+    origins: list[Origin]
     heads: int = 0
     lesson: int = 0
     phase: int = 0
@@ -24,7 +27,11 @@ class RunState:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "RunState":
-        fields: dict[str, Any] = stored | {"record": Record(**stored["record"])}
+        fields: dict[str, Any] = stored | {
+            "record": Record(**stored["record"]),
+            "preprocessing": Preprocessing(**stored["preprocessing"]),
+            "origins": [Origin(**origin) for origin in stored["origins"]],
+        }
         return cls(**fields)
 
 

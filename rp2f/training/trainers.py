@@ -107,6 +107,7 @@ class Trainers:
             options
             | {
                 "max_epochs": self.epochs_of(phase),
+                "limit_train_batches": phase.batches or options["limit_train_batches"],
                 "callbacks": [*callbacks, *_listed(options["callbacks"])],
                 "logger": loggers + self._own_loggers or False,
                 "plugins": [AtomicCheckpointIO(), *_listed(options["plugins"])],

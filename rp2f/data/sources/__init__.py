@@ -1,4 +1,4 @@
-"""One reader for each data set: (root folder, "train" or "test") -> images."""
+"""One reader for each public data set: (root folder, "train" or "test", reader) -> images."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,13 +8,14 @@ from typing import Literal
 from torchvision.datasets import CIFAR10, CIFAR100
 
 from rp2f.data.images import ImageSet
+from rp2f.data.reader import Reader
 from rp2f.data.sources.cifar import read_cifar
 from rp2f.data.sources.digits import read_digits
 from rp2f.data.sources.tiny_imagenet import read_tiny_imagenet
 
-DatasetName = Literal["cifar10", "cifar100", "tiny-imagenet", "digits"]
+DatasetName = Literal["folders", "cifar10", "cifar100", "tiny-imagenet", "digits"]
 
-READERS: dict[DatasetName, Callable[[Path, str], ImageSet]] = {
+READERS: dict[str, Callable[[Path, str, Reader], ImageSet]] = {
     "cifar10": partial(read_cifar, CIFAR10),
     "cifar100": partial(read_cifar, CIFAR100),
     "tiny-imagenet": read_tiny_imagenet,

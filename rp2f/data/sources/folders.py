@@ -1,91 +1,77 @@
-"""Image files in one folder for each class."""
+"""A user's own images, in one folder for each class."""
 
-import unicodedata
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
-import torch
-from PIL import Image, ImageOps
-from tqdm import tqdm
-
 from rp2f.data.images import ImageSet
-from rp2f.errors import InputError
+from rp2f.data.layout import Layout, class_folders, class_name
+from rp2f.data.reader import Reader
+from rp2f.errors import InputError, some
 
-MAX_BYTES = 8 * 2**30
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir"}
+# The test images that were held out of a training folder: each one's path there, and its CRC-32.
+HeldOut = dict[str, int]
 
 
-def list_classes(folder: Path) -> dict[str, list[Path]]:
-    """The image files under each class folder, sub-folders included."""
-    if not folder.is_dir():
-        raise InputError(f"The folder {folder} is missing.")
-    classes = {
-        # macOS and Linux spell accented names differently.
-        unicodedata.normalize("NFC", entry.name): _list_images(entry)
-        for entry in _visible(folder)
-        if entry.is_dir()
-    }
+def training_classes(root: Path) -> list[str]:
+    layout = Layout.of(root)
+    if layout.train is None:
+        raise InputError(f"{root} has no train/ folder.")
+    classes = list(class_folders(layout.train))
     if not classes:
-        raise InputError(f"{folder} has no class folders.")
-    for name, files in classes.items():
-        if not files:
-            raise InputError(f"The class folder {folder / name} has no images.")
+        raise InputError(f"{layout.train} has no class folders: put each class's images in one.")
+    tested = class_folders(layout.test) if layout.test else {}
+    if missing := [repr(name) for name in tested if name not in set(classes)]:
+        raise InputError(f"{layout.train} lacks classes that {layout.test} has: {some(missing)}.")
     return classes
 
 
-def read_classes(files: Mapping[str, Sequence[Path]]) -> ImageSet:
-    """Decode each class's files, which must all have one size. Classes are labelled by name."""
-    classes = sorted(files)
-    paths = [path for name in classes for path in files[name]]
-    labels = [label for label, name in enumerate(classes) for _ in files[name]]
-    first = _decode(paths[0])
-    if len(paths) * first.nbytes > MAX_BYTES:
-        raise InputError(
-            f"{len(paths):,} images the size of {paths[0]} ({_size(first)}) exceed the limit of "
-            f"{MAX_BYTES // 2**30} GiB for a split."
-        )
-    images = np.empty((len(paths), *first.shape), dtype=np.uint8)
-    with tqdm(paths, desc="Reading", unit=" images", leave=False, disable=None) as progress:
-        for index, path in enumerate(progress):
-            image = _decode(path)
-            if image.shape != first.shape:
-                raise InputError(
-                    f"{path} is {_size(image)} but {paths[0]} is {_size(first)}: "
-                    "all images must have one size."
-                )
-            images[index] = image
-    return ImageSet(torch.from_numpy(images), torch.tensor(labels), classes)
+def read_training_folder(
+    root: Path, classes: Sequence[str], reader: Reader, holdout: float, *, with_test: bool
+) -> tuple[ImageSet, ImageSet, HeldOut]:
+    """The training and the test images. With no test folder, some of each class are held out."""
+    layout = Layout.of(root)
+    assert layout.train is not None
+    if layout.unused:
+        reader.note(f"Not using {some([str(folder) for folder in layout.unused])}.")
+    train, paths = reader.read(reader.list_classes(layout.train, classes))
+    if layout.test is None and holdout:
+        train, test = train.split(holdout)
+        held = [Path(paths[row]) for row in test.rows.tolist()]
+        return train, test, {path.relative_to(root).as_posix(): _checksum(path) for path in held}
+    if layout.test is None or not with_test:
+        return train, ImageSet.empty(classes), {}
+    return train, reader.read(reader.list_classes(layout.test, classes))[0], {}
 
 
-def _visible(folder: Path) -> list[Path]:
-    return sorted(
-        entry
-        for entry in folder.iterdir()
-        if not entry.name.startswith(".") and entry.name not in _SYSTEM_FOLDERS
-    )
+def holds_any(root: Path, classes: Collection[str]) -> bool:
+    layout = Layout.of(root)
+    folder = layout.test or layout.train
+    return folder is not None and any(name in classes for name in class_folders(folder))
 
 
-def _list_images(folder: Path) -> list[Path]:
-    found = []
-    for entry in _visible(folder):
-        if entry.is_dir():
-            found += _list_images(entry)
-        elif entry.suffix.lower() in _SUFFIXES:
-            found.append(entry)
-    return found
+def read_test_folder(
+    root: Path, classes: Sequence[str], reader: Reader, held_out: HeldOut, *, trained_on: bool
+) -> ImageSet:
+    """Whichever of the classes the folder holds, but never images that the model trained on.
+
+    A training folder is one that is known to be, or that holds some of the held-out images. Only
+    those are read from it.
+    """
+    layout = Layout.of(root)
+    if layout.test and not (trained_on and held_out):
+        return reader.read(reader.list_classes(layout.test, classes))[0]
+    files: dict[str, list[str]] = {}
+    for name, checksum in held_out.items():
+        if (root / name).is_file() and _checksum(root / name) == checksum:
+            label = Path(name).parts[0 if layout.train == root else 1]
+            files.setdefault(class_name(label), []).append(str(root / name))
+    if files:
+        reader.note(f"The model trained on {root}, so only the images held out there are scored.")
+    elif not trained_on and layout.train == root:
+        files = reader.list_classes(root, classes)
+    return reader.read(files)[0]
 
 
-def _decode(path: Path) -> np.ndarray:
-    try:
-        with Image.open(path) as image:
-            if image.mode.startswith(("I", "F")):  # Pillow would clip these to white
-                raise ValueError("it has more than 8 bits a channel")
-            return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {path}: {error}") from error
-
-
-def _size(image: np.ndarray) -> str:
-    return f"{image.shape[1]}x{image.shape[0]}"
+def _checksum(path: Path) -> int:
+    return zlib.crc32(path.read_bytes())

@@ -3,15 +3,15 @@
 from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
+from rp2f.maths.calibration import cross_validated, temperature
 from rp2f.maths.regression import logistic
 from rp2f.methods.base import Method
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
-from rp2f.networks.normalisation import measuring
 
 
 def head_losses(extractor: nn.Module, head: nn.Module, batch: Batch) -> Losses:
@@ -31,10 +31,15 @@ def head_warmup(method: Method, lesson: Lesson, recipe: Recipe, lr: float | None
 
 
 @torch.no_grad()
-def solve_head(extractor: nn.Module, head: nn.Linear, lesson: Lesson, l2: float = 1e-4) -> None:
-    """Addition B: fit the head to convergence on the features of the unaugmented images."""
-    with measuring(extractor):
-        features = torch.cat([extractor(batch.images) for batch in lesson.plain()])
-    weight, bias = logistic(features, lesson.labels, head.out_features, l2)
-    head.weight.copy_(weight)
-    head.bias.copy_(bias)
+def solve_head(head: nn.Linear, features: Tensor, labels: Tensor, l2: float = 1e-4) -> None:
+    """Addition B: fit the head to convergence, and scale it so that its softmax is calibrated."""
+
+    def logits_of(kept: Tensor, held: Tensor) -> Tensor:
+        fitted = logistic(features[kept], labels[kept], head.out_features, l2)
+        return F.linear(features[held], *fitted)
+
+    unseen = cross_validated(logits_of, labels)
+    scale = temperature(*unseen) if unseen else 1
+    weight, bias = logistic(features, labels, head.out_features, l2)
+    head.weight.copy_(weight / scale)
+    head.bias.copy_(bias / scale)

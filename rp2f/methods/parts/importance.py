@@ -25,7 +25,7 @@ class Importance:
             one layer at a time, as the paper does, at one pass a layer. `fisher` squares per-image
             gradients. `identity` weighs all tasks equally.
         batches: How many augmented batches are measured.
-        batch_size: Images in each of them.
+        batch_size: Images in each of them, or fewer if they are larger than 64x64.
         shift: The paper's eta, by which `perturbation` shifts a layer's weights.
         floor: Added to every estimate.
     """
@@ -50,7 +50,8 @@ class Importance:
         weights = {name: weight.detach() for name, weight in extractor.named_parameters()}
         importance = {name: torch.ones_like(weight) for name, weight in weights.items()}
         if self.estimator != "identity":
-            batches = list(islice(lesson.augmented(self.batch_size), self.batches))
+            size = min(self.batch_size, lesson.largest_batch)
+            batches = list(islice(lesson.augmented(size), self.batches))
             for name, value in self._measure(extractor, head, weights, batches).items():
                 importance[name] = value + self.floor
             replicas.copy_first(importance.values())

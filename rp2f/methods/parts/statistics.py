@@ -1,6 +1,6 @@
 """Keeping BatchNorm statistics true while an extractor's weights change: includes addition C."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -8,13 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import batch_norms, measuring
 
 Moments = tuple[Tensor, Tensor]
 _TINY = 1e-8
 
 
-def recompute_statistics(extractor: nn.Module, images: Tensor) -> None:
+def recompute_statistics(extractor: Backbone, images: Tensor) -> None:
     """Set every running mean and variance to those that these images produce."""
     layers = batch_norms(extractor)
 
@@ -22,19 +23,23 @@ def recompute_statistics(extractor: nn.Module, images: Tensor) -> None:
         layers[name].get_buffer("running_mean").copy_(moments[0])
         layers[name].get_buffer("running_var").copy_(moments[1])
 
-    _run(extractor, {}, images, adopt)
+    if layers:
+        _run(extractor, {}, [images], adopt)
 
 
 def move_statistics(
-    extractor: nn.Module,
+    extractor: Backbone,
     old_state: Mapping[str, Tensor],
     statistics: Mapping[str, Tensor],
-    images: Tensor,
+    batches: Sequence[Tensor],
+    *,
+    wide: bool = False,
 ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
     """Addition C: carry an earlier task's statistics from `old_state` to the present weights.
 
-    The images may be of any task. Whatever shift and scaling they show at a layer's input between
-    the old weights and the new is applied to that layer's statistics, first layer first.
+    The images may be of any task. Whatever shift and scaling the first batch shows at a layer's
+    input between the old weights and the new is applied to that layer's statistics, first layer
+    first.
 
     Returns:
         The moved statistics; the images' features under the old weights and statistics; and their
@@ -50,27 +55,34 @@ def move_statistics(
         moved[mean].copy_(new_mean - (old_mean - statistics[mean]) * ratio.sqrt())
         moved[variance].copy_(ratio * statistics[variance])
 
-    old = _run(extractor, {**old_state, **statistics}, images, before.__setitem__)
-    new = _run(extractor, moved, images, move if statistics else lambda *_: None)
+    old = _run(extractor, {**old_state, **statistics}, batches, before.__setitem__, wide)
+    new = _run(extractor, moved, batches, move if statistics else lambda *_: None, wide)
     return moved, old, new
 
 
 @torch.no_grad()
 def _run(
-    extractor: nn.Module,
+    extractor: Backbone,
     state: Mapping[str, Tensor],
-    images: Tensor,
+    batches: Sequence[Tensor],
     observe: Callable[[str, Moments], None],
+    wide: bool = False,
 ) -> Tensor:
-    """Features under `state`. `observe` sees each BatchNorm's input moments before it acts."""
+    """Features under `state`.
+
+    On the first batch, `observe` sees each BatchNorm's input moments before that layer acts.
+    """
 
     def hook(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
         observe(name, _moments(inputs[0]))
 
-    with measuring(extractor), ExitStack() as hooks:
-        for name, layer in batch_norms(extractor).items():
-            hooks.enter_context(layer.register_forward_pre_hook(partial(hook, name)))
-        return torch.func.functional_call(extractor, dict(state), images)
+    features = partial(extractor.under, state, wide=wide)
+    with measuring(extractor):
+        with ExitStack() as hooks:
+            for name, layer in batch_norms(extractor).items():
+                hooks.enter_context(layer.register_forward_pre_hook(partial(hook, name)))
+            first = features(batches[0])
+        return torch.cat([first, *map(features, batches[1:])])
 
 
 def _moments(activations: Tensor) -> Moments:

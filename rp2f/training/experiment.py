@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from lightning.pytorch.cli import LightningArgumentParser
 
-from rp2f.commands.parser import Parser
 from rp2f.data.module import TaskData
 from rp2f.errors import InputError
 from rp2f.methods import Method
@@ -26,11 +25,13 @@ def add_experiment_arguments(parser: LightningArgumentParser) -> None:
 
 def assemble(config: dict[str, Any]) -> tuple[Method, TaskData]:
     """A method with freshly seeded networks, and a data module that has read nothing yet."""
-    parser = Parser(exit_on_error=False)
+    parser = LightningArgumentParser(exit_on_error=False)
     add_experiment_arguments(parser)
-    torch.manual_seed(config["seed_everything"])
-    parts = parser.instantiate(parser.parse_object({key: config[key] for key in _KEYS}))
-    parts.method.build(parts.backbone)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config["seed_everything"])
+        parts = parser.instantiate(parser.parse_object({key: config[key] for key in _KEYS}))
+        parts.method.build(parts.backbone)
+    parts.data.prepare_like(parts.backbone.preprocessing)
     return parts.method, parts.data
 
 
@@ -42,4 +43,5 @@ def reassemble(saved: Saved, data_options: dict[str, Any]) -> tuple[Method, Task
     except ArgumentError as error:
         raise InputError(f"This rp2f cannot build the model in {saved.path}: {error}") from error
     saved.restore(method)
+    data.prepare_like(saved.state.preprocessing)
     return method, data

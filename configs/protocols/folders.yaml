@@ -1,0 +1,19 @@
+# Your own images, in one folder for each class, on a pretrained ResNet-18.
+format: 1
+protocol: folders
+data:
+  dataset: folders
+  tasks: 1
+  batch_size: 32
+  eval_batch_size: 32
+  crop_padding: 8
+backbone:
+  class_path: Pretrained
+  init_args: {name: timm/resnet18.a1_in1k}
+# For the methods that train the backbone, such as --config rp2f.yaml.
+optimizer:
+  lr: 0.05
+trainer:
+  max_epochs: 3
+method:
+  class_path: Frozen

@@ -1,0 +1,55 @@
+"""Temperature scaling (Guo et al., 2017) from training images alone."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_FOLDS = 5
+_ENOUGH = 500
+_MOST = 5000
+
+
+def cross_validated(
+    logits_of: Callable[[Tensor, Tensor], Tensor], labels: Tensor
+) -> tuple[Tensor, Tensor] | None:
+    """Logits of rows that the classifier was not fitted to, and those rows' labels.
+
+    `logits_of(kept, held)` fits to one set of rows and answers for another. Folds are stratified,
+    and only as many are run as give enough rows. A class's first row is never held out, so the
+    result is None if no class has two.
+    """
+    order = labels.argsort(stable=True)
+    rank = torch.empty_like(labels)
+    rank[order] = torch.arange(len(labels)) - torch.searchsorted(labels[order], labels[order])
+    logits: list[Tensor] = []
+    truths: list[Tensor] = []
+    for fold in range(_FOLDS):
+        is_held = (rank > 0) & (rank % _FOLDS == fold)
+        held = is_held.nonzero().flatten()
+        held = held[:: len(held) // _MOST + 1]
+        if len(held) and sum(map(len, truths)) < _ENOUGH:
+            logits.append(logits_of((~is_held).nonzero().flatten(), held))
+            truths.append(labels[held])
+    return (torch.cat(logits), torch.cat(truths)) if logits else None
+
+
+def temperature(logits: Tensor, labels: Tensor) -> float:
+    """The divisor of the logits that makes the labels most likely.
+
+    As in Platt (1999), one imagined mistake, here the mean of each row's best wrong class, keeps a
+    few flawless answers from passing for certainty.
+    """
+    wrong = logits.scatter(1, labels[:, None], -torch.inf).argmax(dim=1)
+    doubt = 1 / (len(labels) + 2)
+    rows = torch.arange(len(labels))
+    target = ((1 - doubt) * logits[rows, labels] + doubt * logits[rows, wrong]).mean()
+    low, high = -7.0, 14.0
+    for _ in range(40):  # the loss is convex in 1/T, and flat where the expected logit is `target`
+        middle = (low + high) / 2
+        scaled = F.softmax(logits / math.exp(middle), dim=1)
+        too_sure = (scaled * logits).sum(dim=1).mean() > target
+        low, high = (middle, high) if too_sure else (low, middle)
+    return math.exp(low)

@@ -1,0 +1,65 @@
+"""A head that chooses among the classes of all tasks: addition F."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rp2f.maths.calibration import cross_validated, temperature
+from rp2f.maths.gaussian import Gaussians
+from rp2f.maths.regression import ridge_towards_identity
+from rp2f.networks.store import TensorStore
+
+
+class GaussianHead(TensorStore):
+    """Linear discriminant analysis on stored class statistics. It is fitted in float64."""
+
+    @property
+    def fitted(self) -> bool:
+        return bool(self.read())
+
+    def forward(self, features: Tensor) -> Tensor:
+        stored = self.read()
+        return F.linear(features, stored["weight"], stored["bias"])
+
+    def follow(self, old: Tensor, new: Tensor, shrinkage: float = 0.01) -> None:
+        """Carry the statistics along the affine map from some images' old features to their new."""
+        moved = self._gaussians().mapped(*ridge_towards_identity(old, new, shrinkage))
+        stored = self.read()
+        stored["means"].copy_(moved.means)
+        stored["covariance"].copy_(moved.covariance)
+
+    def add(self, features: Tensor, labels: Tensor, classes: int, device: torch.device) -> None:
+        """Take in a task's classes, and scale the logits so that their softmax is calibrated."""
+        known = self._gaussians() if self.fitted else None
+
+        def including(rows: Tensor | slice) -> Gaussians:
+            new = Gaussians.fit(features[rows], labels[rows], classes)
+            return known.joined(new) if known else new
+
+        def logits_of(kept: Tensor, held: Tensor) -> Tensor:
+            return F.linear(features[held], *including(kept).discriminant())
+
+        everything = including(slice(None))
+        # Each task measures the temperature on its own images; they are averaged by their number.
+        log_temperature = self.read()["log_temperature"].item() if known else 0.0
+        if unseen := cross_validated(logits_of, labels):
+            logits, truths = unseen
+            measured = math.log(temperature(logits, truths + len(everything.means) - classes))
+            log_temperature += (measured - log_temperature) * len(labels) / everything.count
+        weight, bias = (part / math.exp(log_temperature) for part in everything.discriminant())
+        tensors = {
+            "means": everything.means,
+            "covariance": everything.covariance,
+            "log_temperature": torch.tensor(log_temperature),
+            "weight": weight,
+            "bias": bias,
+        }
+        count = torch.tensor(everything.count, device=device)
+        self.write({n: t.float().to(device) for n, t in tensors.items()} | {"count": count})
+
+    def _gaussians(self) -> Gaussians:
+        stored = self.read()
+        means, covariance = (stored[name].cpu().double() for name in ("means", "covariance"))
+        return Gaussians(means, covariance, int(stored["count"]))
