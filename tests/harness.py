@@ -1,8 +1,10 @@
 """Running rp2f as a user does, on data small enough for a test."""
 
+import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -19,10 +21,11 @@ from rp2f.cli import main
 from rp2f.commands.config_files import shipped_configs
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Lesson
+from rp2f.networks.backbone import Preprocessing
 
 TESTS = Path(__file__).parent
 CLASSES = ["ant", "bee", "cat", "dog", "eel", "fox"]
-METHODS = {"rp2f": []} | {
+METHODS = {
     path.stem: ["--config", name]
     for name, path in shipped_configs().items()
     if path.parent.name == "methods"
@@ -89,6 +92,23 @@ def tiny_fit(root, run_dir, *more):
     ]
 
 
+def folder_fit(root, run_dir, *more):
+    """`tiny_fit` on a user's own folders."""
+    return tiny_fit(root, run_dir, "--data.dataset", "folders", *more)
+
+
+def predicted(run_dir, images, *more):
+    outcome = succeed("predict", "--ckpt_path", checkpoint_of(run_dir), "--images", images, *more)
+    return list(csv.DictReader(io.StringIO(outcome.out, newline="")))
+
+
+def refused(*args):
+    """The message with which a command line is turned down."""
+    outcome = rp2f(*args)
+    assert outcome.status == 2, outcome.err
+    return outcome.err
+
+
 def probe(name, **options):
     return [
         "--trainer.callbacks+",
@@ -110,6 +130,14 @@ def write_folders(root, classes=CLASSES, train=12, test=(4, 3)):
             for index in range(count):
                 class_image(label, rng).save(root / split / name / f"{index:02}.png")
     return root
+
+
+def copy_classes(source, target, classes, splits=("train", "test")):
+    """Some classes of `write_folders`. A single split becomes a flat folder."""
+    for split in splits:
+        for name in classes:
+            shutil.copytree(source / split / name, target / (split if splits[1:] else "") / name)
+    return target
 
 
 def write_tiny_imagenet(root, classes=CLASSES):
@@ -136,7 +164,7 @@ def random_lesson(task=0, count=24, **changes):
         "labels": torch.arange(count) % 2,
         "batch_size": 8,
         "augmentation": Augmentation(0, False),
-        "normalise": Normalisation((0, 0, 0), (1, 1, 1), torch.device("cpu")),
+        "normalise": Normalisation(Preprocessing(), torch.device("cpu")),
         "generator": generator,
     }
     return Lesson(**fields | changes)

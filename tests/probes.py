@@ -22,7 +22,9 @@ class AtBatch(Callback):
 
     def on_train_batch_end(self, trainer, phase, outputs, batch, index):
         now = (phase.lesson.task + 1, trainer.current_epoch + 1, index, trainer.global_rank)
-        if phase.name != "train" or now != self.moment:
+        if phase.name == "solving":  # it has one batch of one epoch
+            now = (now[0], self.moment[1], 1, now[3])
+        if phase.name == "warm-up" or now != self.moment:
             return
         if self.action == "poison":
             next(phase.groups[0][0].parameters()).data.fill_(float("nan"))
@@ -40,7 +42,7 @@ class StopEveryEpoch(Callback):
     epochs = 0
 
     def on_train_batch_end(self, trainer, phase, outputs, batch, index):
-        if StopEveryEpoch.epochs and index == 1:
+        if StopEveryEpoch.epochs and index == min(1, trainer.num_training_batches - 1):
             StopEveryEpoch.epochs = 0
             os.kill(os.getpid(), signal.SIGTERM)
 

@@ -10,7 +10,7 @@ ROOT = TESTS.parent
 # Each part may import only those before it.
 LAYERS = [
     *("errors", "atomic", "replicas", "results", "maths", "networks", "data"),
-    *("methods", "training", "commands", "cli", "__main__"),
+    *("methods", "training", "inference", "commands", "cli", "__init__", "__main__"),
 ]
 
 

@@ -79,10 +79,9 @@ class _Timm:
     def weights(self, file: Path | None) -> dict[str, Tensor]:
         import timm
 
-        overlay = {"file": str(file), "custom_load": False} if file else None
-        return timm.create_model(
-            self.model, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay
-        ).state_dict()
+        if file:  # `create_model` would accept one that holds none of the model's weights
+            return timm.models.load_state_dict(str(file), weights_only=True)
+        return timm.create_model(self.model, pretrained=True, num_classes=0).state_dict()
 
 
 class _Torchvision:

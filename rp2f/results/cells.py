@@ -12,9 +12,12 @@ _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [_inert(str(cell)) for cell in row] for row in rows
-    )
+    plain = csv.writer(text, lineterminator="\n")
+    quoted = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    for row in rows:
+        cells = [_inert(str(cell)) for cell in row]
+        # `csv` may leave a carriage return unquoted, and it would start a row.
+        (quoted if "\r" in "".join(cells) else plain).writerow(cells)
     return text.getvalue()
 
 

@@ -86,8 +86,8 @@ def test_a_local_file_as_people_save_it_wins_over_the_shipped_one(content, rate)
 
 
 def test_missing_images():
-    Path("half/train/a").mkdir(parents=True)
-    assert_refused(rp2f("fit", "--config", "cifar100.yaml", "--data.root", "half"), "half/train/a")
+    Path("half/train").mkdir(parents=True)
+    assert_refused(rp2f("fit", "--config", "cifar100.yaml", "--data.root", "half"), "half/train")
 
 
 def test_a_users_own_config_is_not_overwritten():

@@ -23,8 +23,8 @@ from harness import (
 )
 from rp2f.commands.config_files import shipped_configs
 from rp2f.commands.fit import Fit
-from rp2f.networks import ResNet
-from rp2f.training.progress import Progress, slow_cpu_warning
+from rp2f.methods import RP2F
+from rp2f.training.progress import Progress
 
 PROTOCOLS = [name for name, path in shipped_configs().items() if path.parent.name == "protocols"]
 
@@ -44,7 +44,7 @@ def test_the_demo_reaches_95_percent_and_forgets_less_than_finetuning():
     assert outcome.err == ""
 
 
-@pytest.mark.parametrize("protocol", sorted(set(PROTOCOLS) - {"digits.yaml"}))
+@pytest.mark.parametrize("protocol", sorted(set(PROTOCOLS) - {"digits.yaml", "folders.yaml"}))
 def test_every_protocol_runs(images, tmp_path, protocol):
     root = write_tiny_imagenet(tmp_path / "tiny") if "tiny" in protocol else images
     succeed(
@@ -104,10 +104,10 @@ def test_nan_names_task_and_epoch_and_keeps_the_last_good_checkpoint(images, tmp
 
 
 def test_running_out_of_device_memory_says_what_to_lower(images, tmp_path, monkeypatch):
-    def forward(*_):
+    def losses(*_, **__):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(ResNet, "forward", forward)
+    monkeypatch.setattr(RP2F, "losses", losses)
     outcome = rp2f(*tiny_fit(images, tmp_path))
     assert (outcome.status, "Lower --data.batch_size" in outcome.err) == (1, True)
 
@@ -135,9 +135,11 @@ def test_a_validation_run_says_so(images, tmp_path):
     assert "on the validation images" in outcome.out
 
 
-def test_only_a_run_of_hours_is_warned_about():
-    assert slow_cpu_warning(ResNet(8, 4), [8, 8], images=10) is None
-    assert "cifar100-small" in slow_cpu_warning(ResNet(8, 4), [8, 8], images=10**12)
+def test_a_run_of_hours_points_to_the_small_protocol(images, tmp_path):
+    stop = probe("AtBatch", task=1, epoch=1, action="SIGTERM")
+    outcome = rp2f(*tiny_fit(images, tmp_path, "--trainer.max_epochs", 10**10, *stop))
+    assert "many hours" in outcome.err
+    assert "cifar100-small.yaml" in outcome.err
 
 
 def test_the_estimate_covers_the_whole_run(monkeypatch, capsys):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from harness import METHODS, checkpoint_of, probe, results, rp2f, saved, succeed, tiny_fit
-from rp2f.commands.experiment import reassemble
 from rp2f.training.checkpoint import read_checkpoint
+from rp2f.training.experiment import reassemble
 
 
 def scored(run_dir, *options):
@@ -30,13 +30,13 @@ def test_the_checkpoint_reproduces_the_last_row_at_any_batch_size(finished, meth
 def test_the_matrices_equal_a_count_image_by_image(finished, method):
     checkpoint = read_checkpoint(checkpoint_of(finished(method)))
     model, data = reassemble(checkpoint, {})
-    data.read_for_testing(checkpoint.state.record.tasks)
+    data.read_for_testing(checkpoint.tasks, checkpoint.state.origins, may_download=False)
     model.eval()
     for task, test in enumerate(data.scored_sets):
         told = untold = 0
         for pixels, label in zip(test.images, test.labels.tolist(), strict=True):
             image = pixels.permute(2, 0, 1)[None] / 255
-            told += model.task_logits(image, task, model(image)).argmax().item() == label
+            told += model.both_logits(image, task)[1].argmax().item() == label
             untold += model(image).argmax().item() == 2 * task + label
         assert results(finished(method))["task_il"]["matrix"][-1][task] == 100 * told / 7
         assert results(finished(method))["class_il"]["matrix"][-1][task] == 100 * untold / 7

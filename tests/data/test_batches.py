@@ -5,6 +5,7 @@ from torchvision.transforms import functional as TF
 from harness import random_lesson
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import batch_sizes
+from rp2f.networks.backbone import Preprocessing
 
 
 def test_augmentation_equals_torchvision_image_by_image():
@@ -22,7 +23,8 @@ def test_normalisation_equals_torchvision():
     images = torch.randint(256, (2, 4, 4, 3), dtype=torch.uint8)
     mean, std = [0.4, 0.5, 0.6], [0.1, 0.2, 0.3]
     expected = TF.normalize(images.permute(0, 3, 1, 2) / 255, mean, std)
-    torch.testing.assert_close(Normalisation(mean, std, torch.device("cpu"))(images), expected)
+    normalise = Normalisation(Preprocessing(mean=mean, std=std), torch.device("cpu"))
+    torch.testing.assert_close(normalise(images), expected)
 
 
 @pytest.mark.parametrize(

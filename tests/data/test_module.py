@@ -34,7 +34,7 @@ def test_a_lesson_holds_its_own_tasks_with_labels_from_zero(images):
     assert sorted(name for task in data.tasks for name in task) == CLASSES
     lesson = data.teach(range(1, 2), CPU)
     assert lesson.images.dtype == torch.uint8
-    everything = read(images, tasks=1).train_sets[0]
+    everything = read(images, tasks=1).train
     for label, name in enumerate(data.tasks[1]):
         assert torch.equal(lesson.images[lesson.labels == label], everything.select([name]).images)
     assert data.teach(range(3), CPU).labels.bincount().tolist() == [12] * 6
@@ -42,10 +42,10 @@ def test_a_lesson_holds_its_own_tasks_with_labels_from_zero(images):
 
 def test_validation_is_cut_from_every_class_and_needs_no_test_images(tmp_path):
     root = write_folders(tmp_path)
-    whole = read(root).train_sets[0]
+    whole = read(root).training_images(range(1))
     shutil.rmtree(root / "test")
     data = read(root, validation=0.25)
-    train, held = data.train_sets[0], data.scored_sets[0]
+    train, held = data.training_images(range(1)), data.scored_sets[0]
     assert held.counts() == {"ant": 3, "bee": 3}
     assert pixels(train).isdisjoint(pixels(held))
     assert pixels(train) | pixels(held) == pixels(whole)
@@ -54,5 +54,5 @@ def test_validation_is_cut_from_every_class_and_needs_no_test_images(tmp_path):
 @pytest.mark.parametrize(("split", "lack"), [("train", "training"), ("test", "test")])
 def test_a_class_missing_from_one_split_is_named(tmp_path, split, lack):
     shutil.rmtree(write_folders(tmp_path) / split / "cat")
-    with pytest.raises(InputError, match=f"'cat' .* lacks {lack} images"):
+    with pytest.raises(InputError, match=f"no {lack} images of the class 'cat'"):
         read(tmp_path, tasks=2)

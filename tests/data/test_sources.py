@@ -10,8 +10,13 @@ from PIL import Image
 from torchvision.datasets import CIFAR10, CIFAR100
 
 from harness import CLASSES, write_folders, write_tiny_imagenet
-from rp2f.data.sources import READERS, folders, tiny_imagenet
+from rp2f.data.reader import Reader
+from rp2f.data.sources import READERS, tiny_imagenet
 from rp2f.errors import InputError
+
+
+def read(name, root, split):
+    return READERS[name](root, split, Reader())
 
 
 def md5(path):
@@ -57,14 +62,14 @@ def test_cifar_is_downloaded_once(tmp_path, monkeypatch, serve, name, official):
         monkeypatch.setattr(official, attribute, value)
 
     serve(archive)
-    train = READERS[name](tmp_path / "data", "train")
+    train = read(name, tmp_path / "data", "train")
     assert (train.classes, train.labels.tolist()) == (["apple", "bear"], [1, 0, 1])
     assert torch.equal(train.images.permute(0, 3, 1, 2), torch.from_numpy(planes))
     serve(None)
-    assert_same(READERS[name](tmp_path / "data" / official.base_folder, "test"), train)
+    assert_same(read(name, tmp_path / "data" / official.base_folder, "test"), train)
     (tmp_path / "data" / official.base_folder / "part").write_bytes(b"cut short")
     with pytest.raises(InputError, match="damaged"):
-        READERS[name](tmp_path / "data", "train")
+        read(name, tmp_path / "data", "train")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +83,7 @@ def test_cifar_is_downloaded_once(tmp_path, monkeypatch, serve, name, official):
 def test_a_failed_download_says_what_to_put_where(tmp_path, serve, name, archive):
     serve(None)
     with pytest.raises(InputError, match=f"Save http.*/{archive} as {tmp_path / archive}"):
-        READERS[name](tmp_path, "train")
+        read(name, tmp_path, "train")
     assert not list(tmp_path.glob("[!.]*"))
 
 
@@ -87,15 +92,15 @@ def test_an_archive_saved_by_hand_is_checked_and_used(tmp_path, monkeypatch, ser
     archive = shutil.make_archive(f"data/{source.name}", "zip", tmp_path, source.name)
     serve(None)
     with pytest.raises(InputError, match="zip is damaged"):
-        READERS["tiny-imagenet"](tmp_path / "data", "test")
+        read("tiny-imagenet", tmp_path / "data", "test")
     monkeypatch.setattr(tiny_imagenet, "MD5", md5(archive))
-    read = READERS["tiny-imagenet"]
-    assert_same(read(tmp_path / "data", "test"), read(source, "test"))
+    expected = read("tiny-imagenet", source, "test")
+    assert_same(read("tiny-imagenet", tmp_path / "data", "test"), expected)
 
 
 def test_tiny_imagenet_labels_follow_the_annotations(tmp_path):
     root = write_tiny_imagenet(tmp_path)
-    train, test = (READERS["tiny-imagenet"](root, split) for split in ("train", "test"))
+    train, test = (read("tiny-imagenet", root, split) for split in ("train", "test"))
     assert train.counts() == dict.fromkeys(CLASSES, 4)
     assert train.images.shape == (24, 8, 8, 3)
     fox = np.asarray(Image.open(root / "val" / "images" / "val_0.JPEG"))
@@ -104,14 +109,14 @@ def test_tiny_imagenet_labels_follow_the_annotations(tmp_path):
     annotations = root / "val" / "val_annotations.txt"
     text = annotations.read_text()
     annotations.write_bytes(text.replace("\n", "\r\n\r\n").encode("utf-8-sig"))
-    assert_same(READERS["tiny-imagenet"](root, "test"), test)
+    assert_same(read("tiny-imagenet", root, "test"), test)
     annotations.write_text(text + "val_99.JPEG\tfox\n")
     with pytest.raises(InputError, match=r"line 7.*val_99"):
-        READERS["tiny-imagenet"](root, "test")
+        read("tiny-imagenet", root, "test")
 
 
 def test_digits_has_disjoint_splits_of_all_its_images():
-    train, test = (READERS["digits"](Path("unused"), split) for split in ("train", "test"))
+    train, test = (read("digits", Path("unused"), split) for split in ("train", "test"))
     assert (len(train), len(test)) == (1438, 359)
     assert {i.numpy().tobytes() for i in train.images}.isdisjoint(
         i.numpy().tobytes() for i in test.images
@@ -119,32 +124,11 @@ def test_digits_has_disjoint_splits_of_all_its_images():
 
 
 def test_clutter_in_class_folders_changes_nothing(tmp_path):
-    clean = READERS["cifar100"](write_folders(tmp_path), "train")
+    clean = read("cifar100", write_folders(tmp_path), "train")
     for junk in ("ant/._00.png", "ant/Thumbs.db", ".DS_Store", "__MACOSX/a.png", ".git/b.png"):
         (tmp_path / "train" / junk).parent.mkdir(exist_ok=True)
         (tmp_path / "train" / junk).write_text("junk")
     first = tmp_path / "train" / "ant" / "00.png"
     Image.open(first).convert("RGBA").save(first.with_suffix(".JPG"), format="PNG")
     first.unlink()
-    assert_same(READERS["cifar100"](tmp_path, "train"), clean)
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda path: path.write_bytes(path.read_bytes()[:60]), r"Cannot read the image .*03\.png"),
-        (lambda path: Image.new("RGB", (9, 8)).save(path), r"03\.png is 9x8"),
-        (lambda path: Image.new("I;16", (8, 8)).save(path), r"03\.png: it has more than 8 bits"),
-        (lambda path: (path.parent.parent / "gnu").mkdir(), "gnu has no images"),
-    ],
-)
-def test_bad_images_are_named(tmp_path, damage, message):
-    damage(write_folders(tmp_path) / "train" / "bee" / "03.png")
-    with pytest.raises(InputError, match=message):
-        READERS["cifar100"](tmp_path, "train")
-
-
-def test_too_many_pixels_are_refused(images, monkeypatch):
-    monkeypatch.setattr(folders, "MAX_BYTES", 1000)
-    with pytest.raises(InputError, match="exceed the limit"):
-        READERS["cifar100"](images, "train")
+    assert_same(read("cifar100", tmp_path, "train"), clean)

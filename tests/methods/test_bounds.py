@@ -13,6 +13,14 @@ def test_finetuning_changes_the_extractor_but_no_old_head(images, tmp_path):
     assert same == {"method.heads.tasks.0.weight", "method.heads.tasks.0.bias"}
 
 
+def test_frozen_keeps_the_extractor_that_the_first_task_left(images, finished, tmp_path):
+    succeed(*tiny_fit(images, tmp_path, "--config", "frozen.yaml", "--stop_after_task", 1))
+    early, late = saved(tmp_path)["state_dict"], saved(finished("frozen"))["state_dict"]
+    moved = {name.split(".")[1] for name in early if not torch.equal(early[name], late[name])}
+    assert moved == {"gaussians"}
+    assert results(finished("frozen"))["task_il"]["bwt"] == 0
+
+
 def test_joint_on_one_task_is_finetuning(images, tmp_path):
     for name in ("joint", "finetune"):
         succeed(*tiny_fit(images, tmp_path / name, "--config", f"{name}.yaml", "--data.tasks", 1))

@@ -7,7 +7,10 @@ from torch.nn import functional as F
 
 from harness import changed, random_lesson, snapshot
 from probes import Perceptron
+from rp2f.maths.regression import logistic
 from rp2f.methods.parts.alignment import realign_head
+from rp2f.methods.parts.features import Features
+from rp2f.methods.parts.gaussian_head import GaussianHead
 from rp2f.methods.parts.heads import solve_head
 from rp2f.methods.parts.importance import Importance
 from rp2f.methods.parts.statistics import move_statistics, recompute_statistics
@@ -64,7 +67,7 @@ def test_an_unchanged_extractor_moves_neither_statistics_nor_head(extractor):
     statistics, head = running_statistics(extractor), nn.Linear(16, 2)
     before = snapshot(head)
     images = torch.rand(40, 3, 8, 8) + 1
-    moved, old, new = move_statistics(extractor, snapshot(extractor), statistics, images)
+    moved, old, new = move_statistics(extractor, snapshot(extractor), statistics, [images])
     realign_head(head, old, new)
     torch.testing.assert_close(moved, statistics)
     torch.testing.assert_close(head.state_dict(), before)
@@ -76,7 +79,7 @@ def test_moved_statistics_undo_rescaled_channels_for_images_never_seen(extractor
     for layer in (extractor.stem[0], extractor.stages[1][0].conv2):
         layer.weight.data *= 1 + 2 * torch.rand(len(layer.weight), 1, 1, 1)
     assert not torch.allclose(extractor(old_images), expected, atol=0.1)
-    other_images = torch.rand(40, 3, 8, 8) * 2 + 1
+    other_images = [torch.rand(40, 3, 8, 8) * 2 + 1]
     moved, _, _ = move_statistics(extractor, old_state, running_statistics(extractor), other_images)
     extractor.load_state_dict(moved, strict=False)
     torch.testing.assert_close(extractor(old_images), expected, rtol=0.01, atol=0.01)
@@ -90,12 +93,54 @@ def test_a_realigned_head_undoes_an_affine_drift():
     torch.testing.assert_close(head(new), expected, rtol=0, atol=1e-4)
 
 
-def test_a_solved_head_is_at_the_minimum(extractor):
-    head, lesson = nn.Linear(16, 2), random_lesson()
-    solve_head(extractor, head, lesson)
-    logits = head(extractor.eval()(lesson.normalise(lesson.images)))
-    (F.cross_entropy(logits, lesson.labels) + 1e-4 * head.weight.square().sum()).backward()
-    assert head.weight.grad.abs().max() < 1e-3
+def blobs(count, classes=4, width=60):
+    """Overlapping classes, in enough dimensions for a fit to a few of their points to be rash."""
+    centres = torch.randn(classes, width, generator=torch.Generator().manual_seed(1)) / 5
+    labels = torch.arange(count) % classes
+    return (centres[labels] + torch.randn(count, width)).double(), labels
+
+
+def overconfidence(logits, labels):
+    confidence, answers = logits.softmax(dim=1).max(dim=1)
+    return (confidence.mean() - (answers == labels).double().mean()).item()
+
+
+def test_a_solved_head_is_the_logistic_fit_with_calibrated_confidence():
+    head, training, (unseen, labels) = nn.Linear(60, 4).double(), blobs(300), blobs(4000)
+    solve_head(head, *training)
+    raw = F.linear(unseen, *logistic(*training, 4, 1e-4))
+    assert torch.equal(head(unseen).argmax(dim=1), raw.argmax(dim=1))
+    assert abs(overconfidence(head(unseen), labels)) < 0.07 < 0.2 < overconfidence(raw, labels)
+
+
+def test_the_gaussian_head_is_calibrated_over_two_tasks():
+    head, (features, labels), (unseen, truths) = GaussianHead(), blobs(300), blobs(4000)
+    for first in (0, 2):
+        own = labels // 2 == first // 2
+        head.add(features[own], labels[own] - first, 2, torch.device("cpu"))
+    logits = head(unseen.float())
+    assert (logits.argmax(dim=1) == truths).double().mean() > 0.55
+    assert abs(overconfidence(logits, truths)) < 0.07
+
+
+def test_the_gaussian_head_follows_a_drift_that_it_sees_only_on_other_classes():
+    (features, labels), cpu = blobs(4000, width=6), torch.device("cpu")
+    drifted = features @ (torch.eye(6) + 0.3 * torch.randn(6, 6)).double() + 2
+    old, head, expected = labels < 2, GaussianHead(), GaussianHead()
+    head.add(features[old], labels[old], 2, cpu)
+    head.follow(features[~old], drifted[~old], shrinkage=1e-9)
+    expected.add(drifted[old], labels[old], 2, cpu)
+    for name in ("means", "covariance"):
+        torch.testing.assert_close(head.read()[name], expected.read()[name])
+
+
+def test_features_of_a_large_lesson_are_sampled_fairly(extractor, monkeypatch):
+    monkeypatch.setattr("rp2f.methods.parts.features._MOST_NUMBERS", 16 * 10)
+    lesson = random_lesson(count=60, labels=(torch.arange(60) >= 54).long())
+    features = Features.of(extractor, lesson, wide=False)
+    assert features.labels.bincount().tolist() == [5, 5]
+    expected = extractor.eval()(lesson.normalise(lesson.images[features.rows]))
+    torch.testing.assert_close(features.under({}).float(), expected)
 
 
 @pytest.mark.parametrize(

@@ -85,10 +85,15 @@ def test_the_prior_weight_is_rescaled_to_the_feature_width():
 @pytest.mark.parametrize(
     ("addition", "affected"),
     [
-        ("warm_head", {"learner", "extractor", "old_importance", "heads", "statistics"}),
+        (
+            "warm_head",
+            {"learner", "extractor", "old_importance", "heads", "statistics", "gaussians"},
+        ),
         ("solve_head", {"heads"}),
         ("move_statistics", {"heads", "statistics"}),
         ("realign_heads", {"heads"}),
+        ("wide_features", {"heads", "gaussians"}),
+        ("gaussian_head", {"gaussians"}),
     ],
 )
 def test_each_addition_can_be_switched_off(images, finished, tmp_path, addition, affected):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rp2f.data.images import ImageSet
-from rp2f.data.layout import Layout, class_folders, class_name
+from rp2f.data.layout import Layout, class_folders, class_name, subfolders
 from rp2f.data.reader import Reader
 from rp2f.errors import InputError, some
 
@@ -34,6 +34,13 @@ def read_training_folder(
     assert layout.train is not None
     if layout.unused:
         reader.note(f"Not using {some([str(folder) for folder in layout.unused])}.")
+    if layout.train == root and any(
+        f.name.lower() == "train" and subfolders(f) for f in subfolders(root)
+    ):
+        reader.note(
+            f"{root} is read as class folders, one of them called train. "
+            "If that one holds the classes, point --data.root at it."
+        )
     train, paths = reader.read(reader.list_classes(layout.train, classes))
     if layout.test is None and holdout:
         train, test = train.split(holdout)

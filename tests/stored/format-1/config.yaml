@@ -8,18 +8,15 @@ data:
   tasks: 5
   class_order_seed: null
   validation: 0.0
+  holdout: 0.2
+  skip_broken: false
   batch_size: 32
   eval_batch_size: 128
   crop_padding: 0
   flip: false
-  mean:
-  - 0.0
-  - 0.0
-  - 0.0
-  std:
-  - 1.0
-  - 1.0
-  - 1.0
+  image_size: null
+  mean: null
+  std: null
 backbone:
   class_path: rp2f.networks.ResNet
   init_args:
@@ -43,6 +40,8 @@ method:
     solve_head: true
     move_statistics: true
     realign_heads: true
+    wide_features: true
+    gaussian_head: true
     probe_images: 1000
 optimizer:
   lr: 0.3

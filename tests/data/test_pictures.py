@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+from torchvision import transforms
+
+from rp2f.data.pictures import BrokenImage, NotAnImage, decode
+from rp2f.networks.backbone import Preprocessing
+
+AS_IT_IS = Preprocessing()
+RAMP = np.add.outer(np.arange(24) * 6, np.arange(32) * 3).astype(np.uint8)
+GREY = np.stack([RAMP] * 3, axis=2)
+COLOUR = np.stack([RAMP, 255 - RAMP, RAMP // 2], axis=2)
+
+
+def assert_close(actual, expected, levels):
+    assert (actual.dtype, actual.shape) == (np.uint8, expected.shape)
+    assert np.abs(actual.astype(int) - expected).mean() <= levels
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "levels"),
+    [
+        *[(kind, "RGB", 0) for kind in ("PNG", "BMP", "TIFF")],
+        *[(kind, "RGB", 3) for kind in ("JPEG", "WEBP", "GIF")],
+        *[("PNG", "RGBA", 0), ("PNG", "P", 1), ("TIFF", "CMYK", 0), ("JPEG", "CMYK", 3)],
+        *[("PNG", "L", 0), ("PNG", "LA", 0), ("JPEG", "L", 3)],
+    ],
+)
+def test_every_kind_of_file_gives_the_picture_under_any_name(kind, mode, levels):
+    expected = GREY if mode.startswith("L") else COLOUR
+    image = Image.fromarray(expected).convert(mode, palette=Image.Palette.ADAPTIVE)
+    image.save("鳥 1.Txt", kind)
+    assert_close(decode("鳥 1.Txt", AS_IT_IS), expected, levels)
+
+
+@pytest.mark.parametrize(("name", "order"), [("a.png", "<"), ("a.tif", "<"), ("a.tif", ">")])
+def test_16_bits_are_scaled_and_not_clipped(name, order):
+    Image.fromarray((RAMP.astype(int) * 257).astype(f"{order}u2")).save(name)
+    assert_close(decode(name, AS_IT_IS), GREY, 0)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif"])
+def test_exif_rotation_is_applied(name):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # a viewer turns it clockwise
+    Image.fromarray(np.rot90(COLOUR)).save(name, exif=exif)
+    assert_close(decode(name, AS_IT_IS), COLOUR, 3)
+
+
+def test_what_is_transparent_is_white():
+    Image.new("RGBA", (2, 2), (9, 200, 9, 0)).save("a.png")
+    assert (decode("a.png", AS_IT_IS) == 255).all()
+
+
+@pytest.mark.parametrize("size", [(400, 300), (90, 200), (5, 4)])
+def test_any_size_is_cut_and_scaled_like_torchvisions_preset(size):
+    Image.fromarray(COLOUR).resize(size).save("a.jpg", quality=95)
+    preset = transforms.Compose([transforms.Resize(64), transforms.CenterCrop(56)])
+    actual = decode("a.jpg", Preprocessing((56, 56), 56 / 64, "bilinear"))
+    assert_close(actual, np.asarray(preset(Image.open("a.jpg"))), 2)
+
+
+def test_a_broken_image_is_told_from_another_kind_of_file(monkeypatch):
+    Image.fromarray(COLOUR).save("whole.png")
+    Image.new("F", (2, 2)).save("float.tif")
+    Path("cut.dat").write_bytes(Path("whole.png").read_bytes()[:70])
+    for name in ("empty.JPG", "notes.txt"):
+        Path(name).touch()
+    for name in ("cut.dat", "empty.JPG", "float.tif", "gone.png"):
+        with pytest.raises(BrokenImage, match=name):
+            decode(name, AS_IT_IS)
+    with pytest.raises(NotAnImage):
+        decode("notes.txt", AS_IT_IS)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(BrokenImage, match="exceeds limit"):
+        decode("whole.png", AS_IT_IS)

@@ -1,0 +1,101 @@
+"""timm and torchvision backbones, with random weights in place of their downloads."""
+
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+import torchvision
+
+from harness import (
+    CLASSES,
+    checkpoint_of,
+    copy_classes,
+    predicted,
+    refused,
+    results,
+    saved,
+    succeed,
+)
+from rp2f.networks import Pretrained
+
+VIT = "test_vit.r160_in1k"
+
+
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch):
+    def fail(*_, **__):
+        raise ConnectionError("no network")
+
+    monkeypatch.setattr("socket.getaddrinfo", fail)
+    monkeypatch.setattr("socket.socket.connect", fail)
+
+
+def fit(root, *more):
+    return ["fit", "--config", "folders.yaml", "--data.root", root, "--run_dir", "v1", *more]
+
+
+@pytest.mark.parametrize(
+    ("name", "create", "last", "crop"),
+    [
+        (f"timm/{VIT}", lambda: timm.create_model(VIT), "head", 0.95),
+        ("torchvision/shufflenet_v2_x0_5", torchvision.models.shufflenet_v2_x0_5, "fc", 0.875),
+    ],
+)
+def test_the_features_are_what_the_classifiers_last_layer_saw(name, create, last, crop):
+    classifier = create().eval()
+    torch.save(classifier.state_dict(), "weights.pth")
+    backbone = Pretrained(name, "weights.pth").eval()
+    backbone.load_pretrained()
+    images = torch.randn(2, 3, *backbone.preprocessing.size)
+    layer = classifier.get_submodule(last)
+    torch.testing.assert_close(layer(backbone(images)), classifier(images))
+    assert (backbone.features, backbone.preprocessing.crop) == (layer.in_features, crop)
+
+
+def test_the_default_needs_its_weights_only_once(images, tmp_path):
+    original = timm.create_model("resnet18").state_dict()
+    torch.save(original, "weights.pth")
+    old = copy_classes(images, tmp_path / "old", CLASSES[:2])
+    succeed(*fit(old, "--backbone.weights", "weights.pth", "--data.image_size", 32))
+    Path("weights.pth").unlink()
+    new = copy_classes(images, tmp_path / "new", CLASSES[2:4])
+    succeed(
+        "learn", "--ckpt_path", checkpoint_of(Path("v1")), "--data.root", new, "--run_dir", "v2"
+    )
+    assert {row["label"] for row in predicted(Path("v2"), images / "test")} == set(CLASSES[:4])
+    state = saved(Path("v2"))
+    assert state["rp2f"]["state"]["preprocessing"]["mean"] == (0.485, 0.456, 0.406)
+    stem = state["state_dict"]["method.extractor.network.conv1.weight"]
+    assert torch.equal(stem, original["conv1.weight"])
+
+
+def test_rp2f_fuses_a_vision_transformer(images):
+    original = timm.create_model(VIT).state_dict()
+    torch.save(original, "weights.pth")
+    options = ["--backbone.name", f"timm/{VIT}", "--backbone.weights", "weights.pth"]
+    options += ["--config", "rp2f.yaml", "--data.tasks", "[[ant, bee], [cat, dog]]"]
+    succeed(*fit(images, *options, "--trainer.max_epochs", 1))
+    assert results(Path("v1"))["class_il"]["acc"] > 90
+    state, name = saved(Path("v1"))["state_dict"], "blocks.0.attn.qkv.weight"
+    fused, learnt = (state[f"method.{part}.network.{name}"] for part in ("extractor", "learner"))
+    assert not torch.equal(fused, learnt)
+    assert not torch.equal(fused, original[name])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--backbone.name resnet18", "must begin with timm/ or torchvision/"),
+        ("--backbone.name timm/resnet18.a1_in1", "Did you mean timm/resnet18.a1_in1k?"),
+        ("--backbone probes.Perceptron", "cannot take images of 32x32"),
+        ("--backbone.weights absent.pth", "no file absent.pth"),
+        ("--backbone.weights other.pth", "other.pth does not hold the weights"),
+        ("--backbone.name torchvision/shufflenet_v2_x0_5", "pass a copy of them as --backbone"),
+    ],
+)
+def test_bad_backbones_are_named(images, monkeypatch, options, words):
+    monkeypatch.setenv("TORCH_HOME", "empty")
+    torch.save({"weight": torch.zeros(1)}, "other.pth")
+    assert words in refused(*fit(images, "--data.image_size", 32, *options.split()))
+    assert not Path("v1").exists()
