@@ -13,8 +13,9 @@ from rp2f.commands.fit import Fit
 from rp2f.data.module import TaskData
 from rp2f.errors import InputError
 from rp2f.methods import Method
+from rp2f.results.settings import differences
 from rp2f.training.checkpoint import read_checkpoint
-from rp2f.training.folder import RunFolder, differences
+from rp2f.training.folder import RunFolder
 from rp2f.training.state import RunState
 
 # These described the old data, or the machine that the old run was on.
@@ -94,7 +95,7 @@ def _checkpoint_path(args: list[str]) -> str | None:
 
 
 def _inherited(config: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in config.items() if key != "ckpt_path"}
+    kept = {key: value for key, value in config.items() if key not in ("ckpt_path", "variant")}
     for group, keys in _FORGOTTEN.items():
         kept[group] = {key: value for key, value in config[group].items() if key not in keys}
     kept["data"] |= {"dataset": "folders", "tasks": 1}

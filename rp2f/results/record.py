@@ -26,6 +26,7 @@ class Record:
     finished: bool = False
     batch_statistics: bool = False
     stored_numbers: int = 0
+    singular_values: list[float] | None = None
 
     @property
     def learnt(self) -> int:
@@ -47,6 +48,7 @@ class Record:
             },
             "seconds": self.seconds,
             "stored_numbers": self.stored_numbers,
+            "singular_values": self.singular_values,
             "tasks": self.tasks,
             "config": self.config,
         }

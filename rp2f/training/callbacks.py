@@ -8,6 +8,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from rp2f import replicas
+from rp2f.methods.parts.features import Features
 from rp2f.methods.phase import Phase
 from rp2f.networks.normalisation import running_statistics
 from rp2f.results.record import SETTINGS
@@ -119,6 +120,19 @@ class AccuracyMatrices(RunCallback):
             trainer.logger.log_matrices()
         both = (f"{title} {headline(record.matrices[key])}" for key, title in SETTINGS.items())
         run.progress.say(f"After task {learnt}:   {'   |   '.join(both)}")
+
+
+class SingularValues(RunCallback):
+    """Records the spectrum of the final features, which RP2F's prior is meant to even out."""
+
+    images = 1000
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        method, lesson, record = self.run.method, self.phase.lesson, self.run.state.record
+        if record.learnt == len(record.tasks) and method.trains_extractor(lesson.task):
+            self.run.reseed("spectrum", alike=True)
+            sample = Features(method.extractor, lesson, False, lesson.balanced(self.images))
+            record.singular_values = torch.linalg.svdvals(sample.under({})).tolist()
 
 
 class Save(RunCallback):

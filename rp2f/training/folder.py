@@ -13,26 +13,8 @@ from filelock import FileLock, Timeout
 
 from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
+from rp2f.results.settings import CONFIG_MARK, decisive, differences
 from rp2f.training.checkpoint import Saved, read_checkpoint
-
-# Settings that may change when a run continues. Callbacks are trusted only to watch.
-HARMLESS = (
-    "data.root",
-    "data.eval_batch_size",
-    "trainer.accelerator",
-    "trainer.callbacks",
-    "trainer.detect_anomaly",
-    "trainer.enable_checkpointing",
-    "trainer.enable_model_summary",
-    "trainer.enable_progress_bar",
-    "trainer.log_every_n_steps",
-    "trainer.logger",
-    "trainer.num_sanity_val_steps",
-    "trainer.profiler",
-    "trainer.strategy",
-    "trainer.use_distributed_sampler",
-)
-_MARK = "# Written by rp2f."
 
 
 class RunFolder:
@@ -46,7 +28,7 @@ class RunFolder:
     @classmethod
     def named_after(cls, config: dict[str, Any], method: str) -> "RunFolder":
         """A folder under `runs/` that the same settings, and only they, lead to again."""
-        digest = hashlib.sha256(json.dumps(_decisive(config), sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(decisive(config), sort_keys=True).encode()).hexdigest()
         protocol = config["protocol"] or config["data"]["dataset"]
         label = re.sub(r"[^\w-]+", "_", f"{protocol}-{method}")[:60]
         return cls(Path("runs", f"{label}-seed{config['seed_everything']}-{digest[:6]}"))
@@ -79,7 +61,9 @@ class RunFolder:
                     f"{self.path} holds results, but {self.checkpoint} is missing. "
                     "Restore it, or choose another --run_dir."
                 )
-            if self.config.exists() and not self.config.read_bytes().startswith(_MARK.encode()):
+            if self.config.exists() and not self.config.read_bytes().startswith(
+                CONFIG_MARK.encode()
+            ):
                 raise InputError(f"{self.config} would be overwritten. Choose another --run_dir.")
             return None
         try:
@@ -94,29 +78,6 @@ class RunFolder:
         return saved
 
     def write_config(self, config: dict[str, Any], command: str) -> None:
-        header = f"{_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"
+        header = f"{CONFIG_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, (header + text).encode())
-
-
-def differences(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
-    """A line for each key that would change the result."""
-    was, now = _decisive(stored), _decisive(config)
-    return {
-        key: f"  {key}: was {was.get(key, 'unset')}, now {now.get(key, 'unset')}"
-        for key in sorted(was | now)
-        if was.get(key) != now.get(key)
-    }
-
-
-def _decisive(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The settings that decide the result, under the names of their flags."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        if prefix + key in HARMLESS:
-            continue
-        if isinstance(value, dict):
-            flat |= _decisive(value, prefix if key == "init_args" else f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value
-    return flat

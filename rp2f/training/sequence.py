@@ -9,7 +9,14 @@ from lightning.pytorch.loggers import Logger
 from rp2f.methods.phase import Phase
 from rp2f.methods.recipe import Recipe
 from rp2f.training.board import Board
-from rp2f.training.callbacks import AccuracyMatrices, AverageStatistics, Curves, Lifecycle, Save
+from rp2f.training.callbacks import (
+    AccuracyMatrices,
+    AverageStatistics,
+    Curves,
+    Lifecycle,
+    Save,
+    SingularValues,
+)
 from rp2f.training.run import Run
 from rp2f.training.signals import Signals
 from rp2f.training.state import Stage
@@ -23,7 +30,7 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, signals: Signals, 
         loggers: list[Logger] = [board] if trainers.tensorboard else []
         while signals.has_more_to_do():
             for stage, phase in _next_lesson(run, recipe, trainers):
-                shared = (Curves, Lifecycle, AccuracyMatrices, Save)
+                shared = (Curves, Lifecycle, AccuracyMatrices, SingularValues, Save)
                 callbacks = [AverageStatistics(), *(c(run, stage, phase) for c in shared), signals]
                 trainer = trainers.build(phase, callbacks, loggers, run.folder.path)
                 # Only a phase that was interrupted has optimisers and an epoch count to restore.

@@ -1,0 +1,47 @@
+"""Which of a run's settings decide its result."""
+
+from typing import Any
+
+CONFIG_MARK = "# Written by rp2f."  # how a run's config.yaml begins
+
+# Settings that may change when a run continues. Callbacks are trusted only to watch.
+HARMLESS = (
+    "data.root",
+    "data.eval_batch_size",
+    "trainer.accelerator",
+    "trainer.callbacks",
+    "trainer.detect_anomaly",
+    "trainer.enable_checkpointing",
+    "trainer.enable_model_summary",
+    "trainer.enable_progress_bar",
+    "trainer.log_every_n_steps",
+    "trainer.logger",
+    "trainer.num_sanity_val_steps",
+    "trainer.profiler",
+    "trainer.strategy",
+    "trainer.use_distributed_sampler",
+    "variant",
+)
+
+
+def differences(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
+    """A line for each key that would change the result."""
+    was, now = decisive(stored), decisive(config)
+    return {
+        key: f"  {key}: was {was.get(key, 'unset')}, now {now.get(key, 'unset')}"
+        for key in sorted(was | now)
+        if was.get(key) != now.get(key)
+    }
+
+
+def decisive(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The settings that decide the result, under the names of their flags."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if prefix + key in HARMLESS:
+            continue
+        if isinstance(value, dict):
+            flat |= decisive(value, prefix if key == "init_args" else f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
