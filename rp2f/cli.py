@@ -18,6 +18,8 @@ COMMANDS = {
     "learn": "Teach a checkpoint the classes in a new folder, without the old images.",
     "predict": "Label images, as CSV.",
     "export": "Write a checkpoint's model as one ONNX file.",
+    "sweep": "Run a study's variants with each of its seeds, or continue doing so.",
+    "report": "Turn finished runs into tables and figures.",
 }
 
 

@@ -9,8 +9,8 @@ from harness import TESTS
 ROOT = TESTS.parent
 # Each part may import only those before it.
 LAYERS = [
-    *("errors", "atomic", "replicas", "results", "maths", "networks", "data"),
-    *("methods", "training", "inference", "commands", "cli", "__init__", "__main__"),
+    *("errors", "atomic", "replicas", "results", "reports", "maths", "networks", "data"),
+    *("methods", "training", "inference", "studies", "commands", "cli", "__init__", "__main__"),
 ]
 
 

@@ -63,11 +63,7 @@ class Fit(Command):
         parser.set_defaults({"trainer.devices": 1})
 
     def execute(self) -> None:
-        self.settings = self._settings()
-        method, data = assemble(self.settings)
-        self._check(method)
-        self.recipe = Recipe(**self.config.optimizer.as_dict())
-        self.trainers = Trainers(self._trainer_options)
+        method, data = self._assembled()
         self.leads = self.trainers.place.rank == 0
         stop, last = self.config.stop_after_task, self.known_tasks + data.own_task_count
         self.until = last if stop is None else stop
@@ -101,14 +97,28 @@ class Fit(Command):
             launched = os.environ.get(_LEADER_PID) == str(os.getppid())
             raise SystemExit(0 if launched else stopped.exit_status) from None
 
-    def _train(
-        self, method: Method, data: TaskData, saved: Saved | None, signals: Signals
-    ) -> Record:
+    def _assembled(self) -> tuple[Method, TaskData]:
+        """Check all that can be checked without the images."""
+        self.settings = self._settings()
+        method, data = assemble(self.settings)
+        self._check(method)
+        self.recipe = Recipe(**self.config.optimizer.as_dict())
+        self.trainers = Trainers(self._trainer_options)
+        return method, data
+
+    def _planned(self, method: Method, data: TaskData) -> list[range]:
+        """Read and check the images, and return the tasks of each lesson."""
         self._read(data)
         require_fitting(method.extractor, data.train.size)
         plan = [tasks for tasks in method.plan(len(data.tasks)) if tasks[0] >= self.known_tasks]
         for tasks in plan:
             self.trainers.check_batches(data, tasks)
+        return plan
+
+    def _train(
+        self, method: Method, data: TaskData, saved: Saved | None, signals: Signals
+    ) -> Record:
+        plan = self._planned(method, data)
         if self.leads:
             announce_data(data, self.known_tasks)
         state = self._continued(saved, method, data) if saved else self._new(method, data)

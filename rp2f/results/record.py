@@ -6,10 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from rp2f.atomic import write_atomically
+from rp2f.errors import InputError
 from rp2f.results.scores import Matrix, acc, bwt
 
 FORMAT = 1
 SETTINGS = {"task_il": "Task-IL", "class_il": "Class-IL"}
+MAX_BYTES = 2**28
+
+_KINDS: dict[str, Any] = {
+    "method": str,
+    "seed": int,
+    "tasks": list,
+    "split": str,
+    "config": dict,
+    "seconds": int | float,
+    "batch_statistics": bool,
+    "stored_numbers": int,
+    "singular_values": list | None,
+}
 
 
 @dataclass
@@ -33,6 +47,39 @@ class Record:
         """How many tasks have been scored."""
         matrix = self.matrices["task_il"]
         return len(matrix[-1]) if matrix else 0
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for results.")
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > FORMAT:
+                raise InputError(f"{path} has format {stored['format']}, which needs a newer rp2f.")
+            defaults = {"split": "test", "config": {}}
+            given = defaults | {key: stored[key] for key in _KINDS if key in stored}
+            if not all(isinstance(value, _KINDS[key]) for key, value in given.items()):
+                raise TypeError
+            record = cls(**given, matrices={key: stored[key]["matrix"] for key in SETTINGS})
+            record._check()
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            raise InputError(f"{path} is damaged, or does not hold rp2f's results.") from error
+        record.finished = stored.get("finished", True) and record.learnt == len(record.tasks)
+        return record
+
+    def _check(self) -> None:
+        shapes = {tuple(map(len, matrix)) for matrix in self.matrices.values()}
+        cells = [c for rows in self.matrices.values() for r in rows for c in r if c is not None]
+        sizes = [self.seconds, self.stored_numbers, *(self.singular_values or [])]
+        if not (
+            shapes <= {tuple(range(1, self.learnt + 1)), (self.learnt,)}
+            and len(shapes) == 1
+            and 0 < self.learnt <= len(self.tasks)
+            and all(isinstance(task, list) and task for task in self.tasks)
+            and all(0 <= cell <= 100 for cell in cells)
+            and all(0 <= size < 2**63 for size in sizes)
+        ):
+            raise ValueError
 
     def write(self, path: Path) -> None:
         content = {

@@ -1,4 +1,4 @@
-"""ACC and BWT (Lopez-Paz and Ranzato, 2017) from an accuracy matrix."""
+"""Scores from accuracy matrices. ACC and BWT follow Lopez-Paz and Ranzato (2017)."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -20,6 +20,26 @@ def bwt(matrix: Matrix) -> float | None:
     final = _mean(matrix[-1][:-1])
     learnt = _mean([row[-1] for row in matrix[:-1]])
     return None if final is None or learnt is None else final - learnt
+
+
+def forgetting_ratio(row: Row, joint: Row, classes: int) -> float | None:
+    """MUC's rho (Liu et al., 2020): 0 at joint training's Class-IL accuracies, -1 at chance."""
+    chance = 100 / classes
+    return _mean(
+        [
+            None
+            if own is None or best is None or best <= chance
+            else (own - best) / (best - chance)
+            for own, best in zip(row, joint, strict=True)
+        ]
+    )
+
+
+def mean_matrix(matrices: Sequence[Matrix]) -> Matrix:
+    """The cell-by-cell mean of matrices of one shape."""
+    return [
+        [_mean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)
+    ]
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

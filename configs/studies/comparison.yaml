@@ -1,0 +1,10 @@
+# Every method on the RP2F paper's three data sets. Report it with --average.
+format: 1
+protocol: [cifar10.yaml, cifar100.yaml, tiny-imagenet.yaml]
+seeds: [0, 1, 2, 3, 4]
+variants:
+  rp2f: rp2f.yaml
+  rp2f-paper: rp2f-paper.yaml
+  frozen: frozen.yaml
+  finetune: finetune.yaml
+  joint: joint.yaml

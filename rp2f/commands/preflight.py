@@ -1,0 +1,40 @@
+"""What `rp2f fit` checks before it trains, without the training."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rp2f.commands.fit import Fit
+from rp2f.errors import InputError
+
+
+class Preflight(Fit):
+    """Checks a variant's options when it is created. Errors begin with its `label`."""
+
+    def __init__(self, label: str, args: list[str], *, runs_here: bool) -> None:
+        self.label, self.runs_here = label, runs_here
+        with self._named():
+            super().__init__("fit", "", args)
+            self._assembled()
+
+    def check_inputs(self) -> None:
+        """Read the images and weights. So they are downloaded once, not by every run at once."""
+        with self._named():
+            method, data = self._assembled()
+            self._planned(method, data)
+            method.load_pretrained()
+
+    def _trainer_options(self) -> dict[str, Any]:
+        # A cluster's login node lacks the devices that the runs will have.
+        stand_in = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
+        options = super()._trainer_options()
+        if not self.runs_here and str(options["precision"]) in ("16", "16-mixed"):
+            stand_in["precision"] = None
+        return options if self.runs_here else options | stand_in
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.label}: {error}") from error

@@ -1,0 +1,161 @@
+"""`rp2f sweep`: check a study, then run what is unfinished of it."""
+
+import json
+import shlex
+import signal
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser
+
+from rp2f.commands.config_files import with_configs_located
+from rp2f.commands.parser import Command
+from rp2f.commands.preflight import Preflight
+from rp2f.errors import InputError, RunError, Stopped, counted, require_range
+from rp2f.results.settings import differences
+from rp2f.studies.job import Job
+from rp2f.studies.local import run_here, slots
+from rp2f.studies.plan import Study
+from rp2f.studies.slurm import Array
+from rp2f.training.folder import RunFolder
+
+STUDY_FORMAT = 1
+_FOR_FIT = ("--data", "--backbone", "--method", "--optimizer", "--trainer")
+
+
+class Sweep(Command):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add = parser.add_argument
+        add("--run_dir", type=str, required=True, help="The folder for all of the study's runs.")
+        add("--format", type=int, default=STUDY_FORMAT, help="The study format's version.")
+        add("--protocol", type=list[str] | str, required=True, help="A protocol file, or several.")
+        add("--variants", type=dict, required=True, help="Each name's method file or settings.")
+        add("--seeds", type=list[int] | int, default=[0], help="A list, such as [0,1,2].")
+        add("--settings", type=dict | None, help="Settings that all variants start from.")
+        add("--jobs", type=int | None, help="Runs at once. Null is one for each GPU or core.")
+        add("--slurm", type=dict | None, help="sbatch's options. Null runs on this machine.")
+        parser.epilog = f"The options of fit under {', '.join(_FOR_FIT)} go to every run."
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        assert isinstance(args, list)
+        own, self.flags = list[str](), list[str]()
+        target = own
+        for arg in args:
+            if arg.startswith("--") or arg in ("-c", "-h"):
+                target = self.flags if arg.startswith(_FOR_FIT) else own
+            target.append(arg)
+        self._parse(parser, with_configs_located(own))
+
+    def execute(self) -> None:
+        options = self.config
+        if options.format != STUDY_FORMAT:
+            raise InputError(
+                f"The study has format {options.format}; this rp2f reads {STUDY_FORMAT}."
+            )
+        if options.jobs is not None:
+            require_range("jobs", options.jobs, at_least=1)
+        self.folder = Path(options.run_dir).expanduser()
+        files = [Path(file.absolute) for file in options.config or [] if file]
+        study = Study(
+            options.protocol,
+            options.variants,
+            options.seeds,
+            options.settings,
+            self.flags,
+            beside=[file.parent for file in reversed(files)],
+        )
+        with _stopping_on_signals(in_slurm=options.slurm is not None):
+            self._complete(study)
+        folder = shlex.quote(str(self.folder))
+        print(f"The study is complete. Next: rp2f report {folder} --output {folder}/report")
+
+    def _complete(self, study: Study) -> None:
+        here = self.config.slurm is None
+        self.checked = {
+            Preflight(label, args, runs_here=here): jobs
+            for label, args, jobs in study.variants_under(self.folder)
+        }
+        array = None if here else Array(self.folder, self.config.slurm, self._trainers())
+        jobs = [job for jobs in self.checked.values() for job in jobs]
+        left = [job for job in jobs if not job.finished]
+        self._refuse_changed_runs()
+        print(
+            f"{counted(len(jobs), 'run')}, of which {len(jobs) - len(left)} finished.", flush=True
+        )
+        if not left:
+            return
+        failures = []
+        with RunFolder(self.folder).locked():
+            self._check_inputs()
+            endings = self._in_slurm(array, left) if array else self._here(left, len(jobs))
+            with closing(endings):
+                for count, (job, killed) in enumerate(endings, start=len(jobs) - len(left) + 1):
+                    outcome = "finished" if job.finished else "FAILED"
+                    print(f"[{count}/{len(jobs)}] {job.name}: {outcome}", flush=True)
+                    if not job.finished:
+                        failures.append(
+                            f"{job.name}: {killed or job.last_words()}\n  Log: {job.log}"
+                        )
+        if failures:
+            heading = f"{len(failures)} of {counted(len(jobs), 'run')} failed."
+            raise RunError("\n".join([f"{heading} The same command tries them again.", *failures]))
+
+    def _refuse_changed_runs(self) -> None:
+        for variant, jobs in self.checked.items():
+            for job in jobs:
+                record, settings = job.record(), variant.settings | {"seed_everything": job.seed}
+                if record and (changes := differences(record.config, settings).values()):
+                    advice = (
+                        "Use the same settings, rename the variant or choose another --run_dir."
+                    )
+                    heading = f"{job.folder} holds a run with other settings:"
+                    raise InputError("\n".join([heading, *changes, advice]))
+
+    def _check_inputs(self) -> None:
+        distinct = {
+            json.dumps([variant.settings[key] for key in ("data", "backbone", "trainer")]): variant
+            for variant, jobs in reversed(self.checked.items())
+            if not all(job.finished for job in jobs)
+        }
+        for variant in distinct.values():
+            variant.check_inputs()
+
+    def _trainers(self) -> list[dict[str, object]]:
+        return [variant.settings["trainer"] for variant in self.checked]
+
+    def _here(self, left: list[Job], total: int) -> Generator[tuple[Job, str], None, None]:
+        places = [variant.trainers.place for variant in self.checked]
+        shares = slots(self.config.jobs, total, places)
+        at_once = min(len(shares), len(left))
+        print(f"Running {at_once} at a time. Each has a log under {self.folder}.", flush=True)
+        return run_here(left, shares)
+
+    def _in_slurm(self, array: Array, left: list[Job]) -> Generator[tuple[Job, str], None, None]:
+        if array.queued():
+            print(f"Waiting for the jobs named {array.name} in SLURM's queue.", flush=True)
+        else:
+            number = array.submit(left, self.config.jobs)
+            print(f"Submitted SLURM job {number}, and waiting for it.", flush=True)
+        return array.watch(left)
+
+
+@contextmanager
+def _stopping_on_signals(*, in_slurm: bool) -> Iterator[None]:
+    advice = (
+        "Submitted jobs go on, unless you scancel them. The same command waits for them again."
+        if in_slurm
+        else "The same command continues every run from its last finished epoch."
+    )
+    previous = signal.signal(signal.SIGTERM, _raise_terminated)
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        number = stop.args[0] if stop.args else signal.SIGINT
+        raise Stopped(f"Stopped by {signal.Signals(number).name}. {advice}", 128 + number) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _raise_terminated(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)

@@ -1,0 +1,146 @@
+"""Which runs may be averaged, which may be compared, and what to call them."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rp2f.results.record import Record
+from rp2f.results.settings import decisive
+
+Settings = dict[str, Any]
+T = TypeVar("T")
+
+_OF_PROTOCOL = (
+    *("protocol", "data.", "backbone.", "trainer.max_epochs", "trainer.limit_train_batches"),
+    *("split", "batch_statistics"),
+)
+_FEWEST_SWEPT_VALUES = 3
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Runs that differ in nothing but their seed."""
+
+    label: str
+    runs: list[Record]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Variants that share data, tasks, backbone and epochs, and were scored in the same way."""
+
+    title: str
+    variants: list[Variant]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Variants that differ in nothing but one number, in its rising order."""
+
+    title: str
+    key: str
+    points: list[tuple[float, Variant]]
+
+
+def group(records: Iterable[Record]) -> list[Protocol]:
+    groups = _grouped(sorted(records, key=_order), _protocol_identity)
+    groups.sort(key=lambda runs: _protocol_name(runs[0]))
+    titles = _told_apart([(_protocol_name(g[0]), _protocol_settings(g[0])) for g in groups])
+    return [Protocol(title, _variants(runs)) for title, runs in zip(titles, groups, strict=True)]
+
+
+def swept(protocols: Sequence[Protocol]) -> list[Series]:
+    """The number may be the protocol's own, such as the count of tasks or of epochs."""
+    candidates: dict[tuple[str, str], dict[float, Variant]] = defaultdict(dict)
+    for variant in (variant for protocol in protocols for variant in protocol.variants):
+        settings = _settings(variant.runs[0])
+        for key, value in settings.items():
+            if _is_number(value):
+                rest = _text(settings | {key: None, "method.name": None})
+                candidates[key, rest][value] = variant
+    series = []
+    for (key, _), variants in candidates.items():
+        if len(variants) >= _FEWEST_SWEPT_VALUES:
+            run = variants[min(variants)].runs[0]
+            title = printable(f"{run.method} on {_protocol_name(run)}")
+            series.append(Series(title, printable(key), sorted(variants.items())))
+    return series
+
+
+def identity(record: Record) -> str:
+    """Equal for the runs of one variant."""
+    shape = len(record.matrices["task_il"])
+    return _text([_name(record), record.method, _settings(record), record.tasks, shape])
+
+
+def printable(text: str) -> str:
+    """On one line, with control characters spelt out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+
+
+def _variants(records: list[Record]) -> list[Variant]:
+    groups = _grouped(records, identity)
+    labels = _told_apart([(_name(runs[0]), _settings(runs[0])) for runs in groups])
+    return [Variant(label, runs) for label, runs in zip(labels, groups, strict=True)]
+
+
+def _settings(record: Record) -> Settings:
+    settings = decisive(record.config) | {"seed_everything": None, "format": None}
+    return settings | {"split": record.split, "batch_statistics": record.batch_statistics}
+
+
+def _protocol_settings(record: Record) -> Settings:
+    return {key: value for key, value in _settings(record).items() if key.startswith(_OF_PROTOCOL)}
+
+
+def _protocol_identity(record: Record) -> str:
+    return _text([_protocol_settings(record), record.tasks])
+
+
+def _name(record: Record) -> str:
+    return str(record.config.get("variant") or record.method)
+
+
+def _protocol_name(record: Record) -> str:
+    settings = _settings(record)
+    name = str(settings.get("protocol") or settings.get("data.dataset") or "unnamed protocol")
+    name += "" if record.split == "test" else f", {record.split} images"
+    return name + (", test-batch statistics" if record.batch_statistics else "")
+
+
+def _told_apart(named: Sequence[tuple[str, Settings]]) -> list[str]:
+    """Each name, followed by the settings in which it differs from its namesakes."""
+    labels, uses = [], Counter[str]()
+    for name, own in named:
+        namesakes = [settings for other, settings in named if other == name]
+        keys = sorted({k for s in namesakes for k in s | own if s.get(k) != own.get(k)})
+        details = ", ".join(f"{key} {own.get(key, 'unset')}" for key in keys)
+        label = printable(f"{name} ({details})" if details else name)
+        uses[label] += 1
+        labels.append(label if uses[label] == 1 else f"{label} ({uses[label]})")
+    return labels
+
+
+def _order(record: Record) -> tuple[Any, ...]:
+    values = [
+        (key, value, "") if _is_number(value) else (key, 0, str(value))
+        for key, value in sorted(_settings(record).items())
+    ]
+    return record.method, values, _name(record), record.seed
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)

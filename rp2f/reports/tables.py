@@ -1,0 +1,94 @@
+"""Means and sample standard deviations over seeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from rp2f.errors import InputError
+from rp2f.reports.grouping import Protocol, Variant
+from rp2f.results.record import SETTINGS, Record
+from rp2f.results.scores import Row, acc, bwt, forgetting_ratio, mean_matrix
+from rp2f.results.settings import decisive
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float | None
+    sd: float | None = None
+
+    @classmethod
+    def of(cls, values: Sequence[float | None]) -> "Estimate":
+        """Nothing, unless every value was measured."""
+        known = [value for value in values if value is not None]
+        if len(known) < len(values):
+            return cls(None)
+        return cls(fmean(known), stdev(known) if len(known) > 1 else None)
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    seeds: int
+    estimates: dict[str, Estimate]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    lines: list[Line]
+
+
+def protocol_table(protocol: Protocol) -> Table:
+    joint = [variant for variant in protocol.variants if _is_joint(variant.runs[0])]
+    caption = "Mean ± sample standard deviation over seeds; ACC and BWT in percent."
+    reference = None
+    if len(joint) == 1:
+        reference = mean_matrix([run.matrices["class_il"] for run in joint[0].runs])[-1]
+        caption += " The forgetting ratio is 0 at joint training's Class-IL accuracy, -1 at chance."
+    elif joint:
+        caption += " There is no forgetting ratio, as joint training ran with several settings."
+    return Table(protocol.title, caption, [_line(each, reference) for each in protocol.variants])
+
+
+def average_table(protocols: Sequence[Protocol]) -> Table:
+    """Each variant's means, averaged over the data sets."""
+    datasets = {decisive(p.variants[0].runs[0].config).get("data.dataset") for p in protocols}
+    titles = "; ".join(protocol.title for protocol in protocols)
+    if not 2 <= len(protocols) == len(datasets):
+        raise InputError(
+            f"--average needs two or more data sets with one protocol each. These runs have: {titles}."
+        )
+    tables = [{line.label: line for line in protocol_table(p).lines} for p in protocols]
+    lines = []
+    for label in tables[0]:
+        if all(label in table for table in tables):
+            parts = [table[label] for table in tables]
+            keys = [key for key in parts[0].estimates if all(key in p.estimates for p in parts)]
+            means = {key: Estimate.of([p.estimates[key].mean for p in parts]).mean for key in keys}
+            estimates = {key: Estimate(mean) for key, mean in means.items()}
+            lines.append(Line(label, min(part.seeds for part in parts), estimates))
+    if not lines:
+        raise InputError(f"--average needs a variant that ran on each of: {titles}.")
+    caption = f"The mean of the means on: {titles}. Seeds are the fewest on any of them."
+    return Table("Average over data sets", caption, lines)
+
+
+def _line(variant: Variant, joint: Row | None) -> Line:
+    measures = [_measures(run, joint) for run in variant.runs]
+    estimates = {key: Estimate.of([each[key] for each in measures]) for key in measures[0]}
+    return Line(variant.label, len(variant.runs), estimates)
+
+
+def _measures(run: Record, joint: Row | None) -> dict[str, float | None]:
+    measures: dict[str, float | None] = {}
+    for key in SETTINGS:
+        measures |= {f"{key}_acc": acc(run.matrices[key]), f"{key}_bwt": bwt(run.matrices[key])}
+    if joint:
+        last, classes = run.matrices["class_il"][-1], sum(map(len, run.tasks))
+        measures["forgetting_ratio"] = forgetting_ratio(last, joint, classes)
+    return measures | {"seconds": run.seconds, "stored_numbers": run.stored_numbers or None}
+
+
+def _is_joint(run: Record) -> bool:
+    return run.method == "joint"

@@ -1,0 +1,1 @@
+"""A study's runs, and running them on this machine or under SLURM."""

@@ -1,0 +1,56 @@
+"""One run of a study, as seen from outside its process."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from rp2f.errors import InputError
+from rp2f.results.record import Record
+
+_ATTEMPT = "--- rp2f sweep starts this run ---\n"
+
+
+@dataclass(frozen=True)
+class Job:
+    """One variant with one seed."""
+
+    name: str
+    args: list[str]
+    seed: int
+    folder: Path
+
+    @property
+    def log(self) -> Path:
+        return self.folder.with_suffix(".log")
+
+    def command(self, module: str) -> list[str]:
+        own = [f"--seed_everything={self.seed}", f"--run_dir={self.folder}"]
+        return [sys.executable, "-m", module, "fit", *self.args, *own]
+
+    def open_log(self) -> BinaryIO:
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        log = self.log.open("ab", buffering=0)
+        log.write(_ATTEMPT.encode())
+        return log
+
+    def record(self) -> Record | None:
+        try:
+            return Record.read(self.folder / "results.json")
+        except (InputError, OSError):  # `fit` rewrites the file from its checkpoint
+            return None
+
+    @property
+    def finished(self) -> bool:
+        return (record := self.record()) is not None and record.finished
+
+    def last_words(self) -> str:
+        """rp2f's own message at the end of the log, or else the log's last line."""
+        if not self.log.exists():
+            return "It never started."
+        text = (
+            self.log.read_text(encoding="utf-8", errors="replace").rpartition(_ATTEMPT)[2].strip()
+        )
+        if "rp2f fit: " in text:
+            return text.rpartition("rp2f fit: ")[2]
+        return f"Its last output was: {text.splitlines()[-1]}" if text else "It wrote nothing."
