@@ -160,8 +160,8 @@ def _curves(curves: Sequence[tuple[str, Sequence[int], np.ndarray]]) -> tuple[Fi
     for index, (_, x, values) in enumerate(curves):
         mean, sd = _spread(values)
         colour, dashes = _COLOURS[index % len(_COLOURS)], _DASHES[index // len(_COLOURS) % 4]
-        marks = {"marker": _MARKERS[index % len(_MARKERS)], "markevery": math.ceil(len(x) / 20)}
-        lines += axes.plot(x, mean, color=colour, linestyle=dashes, **marks)
+        marker, every = _MARKERS[index % len(_MARKERS)], math.ceil(len(x) / 20)
+        lines += axes.plot(x, mean, color=colour, linestyle=dashes, marker=marker, markevery=every)
         if len(x) > 1:
             axes.fill_between(x, mean - sd, mean + sd, color=colour, alpha=0.18, linewidth=0)
         else:

@@ -57,7 +57,7 @@ def average_table(protocols: Sequence[Protocol]) -> Table:
     titles = "; ".join(protocol.title for protocol in protocols)
     if not 2 <= len(protocols) == len(datasets):
         raise InputError(
-            f"--average needs two or more data sets with one protocol each. These runs have: {titles}."
+            f"--average needs two or more data sets with one protocol each, not: {titles}."
         )
     tables = [{line.label: line for line in protocol_table(p).lines} for p in protocols]
     lines = []

@@ -56,7 +56,7 @@ class Record:
             stored = json.loads(path.read_bytes())
             if stored["format"] > FORMAT:
                 raise InputError(f"{path} has format {stored['format']}, which needs a newer rp2f.")
-            defaults = {"split": "test", "config": {}}
+            defaults: dict[str, Any] = {"split": "test", "config": {}}
             given = defaults | {key: stored[key] for key in _KINDS if key in stored}
             if not all(isinstance(value, _KINDS[key]) for key, value in given.items()):
                 raise TypeError

@@ -54,7 +54,7 @@ class Study:
             for name, place, layers in variants:
                 label = f"{name} on {stem}"
                 args = self._args(label, [protocol, self.settings, *_listed(layers)])
-                args += [*self.flags, f"--variant={json.dumps(name)}"]
+                args += [*self.flags, f"--variant={name}"]
                 jobs = [
                     Job(f"{label}, seed {seed}", args, seed, folder / stem / place / f"seed{seed}")
                     for seed in _listed(self.seeds)

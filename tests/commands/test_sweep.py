@@ -1,0 +1,193 @@
+import csv
+import os
+import re
+import signal
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from harness import (
+    assert_same_run,
+    checkpoint_of,
+    finish,
+    probe,
+    refused,
+    results,
+    rp2f,
+    start,
+    succeed,
+    tiny_fit,
+    wait_for,
+)
+from rp2f.commands.config_files import shipped_configs
+
+RUNS = Path("study/cifar100-small")
+STUDIES = [name for name, path in shipped_configs().items() if path.parent.name == "studies"]
+
+
+def sweep(images, variants, *more, **study):
+    """The command for a study whose runs are `tiny_fit`s."""
+    content = {"protocol": "cifar100-small.yaml", "variants": variants} | study
+    Path("study.yaml").write_text(yaml.safe_dump(content, sort_keys=False), encoding="utf-8")
+    return ["sweep", "--config", "study.yaml", *tiny_fit(images, "study", *more)[3:]]
+
+
+def test_a_study_killed_halfway_finishes_on_a_second_call(images, finished):
+    pause = {"trainer.callbacks+": probe("AtBatch", task=2, epoch=2, action="wait")[1]}
+    variants = {"plain": "finetune.yaml", "ours": pause}
+    process = start(*sweep(images, variants, "--jobs", 2, seeds=[0, 1]))
+    try:
+        for seed in (0, 1):
+            wait_for(RUNS / f"ours/seed{seed}/waiting", process)
+        runs = psutil.Process(process.pid).children()
+        assert "Another rp2f" in refused(*sweep(images, variants, seeds=[0, 1]))
+    finally:
+        process.kill()
+    finish(process)
+    deadline = time.monotonic() + 60
+    while any(run.is_running() and run.status() != psutil.STATUS_ZOMBIE for run in runs):
+        assert time.monotonic() < deadline, "A run outlived its sweep."
+        time.sleep(0.05)
+    assert "ours/seed1: unfinished, 1 of 3" in succeed("report", "study").out
+
+    written = checkpoint_of(RUNS / "plain/seed0").stat().st_mtime_ns
+    command = sweep(images, variants | {"ours": None}, "--jobs", 2, seeds=[0, 1])
+    assert "4 runs, of which 2 finished" in succeed(*command).out
+    assert checkpoint_of(RUNS / "plain/seed0").stat().st_mtime_ns == written
+    assert "Continuing from task 2" in (RUNS / "ours/seed0.log").read_text()
+    assert_same_run(RUNS / "ours/seed0", finished())
+    assert "4 runs, of which 4 finished" in succeed(*command).out
+    assert "lr: was 0.05, now 0.1" in refused(*command, "--optimizer.lr", 0.1)
+
+    succeed("report", "study", "--output", "out")
+    lines = list(csv.DictReader(Path("out/tables.csv").read_text().splitlines()))
+    assert [line["method"] for line in lines] == ["plain", "ours"]
+    for line in lines:
+        stored = [results(RUNS / line["method"] / f"seed{seed}") for seed in (0, 1)]
+        assert stored[0]["tasks"] == stored[1]["tasks"]
+        a, b = (statistics.fmean(each["class_il"]["matrix"][-1]) for each in stored)
+        reported = [float(line[key]) for key in ("class_il_acc", "class_il_acc_sd")]
+        assert reported == pytest.approx([(a + b) / 2, abs(a - b) / 2**0.5], abs=1e-5)
+
+
+def test_a_failed_run_is_reported_with_its_cause_and_stops_no_other(images):
+    variants = {"wild": {"method.prior_weight": 1e30}, "tame": "finetune.yaml"}
+    outcome = rp2f(*sweep(images, variants, "--jobs", 1))
+    assert outcome.status == 1
+    assert re.search(
+        r"1 of 2 runs failed.*\nwild on cifar100-small, seed 0: .*diverged", outcome.err
+    )
+    assert results(RUNS / "tame/seed0")["finished"]
+
+
+def test_sigterm_stops_the_runs_and_says_how_to_continue(images):
+    process = start(*sweep(images, {"a": None}, *probe("AtBatch", task=1, epoch=2, action="wait")))
+    wait_for(RUNS / "a/seed0/waiting", process)
+    (run,) = psutil.Process(process.pid).children()
+    process.terminate()
+    outcome = finish(process)
+    assert (outcome.status, "The same command" in outcome.err) == (128 + signal.SIGTERM, True)
+    assert not run.is_running()
+
+
+@pytest.mark.parametrize(
+    ("variant", "study", "message"),
+    [
+        ("nowhere.yaml", {}, "bad on cifar100-small: .*nowhere.yaml"),
+        ({"method.prior_wieght": 1}, {}, "bad on cifar100-small: .*prior_wieght"),
+        ({"method": {"prior_weight": -1}}, {}, "bad on cifar100-small: .*prior_weight"),
+        ({"data.validation": 0.99}, {}, "bad on cifar100-small: "),
+        ({"seed_everything": 3}, {}, "seed_everything cannot be set"),
+        (3, {}, "neither a file nor"),
+        (None, {"seeds": [1, 1]}, "lists 1 twice"),
+        (None, {"seeds": []}, "seeds cannot be empty"),
+        (None, {"seeds": list(range(5001))}, "the limit is 10,000"),
+        (None, {"format": 2}, "format 2"),
+        (None, {"sedes": [1]}, "sedes"),
+        (None, {"slurm": {"time": 14400}}, "needs quotes"),
+        (None, {"slurm": {"array": "0-3"}}, "set by the sweep"),
+    ],
+)
+def test_a_bad_study_is_refused_before_any_run(images, variant, study, message):
+    command = sweep(images, {"good": None, "bad": variant}, **study)
+    assert re.search(message, refused(*command), re.DOTALL)
+    assert not Path("study").exists()
+
+
+def test_names_that_would_share_a_folder_are_refused(images):
+    assert "would share" in refused(*sweep(images, {"a/b": None, "A b": None}))
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """A sweep that checks its variants, leaves them in the returned list and runs nothing."""
+    variants = []
+
+    def nothing(self, left, total):
+        variants.extend(variant.settings for variant in self.checked)
+        yield from ()
+
+    monkeypatch.setattr("rp2f.commands.sweep.Sweep._here", nothing)
+    return variants
+
+
+def test_a_name_stays_the_text_that_it_is(images, planned):
+    names = ["null", "1e-7", "a: b", "[x]", "--help", "${HOME}", "é $_&<", "../up", "#1", "010"]
+    succeed(*sweep(images, dict.fromkeys(names)))
+    assert [settings["variant"] for settings in planned] == names
+
+
+def test_flags_beat_a_variant_which_beats_the_settings(images, planned):
+    own = {"optimizer": {"lr": 0.3, "momentum": 0.1}}
+    succeed(*sweep(images, {"a": None, "b": own}, settings={"optimizer.lr": 0.2}))
+    chosen = [(each["optimizer"]["lr"], each["optimizer"]["momentum"]) for each in planned]
+    assert chosen == [(0.2, 0.5), (0.3, 0.5)]
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_shipped_study_has_distinct_variants_on_a_protocol_of_choice(name, images, planned):
+    protocol = ["--protocol", "cifar100-small.yaml", "--data.root", images, "--data.tasks", 3]
+    succeed("sweep", "--config", name, "--run_dir", "study", *protocol)
+    assert len({str(settings["method"]) for settings in planned}) == len(planned) > 2
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """A SLURM whose sbatch runs an array's elements in turn, and keeps the script."""
+    scripts = {
+        "sbatch": f"""
+            cp "$1" {tmp_path}/submitted
+            for i in $(seq 0 $(sed -n 's/.*--array=0-\\([0-9]*\\).*/\\1/p' "$1")); do
+                SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$i SLURM_JOB_ID=7$i bash "$1" >&2
+            done
+            echo Submitted batch job 7""",
+        "srun": f'while [ "$1" != "{sys.executable}" ]; do shift; done; exec "$@"',
+        "squeue": f"cat {tmp_path}/queue; : > {tmp_path}/queue",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "queue").touch()
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def test_under_slurm_the_runs_are_one_array(slurm, images, finished):
+    command = sweep(images, {"a": None}, seeds=[0, 1], jobs=1, slurm={"partition": "short"})
+    assert "Submitted SLURM job 7" in succeed(*command).out
+    options = re.findall("#SBATCH (.*)", Path("submitted").read_text())
+    assert {"--array=0-1%1", "--partition=short", "--signal=USR1@600", "--requeue"} <= set(options)
+    assert_same_run(RUNS / "a/seed0", finished())
+    assert results(RUNS / "a/seed1")["seed"] == 1
+
+
+def test_jobs_that_are_still_queued_are_not_submitted_again(slurm, images):
+    Path("queue").write_text("7_0 PENDING")
+    outcome = rp2f(*sweep(images, {"a": None}, slurm={}))
+    assert (outcome.status, "It never started" in outcome.err) == (1, True)
+    assert not Path("submitted").exists()
