@@ -55,7 +55,12 @@ class Fit(Command):
             type=str | None,
             help="A name for the data, backbone and schedule.",
         )
-        add("--variant", type=str | None, help="The run's name in reports. Null is the method's.")
+        add(
+            "--variant",
+            type=str,
+            default="",
+            help="The run's name in reports, if not its method's.",
+        )
         add("--seed_everything", type=int, default=0, help="Seeds weights, batches and crops.")
         add_experiment_arguments(parser)
         parser.add_class_arguments(Recipe, "optimizer")

@@ -3,14 +3,18 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
+from PIL import Image
 
 from harness import (
+    CLASSES,
     METHODS,
     assert_same_run,
     board,
+    checkpoint_of,
     curves,
     position,
     probe,
@@ -23,7 +27,9 @@ from harness import (
 )
 from rp2f.commands.config_files import shipped_configs
 from rp2f.commands.fit import Fit
+from rp2f.inference.network import Network
 from rp2f.methods import RP2F
+from rp2f.training.checkpoint import read_checkpoint
 from rp2f.training.progress import Progress
 
 PROTOCOLS = [name for name, path in shipped_configs().items() if path.parent.name == "protocols"]
@@ -158,3 +164,12 @@ def test_print_config_gives_a_usable_file(capsys):
     Path("printed.yaml").write_text(text := capsys.readouterr().out)
     assert yaml.safe_load(text)["data"]["tasks"] == 2
     succeed("fit", "--config", "printed.yaml", "--stop_after_task", 1, "--trainer.max_epochs", 1)
+
+
+def test_singular_values_are_those_of_the_last_task_s_features(images, finished):
+    network = Network(read_checkpoint(checkpoint_of(finished())))
+    files = [file for name in CLASSES[-2:] for file in (images / "train" / name).iterdir()]
+    pixels = torch.tensor(np.stack([Image.open(file) for file in files])).permute(0, 3, 1, 2)
+    features = network.method.extractor((pixels / 255 - network.mean) / network.std)
+    expected = np.linalg.svd(features.double().numpy(), compute_uv=False)
+    assert results(finished())["singular_values"] == pytest.approx(expected, abs=1e-4)

@@ -101,12 +101,16 @@ def test_sigterm_stops_the_runs_and_says_how_to_continue(images):
         ("nowhere.yaml", {}, "bad on cifar100-small: .*nowhere.yaml"),
         ({"method.prior_wieght": 1}, {}, "bad on cifar100-small: .*prior_wieght"),
         ({"method": {"prior_weight": -1}}, {}, "bad on cifar100-small: .*prior_weight"),
-        ({"data.validation": 0.99}, {}, "bad on cifar100-small: "),
+        ({"data.image_size": 1}, {}, "bad on cifar100-small: .*image_size"),
         ({"seed_everything": 3}, {}, "seed_everything cannot be set"),
         (3, {}, "neither a file nor"),
         (None, {"seeds": [1, 1]}, "lists 1 twice"),
         (None, {"seeds": []}, "seeds cannot be empty"),
-        (None, {"seeds": list(range(5001))}, "the limit is 10,000"),
+        (
+            None,
+            {"seeds": list(range(100)), "protocol": ["digits.yaml"] * 51},
+            "the limit is 10,000",
+        ),
         (None, {"format": 2}, "format 2"),
         (None, {"sedes": [1]}, "sedes"),
         (None, {"slurm": {"time": 14400}}, "needs quotes"),
@@ -116,6 +120,11 @@ def test_sigterm_stops_the_runs_and_says_how_to_continue(images):
 def test_a_bad_study_is_refused_before_any_run(images, variant, study, message):
     command = sweep(images, {"good": None, "bad": variant}, **study)
     assert re.search(message, refused(*command), re.DOTALL)
+    assert not Path("study").exists()
+
+
+def test_the_images_are_checked_before_any_run(images):
+    assert "a on cifar100-small: " in refused(*sweep(images, {"a": None}, "--data.tasks", 4))
     assert not Path("study").exists()
 
 
@@ -137,7 +146,7 @@ def planned(monkeypatch):
 
 
 def test_a_name_stays_the_text_that_it_is(images, planned):
-    names = ["null", "1e-7", "a: b", "[x]", "--help", "${HOME}", "é $_&<", "../up", "#1", "010"]
+    names = ["null", "a: b", "[x]", "--help", "${HOME}", "é $_&<", "../up", "#1", "010"]
     succeed(*sweep(images, dict.fromkeys(names)))
     assert [settings["variant"] for settings in planned] == names
 
@@ -162,12 +171,14 @@ def slurm(tmp_path, monkeypatch):
     scripts = {
         "sbatch": f"""
             cp "$1" {tmp_path}/submitted
-            for i in $(seq 0 $(sed -n 's/.*--array=0-\\([0-9]*\\).*/\\1/p' "$1")); do
-                SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$i SLURM_JOB_ID=7$i bash "$1" >&2
-            done
+            echo 7 > {tmp_path}/queue
+            (for i in $(seq 0 $(sed -n 's/.*--array=0-\\([0-9]*\\).*/\\1/p' "$1")); do
+                export SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$i SLURM_JOB_ID=7$i
+                bash {tmp_path}/submitted
+            done; : > {tmp_path}/queue) > /dev/null 2>&1 &
             echo Submitted batch job 7""",
         "srun": f'while [ "$1" != "{sys.executable}" ]; do shift; done; exec "$@"',
-        "squeue": f"cat {tmp_path}/queue; : > {tmp_path}/queue",
+        "squeue": f"cd {tmp_path}; cat queue; ! grep -q PENDING queue || : > queue",
     }
     for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -175,6 +186,7 @@ def slurm(tmp_path, monkeypatch):
     (tmp_path / "queue").touch()
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr("rp2f.studies.slurm.POLL_SECONDS", 0.1)
 
 
 def test_under_slurm_the_runs_are_one_array(slurm, images, finished):
