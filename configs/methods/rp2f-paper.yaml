@@ -5,6 +5,7 @@ method:
   init_args:
     name: rp2f-paper
     order: batch
+    head_share: 1.0
     importance: {estimator: perturbation, batches: 2, batch_size: 1024}
     warm_head: false
     solve_head: false

@@ -5,6 +5,7 @@ score with BatchNorm in training mode. We recompute the statistics after fusion 
 each image is predicted by itself.
 """
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
@@ -46,6 +47,7 @@ class RP2F(Method):
         order: Literal["epoch", "batch"] = "epoch",
         prior_weight: float = 1e-5,
         head_lr: float | None = None,
+        head_share: float = 0.25,
         importance: Importance = Importance(),  # noqa: B008 (jsonargparse reads its defaults here)
         warm_head: bool = True,
         solve_head: bool = True,
@@ -63,6 +65,7 @@ class RP2F(Method):
             prior_weight: The robustness prior's lambda at 512 features. It is rescaled to have the
                 same effect at other widths.
             head_lr: The head's learning rate. Null uses the optimizer's.
+            head_share: The share of an epoch's batches that step 4 takes, in the `epoch` order.
             importance: How importance is estimated.
             warm_head: Addition A. Train a new head for one epoch on the old features first.
             solve_head: Addition B. Fit the head to convergence at the task's end.
@@ -77,12 +80,14 @@ class RP2F(Method):
         super().__init__()
         require_range("method.prior_weight", prior_weight, at_least=0)
         require_range("method.probe_images", probe_images, at_least=2)
+        require_range("method.head_share", head_share, above=0, at_most=1)
         if head_lr is not None:
             require_range("method.head_lr", head_lr, above=0)
         self.name = name
         self.order = order
         self.prior_weight = prior_weight
         self.head_lr = head_lr
+        self.head_share = head_share
         self.importance = importance
         self.warm_head = warm_head
         self.solve_head = solve_head
@@ -238,7 +243,8 @@ class FourSteps(_LearnerPhase):
     def on_train_epoch_end(self) -> None:
         self.hessian_step()  # 2
         self.method.fuse(self.shares)  # 3
-        for batch in islice(self.lesson, int(self.trainer.num_training_batches)):
+        batches = math.ceil(self.method.head_share * self.trainer.num_training_batches)
+        for batch in islice(self.lesson, batches):
             self.classifier_step(batch)  # 4
 
     def extractor_step(self, batch: Batch) -> None:

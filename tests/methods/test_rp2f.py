@@ -50,9 +50,10 @@ EXTRACTOR, HESSIAN = ("extractor_step", {"learner"}), ("hessian_step", set())
 FUSION, CLASSIFIER = ("fuse", {"extractor"}), ("classifier_step", {"heads.tasks.1"})
 
 
-def test_four_steps_each_change_only_their_own_part(images, tmp_path, steps):
-    succeed(*tiny_fit(images, tmp_path, "--stop_after_task", 2))
-    assert steps == 2 * (3 * [EXTRACTOR] + [HESSIAN, FUSION] + 3 * [CLASSIFIER])
+@pytest.mark.parametrize(("share", "head_steps"), [(1, 3), (0.5, 2)])
+def test_four_steps_each_change_only_their_own_part(images, tmp_path, steps, share, head_steps):
+    succeed(*tiny_fit(images, tmp_path, "--stop_after_task", 2, "--method.head_share", share))
+    assert steps == 2 * (3 * [EXTRACTOR] + [HESSIAN, FUSION] + head_steps * [CLASSIFIER])
 
 
 def test_the_authors_order_fuses_every_batch_from_the_second_epoch(images, tmp_path, steps):

@@ -1,6 +1,7 @@
 # Written by rp2f. Pass this file to `rp2f fit --config` to repeat the run.
 format: 1
 protocol: digits
+variant: ''
 seed_everything: 0
 data:
   dataset: digits
@@ -30,6 +31,7 @@ method:
     order: epoch
     prior_weight: 1.0e-05
     head_lr: null
+    head_share: 0.25
     importance:
       estimator: one-pass
       batches: 2
