@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/rp2f fit --config digits.yaml
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

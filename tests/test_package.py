@@ -10,7 +10,8 @@ ROOT = TESTS.parent
 # Each part may import only those before it.
 LAYERS = [
     *("errors", "atomic", "replicas", "results", "reports", "maths", "networks", "data"),
-    *("methods", "training", "inference", "studies", "commands", "cli", "__init__", "__main__"),
+    *("methods", "training", "inference", "studies", "commands", "cli"),
+    *("tethered", "__init__", "__main__"),
 ]
 
 

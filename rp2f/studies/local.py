@@ -70,7 +70,7 @@ def _start(job: Job, share: dict[str, str]) -> subprocess.Popen[bytes]:
     environment = {key: value for key, value in os.environ.items() if not key.startswith("SLURM_")}
     with job.open_log() as log:
         return subprocess.Popen(
-            job.command("rp2f.studies.tethered"),
+            job.command("rp2f.tethered"),
             env=environment | share,
             stdin=subprocess.PIPE,
             stdout=log,
