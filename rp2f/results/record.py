@@ -56,14 +56,18 @@ class Record:
             stored = json.loads(path.read_bytes())
             if stored["format"] > FORMAT:
                 raise InputError(f"{path} has format {stored['format']}, which needs a newer rp2f.")
-            defaults: dict[str, Any] = {"split": "test", "config": {}}
-            given = defaults | {key: stored[key] for key in _KINDS if key in stored}
-            if not all(isinstance(value, _KINDS[key]) for key, value in given.items()):
-                raise TypeError
+            given = {key: stored[key] for key in ("method", "seed", "tasks")}
+            given |= {"split": "test", "config": {}} | {
+                key: stored[key] for key in _KINDS if key in stored
+            }
+            for key, value in given.items():
+                if not isinstance(value, _KINDS[key]):
+                    raise TypeError(f"{key} is of the wrong kind")
             record = cls(**given, matrices={key: stored[key]["matrix"] for key in SETTINGS})
             record._check()
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
-            raise InputError(f"{path} is damaged, or does not hold rp2f's results.") from error
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise InputError(f"{path} does not hold rp2f's results: {cause}.") from error
         record.finished = stored.get("finished", True) and record.learnt == len(record.tasks)
         return record
 
@@ -79,7 +83,7 @@ class Record:
             and all(0 <= cell <= 100 for cell in cells)
             and all(0 <= size < 2**63 for size in sizes)
         ):
-            raise ValueError
+            raise ValueError("its matrices, tasks or sizes are impossible")
 
     def write(self, path: Path) -> None:
         content = {

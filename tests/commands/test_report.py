@@ -116,23 +116,26 @@ def test_unfinished_and_repeated_runs_are_listed_and_not_counted(finished, no_fi
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("damage", "cause"),
     [
-        lambda text: text[:40],
-        lambda text: "[]",
-        lambda text: text.replace("80", "NaN"),
-        lambda text: text.replace("80", '"80"'),
-        lambda text: text.replace("80, ", "", 1),
-        lambda text: text.replace('"format": 1', '"format": 2'),
+        (lambda text: text[:40], "line 1"),
+        (lambda text: "[]", "does not hold"),
+        (lambda text: text.replace("80", "NaN"), "impossible"),
+        (lambda text: text.replace("80", '"80"'), "does not hold"),
+        (lambda text: text.replace("80, ", "", 1), "impossible"),
+        (lambda text: text.replace("seed", "Seed"), "lacks 'seed'"),
+        (lambda text: text.replace('"seed": 1', '"seed": "1"'), "seed is of the wrong kind"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "a newer rp2f"),
     ],
 )
-def test_a_damaged_file_is_named_and_the_rest_is_still_reported(damage):
+def test_a_damaged_file_is_named_and_the_rest_is_still_reported(damage, cause):
     run("a", [[90], [80, 60]])
     run("b", [[90], [80, 20]], seed=1)
     path = Path("runs/b/results.json")
     path.write_text(damage(path.read_text()))
     outcome = rp2f("report", "runs")
     assert (outcome.status, str(path) in outcome.out, "70.00" in outcome.out) == (2, True, True)
+    assert cause in outcome.out
 
 
 def test_the_average_weighs_data_sets_equally(no_figures):
