@@ -70,6 +70,22 @@ def test_the_default_needs_its_weights_only_once(images, tmp_path):
     assert torch.equal(stem, original["conv1.weight"])
 
 
+@pytest.mark.parametrize("frozen", [True, False])
+def test_training_leaves_batch_norm_alone_unless_asked(images, frozen):
+    original = timm.create_model("test_resnet").state_dict()
+    torch.save(original, "weights.pth")
+    options = ["--backbone.name", "timm/test_resnet", "--backbone.weights", "weights.pth"]
+    options += ["--config", "rp2f.yaml", "--data.tasks", "[[ant, bee], [cat, dog]]"]
+    options += [] if frozen else ["--backbone.freeze_batch_norm", "false"]
+    succeed(*fit(images, *options, "--data.image_size", 32, "--trainer.max_epochs", 1))
+    state = saved(Path("v1"))["state_dict"]
+    kept = {
+        name: torch.equal(state[f"method.extractor.network.{name}"], original[name])
+        for name in ("bn1.running_var", "bn1.weight", "conv1.0.weight")
+    }
+    assert kept == {"bn1.running_var": frozen, "bn1.weight": frozen, "conv1.0.weight": False}
+
+
 def test_rp2f_fuses_a_vision_transformer(images):
     original = timm.create_model(VIT).state_dict()
     torch.save(original, "weights.pth")

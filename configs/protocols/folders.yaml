@@ -12,7 +12,7 @@ backbone:
   init_args: {name: timm/resnet18.a1_in1k}
 # For the methods that train the backbone, such as --config rp2f.yaml.
 optimizer:
-  lr: 0.05
+  lr: 0.003
 trainer:
   max_epochs: 3
 method:

@@ -16,17 +16,28 @@ class Pretrained(Backbone):
 
     pretrained = True
 
-    def __init__(self, name: str = "timm/resnet18.a1_in1k", weights: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str = "timm/resnet18.a1_in1k",
+        weights: str | None = None,
+        freeze_batch_norm: bool = True,
+    ) -> None:
         """
         Args:
             name: `timm/MODEL[.TAG]` or `torchvision/MODEL[.WEIGHTS]`.
             weights: A file with that model's weights, to start from instead of downloading them.
+            freeze_batch_norm: Keep the pretrained statistics, scales and shifts of BatchNorm
+                layers. Statistics taken from a few new images make the features worse.
         """
         library, _, model = name.partition("/")
         if library not in _LIBRARIES:
             raise InputError(f"backbone.name must begin with timm/ or torchvision/, unlike {name}.")
         source = _LIBRARIES[library](model)
         network, features, preprocessing = source.build()
+        if freeze_batch_norm:
+            from timm.layers import freeze_batch_norm_2d  # timm is slow to import
+
+            network = freeze_batch_norm_2d(network)
         super().__init__(features)
         self.name, self.weights, self.source = name, weights, source
         self.network, self.preprocessing = network, preprocessing
@@ -53,7 +64,7 @@ class Pretrained(Backbone):
 
 class _Timm:
     def __init__(self, model: str) -> None:
-        import timm  # slow to import, and no other backbone needs it
+        import timm
 
         known = timm.list_pretrained()
         # timm would also take hub addresses, which need the network whenever a checkpoint opens.
