@@ -11,5 +11,6 @@ Item = TypeVar("Item")
 
 def progress(items: Iterable[Item], total: int, verb: str, unit: str = "files") -> Iterable[Item]:
     """It appears only once the pass has proved slow, and is redrawn rarely in a log."""
-    delay, interval = (1, 0.1) if sys.stderr.isatty() else (30, 30)
-    return tqdm(items, verb, total, unit=f" {unit}", leave=False, delay=delay, mininterval=interval)
+    log = not sys.stderr.isatty()  # where a bar cannot be wiped, and so must end its line
+    delay, interval = (30, 30) if log else (1, 0.1)
+    return tqdm(items, verb, total, unit=f" {unit}", leave=log, delay=delay, mininterval=interval)
