@@ -119,7 +119,7 @@ class AccuracyMatrices(RunCallback):
         if isinstance(trainer.logger, Board):
             trainer.logger.log_matrices()
         both = (f"{title} {headline(record.matrices[key])}" for key, title in SETTINGS.items())
-        run.progress.say(f"After task {learnt}:   {'   |   '.join(both)}")
+        run.progress.say(f"After task {learnt}: {' | '.join(both)}")
 
 
 class SingularValues(RunCallback):

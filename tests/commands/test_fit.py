@@ -46,6 +46,7 @@ def test_the_demo_reaches_95_percent_and_forgets_less_than_finetuning():
     assert results(folder)["tasks"] == [[str(d), str(d + 1)] for d in range(0, 10, 2)]
     assert re.search(r"task 2/5, epoch 1/3 .* about .* left in the run", outcome.out)
     assert f"ACC {ours['acc']:.2f}   BWT {ours['bwt']:+.2f}" in outcome.out
+    assert max(map(len, re.findall("After task .*", outcome.out))) <= 80  # a terminal's width
     assert str(folder / "results.json") in outcome.out
     assert outcome.err == ""
 
