@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pylatexenc.latexencode import unicode_to_latex
+
 from rp2f.reports.tables import Estimate, Table
 from rp2f.results.cells import as_csv
 
@@ -25,17 +27,8 @@ _COLUMNS = {
     "seconds": _Column("Time (s)", 0),
     "stored_numbers": _Column("Stored (M)", 2, unit=1e6),
 }
-_LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # at a row's start, these two would belong to the line break before them
-    "*": "{*}",
-    "±": r"$\pm$",
-}
+# At a row's start, [ and * would belong to the line break before them; ` would join a ! or a ?.
+_MORE_LATEX = {"[": "{[}", "*": "{*}", "`": r"\textasciigrave{}", "|": r"\textbar{}"}
 
 
 def cells(table: Table) -> list[list[str]]:
@@ -72,20 +65,21 @@ def markdown(tables: Sequence[Table], left_out: Sequence[str]) -> str:
 
 
 def latex(tables: Sequence[Table]) -> str:
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
         heading, *rows = cells(table)
         lines += [
             r"\begin{table*}",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{_for_latex(f'{table.title}. {table.caption}')}}}",
+            r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * len(heading[1:])}}}",
             r"\toprule",
             " & ".join(heading) + r" \\",
             r"\midrule",
             *(" & ".join([_for_latex(n), *map(_as_maths, rest)]) + r" \\" for n, *rest in rows),
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table*}",
         ]
     return "\n".join(lines) + "\n"
@@ -117,7 +111,8 @@ def _for_markdown(text: str) -> str:
 
 
 def _for_latex(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX)).replace("--", "-{}-")
+    spelt = (_MORE_LATEX.get(c) or unicode_to_latex(c, unknown_char_warning=False) for c in text)
+    return re.sub("-(?=-)", "-{}", "".join(spelt))
 
 
 def _as_maths(cell: str) -> str:

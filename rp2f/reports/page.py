@@ -14,13 +14,13 @@ _HEAD = """<!DOCTYPE html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>rp2f report</title>
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem;
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto; padding: 0 1rem;
   color: #111; background: #fff }
 .wide { overflow-x: auto }
 table { border-collapse: collapse; border-block: 2px solid; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .7rem; text-align: right; white-space: nowrap }
 thead th { border-bottom: 1px solid }
-tr > :first-child { text-align: left; white-space: normal }
+tr > :first-child { text-align: left; white-space: normal; min-width: 11rem }
 figure { margin: 2rem 0 }
 img { max-width: 100% }
 p, figcaption { color: #555 }

@@ -176,7 +176,7 @@ def test_every_format_is_written_without_torch_and_names_stay_text():
 
     assert f"'{name}0" in text("tables.csv")
     assert r"=a\_b &amp; &lt;script&gt; \$\\oops\$ \| 5%0" in text("tables.md")
-    escaped = r"=a\_b \& \textless{}script\textgreater{} \$\textbackslash{}oops\$ \textbar{} 5\%0"
+    escaped = r"=a\_b \& \ensuremath{<}script\ensuremath{>} \${\textbackslash}oops\$ \textbar{} 5\%"
     assert escaped in text("tables.tex")
     page = Page(text("report.html"))
     assert f"{name}0" in page.texts
@@ -191,6 +191,20 @@ def test_every_format_is_written_without_torch_and_names_stay_text():
         assert Path(f"out/{figure}.pdf").read_bytes().startswith(b"%PDF")
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
     assert [source[:15] for source in sources] == ["data:image/png;"] * len(names)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelt"),
+    [
+        ("λ ≤ 1", r"\ensuremath{\lambda} \ensuremath{\leq} 1"),  # pdflatex stops at these signs
+        ("[a] *b", "{[}a] {*}b"),
+        ("a---b!`", r"a-{}-{}-b!\textasciigrave{}"),
+    ],
+)
+def test_latex_prints_a_name_as_it_was_typed(name, spelt, no_figures):
+    run("a", [[90], [80, 60]], config={"variant": name})
+    rows()
+    assert f"\n{spelt} & $1$" in Path("out/tables.tex").read_text(encoding="utf-8")
 
 
 def test_a_real_run_is_read_as_it_was_written(finished, no_figures):
