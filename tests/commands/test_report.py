@@ -177,7 +177,7 @@ def test_every_format_is_written_without_torch_and_names_stay_text():
     assert f"'{name}0" in text("tables.csv")
     assert r"=a\_b &amp; &lt;script&gt; \$\\oops\$ \| 5%0" in text("tables.md")
     escaped = r"=a\_b \& \ensuremath{<}script\ensuremath{>} \${\textbackslash}oops\$ \textbar{} 5\%"
-    assert escaped in text("tables.tex")
+    assert f"{escaped}0" in text("tables.tex")
     page = Page(text("report.html"))
     assert f"{name}0" in page.texts
     assert "script" not in dict(page.tags)
