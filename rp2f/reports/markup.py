@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pylatexenc.latexencode import unicode_to_latex
+from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from rp2f.reports.tables import Estimate, Table
 from rp2f.results.cells import as_csv
@@ -28,7 +28,11 @@ _COLUMNS = {
     "stored_numbers": _Column("Stored (M)", 2, unit=1e6),
 }
 # At a row's start, [ and * would belong to the line break before them; ` would join a ! or a ?.
-_MORE_LATEX = {"[": "{[}", "*": "{*}", "`": r"\textasciigrave{}", "|": r"\textbar{}"}
+_MORE_LATEX = str.maketrans({"[": "{[}", "*": "{*}", "`": r"\textasciigrave{}", "|": r"\textbar{}"})
+_LATEX = UnicodeToLatexEncoder(
+    conversion_rules=[UnicodeToLatexConversionRule(RULE_DICT, _MORE_LATEX), "defaults"],
+    unknown_char_warning=False,
+)
 
 
 def cells(table: Table) -> list[list[str]]:
@@ -111,8 +115,7 @@ def _for_markdown(text: str) -> str:
 
 
 def _for_latex(text: str) -> str:
-    spelt = (_MORE_LATEX.get(c) or unicode_to_latex(c, unknown_char_warning=False) for c in text)
-    return re.sub("-(?=-)", "-{}", "".join(spelt))
+    return re.sub("-(?=-)", "-{}", _LATEX.unicode_to_latex(text))
 
 
 def _as_maths(cell: str) -> str:
