@@ -46,6 +46,10 @@ class Backbone(nn.Module):
     def load_pretrained(self) -> None:
         """Called when a run starts, and never when a checkpoint supplies the weights."""
 
+    def chain(self) -> list[nn.Module]:
+        """Parts that give the features when each takes the output of the one before."""
+        return [self]
+
     def under(self, state: Mapping[str, Tensor], images: Tensor, *, wide: bool = False) -> Tensor:
         """The features that the network would give if it had these weights or statistics."""
         options = {"wide": True} if wide and self.inner_features else {}

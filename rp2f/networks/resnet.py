@@ -58,6 +58,14 @@ class ResNet(Backbone):
                 inner.append(F.adaptive_avg_pool2d(x, 2).flatten(1))
         return torch.cat([x.mean(dim=(2, 3)), *inner], dim=1)
 
+    def chain(self) -> list[nn.Module]:
+        return [self.stem, *(block for stage in self.stages for block in stage.children()), _Pool()]
+
+
+class _Pool(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean(dim=(2, 3))
+
 
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:

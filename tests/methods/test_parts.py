@@ -48,6 +48,17 @@ def test_one_pass_importance_is_the_gradient_under_batch_statistics(extractor):
         torch.testing.assert_close(importance[name], expected, rtol=1e-3, atol=1e-7)
 
 
+def test_perturbation_equals_a_whole_pass_for_each_shifted_layer(extractor):
+    head, lesson = nn.Linear(16, 2), random_lesson()
+    importance = Importance("perturbation", shift=0.05, floor=0).estimate(extractor, head, lesson)
+    for name in (name for name, weight in extractor.named_parameters() if weight.ndim == 4):
+        shifted = deepcopy(extractor)
+        shifted.get_parameter(name).data += 0.05
+        F.cross_entropy(head(shifted(lesson.normalise(lesson.images))), lesson.labels).backward()
+        expected = shifted.get_parameter(name).grad.abs() / 24
+        torch.testing.assert_close(importance[name], expected, rtol=1e-3, atol=1e-7)
+
+
 @pytest.mark.parametrize("estimator", ESTIMATORS[:3])
 def test_linear_layers_are_measured_and_layer_norms_averaged(estimator):
     importance = Importance(estimator).estimate(Perceptron(), nn.Linear(12, 2), random_lesson())

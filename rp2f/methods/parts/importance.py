@@ -1,19 +1,22 @@
 """How much the current task depends on each weight of a feature extractor."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call
 from torch.nn import functional as F
 
 from rp2f import replicas
 from rp2f.data.batches import Batch, Lesson
 from rp2f.errors import require_range
 from rp2f.maths import curvature
+from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import measuring, normaliser_weights
+
+Tensors = dict[str, Tensor]
 
 
 @dataclass
@@ -42,41 +45,60 @@ class Importance:
         require_range("method.importance.shift", self.shift, above=0)
         require_range("method.importance.floor", self.floor, at_least=0)
 
-    def estimate(self, extractor: nn.Module, head: nn.Module, lesson: Lesson) -> dict[str, Tensor]:
+    def estimate(self, extractor: Backbone, head: nn.Module, lesson: Lesson) -> dict[str, Tensor]:
         """An importance for each of the extractor's parameters, which are left as they are.
 
         Normalisation scales and shifts get 1, so that fusion averages them over the tasks.
         """
-        weights = {name: weight.detach() for name, weight in extractor.named_parameters()}
-        importance = {name: torch.ones_like(weight) for name, weight in weights.items()}
+        importance = {name: torch.ones_like(w) for name, w in extractor.named_parameters()}
         if self.estimator != "identity":
             size = min(self.batch_size, lesson.largest_batch)
             batches = list(islice(lesson.augmented(size), self.batches))
-            for name, value in self._measure(extractor, head, weights, batches).items():
+            for name, value in self._measure(extractor, head, batches).items():
                 importance[name] = value + self.floor
             replicas.copy_first(importance.values())
         return importance
 
     @torch.no_grad()
-    def _measure(
-        self,
-        extractor: nn.Module,
-        head: nn.Module,
-        weights: dict[str, Tensor],
-        batches: Sequence[Batch],
-    ) -> dict[str, Tensor]:
-        skipped = normaliser_weights(extractor)
-        measured = {name: weight for name, weight in weights.items() if name not in skipped}
-        state = weights | {name: buffer.clone() for name, buffer in extractor.named_buffers()}
-
-        def loss(changed: curvature.Weights, images: Tensor, labels: Tensor) -> Tensor:
-            features = torch.func.functional_call(extractor, {**state, **changed}, images)
-            return F.cross_entropy(head(features), labels)
-
+    def _measure(self, extractor: Backbone, head: nn.Module, batches: list[Batch]) -> Tensors:
         # An image has a gradient of its own only if it is normalised without its batch.
         with measuring(extractor, batch_statistics=self.estimator != "fisher"):
-            if self.estimator == "fisher":
-                return curvature.fisher(loss, measured, batches)
             if self.estimator == "perturbation":
-                return curvature.perturbation(loss, measured, batches, self.shift)
-            return curvature.gradient(loss, measured, batches)
+                return self._perturb(extractor, head, batches)
+            estimator = curvature.fisher if self.estimator == "fisher" else curvature.gradient
+            return estimator(_loss(extractor, head), _measured(extractor), batches)
+
+    def _perturb(self, extractor: Backbone, head: nn.Module, batches: list[Batch]) -> Tensors:
+        """A shift changes nothing before its own link, so each pass starts there."""
+        links, importance = extractor.chain(), {}
+        names = {id(weight): name for name, weight in extractor.named_parameters()}
+        for index, link in enumerate(links):
+            rest = nn.Sequential(*links[index:])
+            weights = {f"0.{name}": weight for name, weight in _measured(link).items()}
+            found = curvature.perturbation(_loss(rest, head), weights, batches, self.shift)
+            importance |= {names[id(rest.get_parameter(n))]: value for n, value in found.items()}
+            if links[index + 1 :]:
+                state = _copied_state(link)
+                batches = [Batch(functional_call(link, state, x), y) for x, y in batches]
+        return importance
+
+
+def _measured(network: nn.Module) -> Tensors:
+    skipped = normaliser_weights(network)
+    return {name: w.detach() for name, w in network.named_parameters() if name not in skipped}
+
+
+def _loss(network: nn.Module, head: nn.Module) -> curvature.Loss:
+    state = _copied_state(network)
+
+    def loss(changed: curvature.Weights, inputs: Tensor, labels: Tensor) -> Tensor:
+        features = functional_call(network, {**state, **changed}, inputs)
+        return F.cross_entropy(head(features), labels)
+
+    return loss
+
+
+def _copied_state(network: nn.Module) -> Tensors:
+    """A pass under it leaves the network's running statistics as they are."""
+    weights = {name: weight.detach() for name, weight in network.named_parameters()}
+    return weights | {name: buffer.clone() for name, buffer in network.named_buffers()}
