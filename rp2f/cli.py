@@ -1,6 +1,7 @@
 """The `rp2f` command. A subcommand, and torch with it, is imported only when it runs."""
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 
 from rp2f.errors import RunError
 
@@ -33,7 +35,7 @@ def main(args: Sequence[str] | None = None) -> int:
         # Page faults otherwise take much of the time that a large batch needs on a CPU.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
-        command = getattr(import_module(f"rp2f.commands.{name}"), name.capitalize())
+        command = getattr(_imported(f"rp2f.commands.{name}"), name.capitalize())
         command(name, COMMANDS[name], args[1:]).execute()
     except (RunError, OSError) as error:
         print(f"rp2f {name}: {error}", file=sys.stderr)
@@ -42,6 +44,18 @@ def main(args: Sequence[str] | None = None) -> int:
         print(f"rp2f {name}: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
+
+
+def _imported(name: str) -> ModuleType:
+    """Searching the libraries' objects for garbage would take a third of the start-up time."""
+    if name not in sys.modules and gc.isenabled():
+        gc.disable()
+        try:
+            import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return import_module(name)
 
 
 def _command_name(args: list[str]) -> str:
