@@ -1,9 +1,7 @@
 """A report's figures, sized for a page that is seven inches wide."""
 
 import io
-import math
 import re
-import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +9,10 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
+from rp2f.reports import canvas, muc_figures
 from rp2f.reports.grouping import Protocol, Series, Variant, swept
 from rp2f.results.plots import as_array, draw_matrix
 from rp2f.results.record import SETTINGS
@@ -34,10 +30,6 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 3,
     "legend.frameon": False,
 }
-# Okabe and Ito's colours for colour-blind readers, without their yellow.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "os^Dv"
-_DASHES = ("-", "--", ":", "-.")
 
 
 @dataclass(frozen=True)
@@ -69,8 +61,7 @@ def _figures(protocols: Sequence[Protocol]) -> Iterator[tuple[str, str, str, Fig
     """Each figure, after its section, its kind and its caption."""
     spread = "mean and sample standard deviation over seeds"
     for protocol in protocols:
-        title, variants = protocol.title, protocol.variants
-        stepwise = [each for each in variants if len(each.runs[0].matrices["task_il"]) > 1]
+        title, variants, stepwise = protocol.title, protocol.variants, protocol.stepwise
         for key, setting in SETTINGS.items():
             caption = f"{setting} accuracy over the tasks learnt so far; {spread}."
             yield title, f"{key}-mean", caption, mean_by_task(variants, key)
@@ -82,6 +73,8 @@ def _figures(protocols: Sequence[Protocol]) -> Iterator[tuple[str, str, str, Fig
         if measured := [each for each in variants if _spectra(each) is not None]:
             caption = f"The final features' singular values, as shares of the largest; {spread}."
             yield title, "singular-values", caption, singular_values(measured)
+        for kind, caption, figure in muc_figures.figures(protocol):
+            yield title, kind, caption, figure
     for series in swept(protocols):
         yield series.title, series.key, f"ACC against {series.key}; {spread}.", against(series)
 
@@ -92,14 +85,14 @@ def mean_by_task(variants: Sequence[Variant], key: str) -> Figure:
         runs = [run.matrices[key] for run in variant.runs]
         means = np.array([[acc([row]) for row in matrix] for matrix in runs], dtype=float)
         curves.append((variant.label, [len(row) for row in runs[0]], means))
-    figure, axes = _curves(curves)
+    figure, (axes,) = canvas.curves(curves)
     axes.set(xlabel="Tasks learnt", ylabel=f"Mean {SETTINGS[key]} accuracy (%)")
     return figure
 
 
 def singular_values(variants: Sequence[Variant]) -> Figure:
     spectra = [(each.label, values) for each in variants if (values := _spectra(each)) is not None]
-    figure, axes = _curves([(label, range(1, s.shape[1] + 1), s) for label, s in spectra])
+    figure, (axes,) = canvas.curves([(label, range(1, s.shape[1] + 1), s) for label, s in spectra])
     axes.set(xlabel="Rank", ylabel="Singular value / largest", yscale="log")
     axes.set_ylim(bottom=max(axes.get_ylim()[0], 1e-5), top=1.2)  # dead features give zeros
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -108,26 +101,22 @@ def singular_values(variants: Sequence[Variant]) -> Figure:
 
 
 def each_task(variants: Sequence[Variant], key: str) -> Figure:
-    figure, panels = _panels(variants, height=2.0)
+    figure, panels = canvas.panels(variants, height=2.0)
     tasks = len(variants[0].runs[0].tasks)
-    colours = matplotlib.colormaps["plasma"](np.linspace(0, 0.85, tasks))
+    colours = canvas.task_colours(figure, panels, tasks)
     for axes, variant in zip(panels, variants, strict=True):
         cells = as_array(mean_matrix([run.matrices[key] for run in variant.runs]))
         for column, colour in zip(cells.T, colours, strict=True):
             axes.plot(range(1, tasks + 1), column, color=colour, marker="o", markersize=2)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(axis="y", alpha=0.25)
-    steps = BoundaryNorm(np.arange(tasks + 1) + 0.5, tasks)
-    scale = ScalarMappable(steps, matplotlib.colors.ListedColormap(colours))
-    bar = figure.colorbar(scale, ax=panels, label="Task", ticks=MaxNLocator(integer=True))
-    bar.minorticks_off()
     figure.supxlabel("Tasks learnt")
     figure.supylabel(f"{SETTINGS[key]} accuracy (%)")
     return figure
 
 
 def matrices(variants: Sequence[Variant], key: str) -> Figure:
-    figure, panels = _panels(variants, height=2.2)
+    figure, panels = canvas.panels(variants, height=2.2)
     for axes, variant in zip(panels, variants, strict=True):
         cells = mean_matrix([run.matrices[key] for run in variant.runs])
         picture = draw_matrix(axes, cells, font_size=7 if len(cells[-1]) <= 6 else 5.5)
@@ -143,54 +132,14 @@ def against(series: Series) -> Figure:
     places = range(len(series.points))
     for axes, (key, setting) in zip(figure.subplots(1, 2), SETTINGS.items(), strict=True):
         scores = [[acc(run.matrices[key]) for run in each.runs] for _, each in series.points]
-        mean, sd = zip(*(_spread(np.array(each, dtype=float)) for each in scores), strict=True)
-        axes.errorbar(places, mean, sd, color=_COLOURS[0], marker="o", capsize=2)
+        mean, sd = zip(
+            *(canvas.spread(np.array(each, dtype=float)) for each in scores), strict=True
+        )
+        axes.errorbar(places, mean, sd, color=canvas.COLOURS[0], marker="o", capsize=2)
         axes.set_xticks(places, [f"{value:g}" for value, _ in series.points])
         axes.set(xlabel=series.key, ylabel=f"{setting} ACC (%)")
         axes.grid(axis="y", alpha=0.25)
     return figure
-
-
-def _curves(curves: Sequence[tuple[str, Sequence[int], np.ndarray]]) -> tuple[Figure, Axes]:
-    """For each label, x and [seeds, points] array, a line with a band."""
-    labels = [_wrapped(label) for label, _, _ in curves]
-    legend_height = sum(0.13 * label.count("\n") + 0.17 for label in labels)
-    figure = Figure(figsize=(5.2, max(2.8, legend_height + 0.3)), layout="constrained")
-    axes, lines = figure.subplots(), []
-    for index, (_, x, values) in enumerate(curves):
-        mean, sd = _spread(values)
-        colour, dashes = _COLOURS[index % len(_COLOURS)], _DASHES[index // len(_COLOURS) % 4]
-        marker, every = _MARKERS[index % len(_MARKERS)], math.ceil(len(x) / 20)
-        lines += axes.plot(x, mean, color=colour, linestyle=dashes, marker=marker, markevery=every)
-        if len(x) > 1:
-            axes.fill_between(x, mean - sd, mean + sd, color=colour, alpha=0.18, linewidth=0)
-        else:
-            axes.errorbar(x, mean, sd, color=colour, capsize=2)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.grid(axis="y", alpha=0.25)
-    figure.legend(lines, labels, loc="outside right upper")
-    return figure, axes
-
-
-def _panels(variants: Sequence[Variant], height: float) -> tuple[Figure, list[Axes]]:
-    """One panel for each variant, all on the same scales."""
-    count = len(variants)
-    columns = 2 if count == 4 else min(count, 3)
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(1 + 2 * columns, 0.3 + height * rows), layout="constrained")
-    panels = list(figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat)
-    for index, (axes, variant) in enumerate(zip(panels, variants, strict=False)):
-        axes.set_title(_wrapped(variant.label))
-        axes.tick_params(labelbottom=index + columns >= count)
-    for axes in panels[count:]:
-        axes.remove()
-    return figure, panels[:count]
-
-
-def _spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and sample standard deviation over the first axis. One seed has no deviation."""
-    mean = values.mean(axis=0)
-    return mean, values.std(axis=0, ddof=1) if len(values) > 1 else np.full_like(mean, np.nan)
 
 
 def _spectra(variant: Variant) -> np.ndarray | None:
@@ -198,10 +147,6 @@ def _spectra(variant: Variant) -> np.ndarray | None:
     if len(spectra) < len(variant.runs) or len(set(map(len, spectra))) > 1:
         return None
     return np.array([np.divide(values, max(values)) for values in spectra])
-
-
-def _wrapped(label: str) -> str:
-    return textwrap.fill(label, 30, max_lines=5, placeholder="…")
 
 
 def _slug(text: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rp2f.results.record import Record
+from rp2f.results.scores import Matrix, mean_matrix
 from rp2f.results.settings import decisive
 
 Settings = dict[str, Any]
@@ -26,6 +27,10 @@ class Variant:
     label: str
     runs: list[Record]
 
+    @property
+    def is_joint(self) -> bool:
+        return self.runs[0].method == "joint"
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -33,6 +38,22 @@ class Protocol:
 
     title: str
     variants: list[Variant]
+
+    @property
+    def stepwise(self) -> list[Variant]:
+        """Those that were scored after each of several tasks."""
+        return [each for each in self.variants if len(each.runs[0].matrices["task_il"]) > 1]
+
+    @property
+    def joint_matrix(self) -> Matrix | None:
+        """Joint training's mean Class-IL accuracies, unless it ran with none or several settings.
+
+        Runs on every prefix of the tasks come before those on all tasks alone.
+        """
+        joint = [v for v in self.stepwise if v.is_joint] or [v for v in self.variants if v.is_joint]
+        if len(joint) != 1:
+            return None
+        return mean_matrix([run.matrices["class_il"] for run in joint[0].runs])
 
 
 @dataclass(frozen=True)
@@ -88,6 +109,8 @@ def _variants(records: list[Record]) -> list[Variant]:
 
 def _settings(record: Record) -> Settings:
     settings = decisive(record.config) | {"seed_everything": None, "format": None}
+    if record.unrelated:
+        settings["unrelated"] = record.unrelated
     return settings | {"split": record.split, "batch_statistics": record.batch_statistics}
 
 

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from rp2f.errors import InputError
 from rp2f.reports.grouping import Protocol, Variant
 from rp2f.results.record import SETTINGS, Record
-from rp2f.results.scores import Row, acc, bwt, forgetting_ratio, mean_matrix
+from rp2f.results.scores import Row, acc, bwt, forgetting_ratio
 from rp2f.results.settings import decisive
 
 
@@ -40,13 +40,12 @@ class Table:
 
 
 def protocol_table(protocol: Protocol) -> Table:
-    joint = [variant for variant in protocol.variants if _is_joint(variant.runs[0])]
     caption = "Mean ± sample standard deviation over seeds; ACC and BWT in percent."
     reference = None
-    if len(joint) == 1:
-        reference = mean_matrix([run.matrices["class_il"] for run in joint[0].runs])[-1]
+    if joint := protocol.joint_matrix:
+        reference = joint[-1]
         caption += " The forgetting ratio is 0 at joint training's Class-IL accuracy, -1 at chance."
-    elif joint:
+    elif any(variant.is_joint for variant in protocol.variants):
         caption += " There is no forgetting ratio, as joint training ran with several settings."
     return Table(protocol.title, caption, [_line(each, reference) for each in protocol.variants])
 
@@ -88,7 +87,3 @@ def _measures(run: Record, joint: Row | None) -> dict[str, float | None]:
         last, classes = run.matrices["class_il"][-1], sum(map(len, run.tasks))
         measures["forgetting_ratio"] = forgetting_ratio(last, joint, classes)
     return measures | {"seconds": run.seconds, "stored_numbers": run.stored_numbers or None}
-
-
-def _is_joint(run: Record) -> bool:
-    return run.method == "joint"

@@ -7,6 +7,7 @@ from typing import Any
 
 from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
+from rp2f.results.analyses import Analyses
 from rp2f.results.scores import Matrix, acc, bwt
 
 FORMAT = 1
@@ -23,6 +24,8 @@ _KINDS: dict[str, Any] = {
     "batch_statistics": bool,
     "stored_numbers": int,
     "singular_values": list | None,
+    "unrelated": str | None,
+    "analyses": dict,
 }
 
 
@@ -41,6 +44,8 @@ class Record:
     batch_statistics: bool = False
     stored_numbers: int = 0
     singular_values: list[float] | None = None
+    unrelated: str | None = None
+    analyses: Analyses = field(default_factory=dict)
 
     @property
     def learnt(self) -> int:
@@ -75,6 +80,10 @@ class Record:
         shapes = {tuple(map(len, matrix)) for matrix in self.matrices.values()}
         cells = [c for rows in self.matrices.values() for r in rows for c in r if c is not None]
         sizes = [self.seconds, self.stored_numbers, *(self.singular_values or [])]
+        for tasks in self.analyses.values():
+            if not all(0 < int(task) <= len(self.tasks) for task in dict.keys(tasks)):
+                raise ValueError("its analyses are of tasks that it lacks")
+            sizes += [value for values in tasks.values() for value in values]
         if not (
             shapes <= {tuple(range(1, self.learnt + 1)), (self.learnt,)}
             and len(shapes) == 1
@@ -100,6 +109,8 @@ class Record:
             "seconds": self.seconds,
             "stored_numbers": self.stored_numbers,
             "singular_values": self.singular_values,
+            "unrelated": self.unrelated,
+            "analyses": self.analyses,
             "tasks": self.tasks,
             "config": self.config,
         }

@@ -35,6 +35,14 @@ def forgetting_ratio(row: Row, joint: Row, classes: int) -> float | None:
     )
 
 
+def old_and_new(row: Row, classes: Sequence[int]) -> tuple[float | None, float | None]:
+    """The accuracy on the earlier tasks, weighted by their numbers of classes, and on the last."""
+    each_class = [
+        cell for cell, count in zip(row[:-1], classes, strict=False) for _ in range(count)
+    ]
+    return _mean(each_class), row[-1]
+
+
 def mean_matrix(matrices: Sequence[Matrix]) -> Matrix:
     """The cell-by-cell mean of matrices of one shape."""
     return [

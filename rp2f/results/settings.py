@@ -7,6 +7,7 @@ CONFIG_MARK = "# Written by rp2f."  # how a run's config.yaml begins
 # Settings that may change when a run continues. Callbacks are trusted only to watch.
 HARMLESS = (
     "data.root",
+    "data.unrelated",  # a place too; the record's `unrelated` tells the images apart
     "data.eval_batch_size",
     "trainer.accelerator",
     "trainer.callbacks",
@@ -23,10 +24,14 @@ HARMLESS = (
     "variant",
 )
 
+# Options that stored runs may lack, each with the value that does what those runs did. At that
+# value an option counts as unset, so such runs keep their folder's name and their row in reports.
+ADDED = {"backbone.kaiming": False, "method.prefixes": False}
+
 
 def differences(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
     """A line for each key that would change the result."""
-    was, now = decisive(stored), decisive(config)
+    was, now = ADDED | decisive(stored), ADDED | decisive(config)
     return {
         key: f"  {key}: was {was.get(key, 'unset')}, now {now.get(key, 'unset')}"
         for key in sorted(was | now)
@@ -38,7 +43,7 @@ def decisive(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """The settings that decide the result, under the names of their flags."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        if prefix + key in HARMLESS:
+        if prefix + key in HARMLESS or (prefix + key, value) in ADDED.items():
             continue
         if isinstance(value, dict):
             flat |= decisive(value, prefix if key == "init_args" else f"{prefix}{key}.")

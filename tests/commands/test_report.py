@@ -183,7 +183,7 @@ def test_every_format_is_written_without_torch_and_names_stay_text():
     assert "script" not in dict(page.tags)
 
     kinds = [f"{key}-{k}" for key in ("task_il", "class_il") for k in ("mean", "tasks", "matrix")]
-    names = [f"toy-{kind}" for kind in [*kinds, "singular-values"]]
+    names = [f"toy-{kind}" for kind in [*kinds, "singular-values", "class_il-old-new", "cost"]]
     names.append("rp2f-on-toy-method-prior_weight")
     for figure in names:
         with Image.open(f"out/{figure}.png") as picture:
