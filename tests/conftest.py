@@ -1,11 +1,22 @@
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import torch
 
 from harness import METHODS, succeed, tiny_fit, write_folders
+from rp2f.training.board import Board
 
 torch.set_num_threads(1)  # as in the subprocesses, whose results must match bit for bit
+
+LOG_MATRICES = Board.log_matrices
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_pictures():
+    """TensorBoard's pictures take a third of a tiny run. Only `finished("rp2f")` draws them."""
+    with patch.object(Board, "log_matrices", lambda board: None):
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +37,9 @@ def finished(images, tmp_path_factory):
     @cache
     def run(method="rp2f"):
         folder = tmp_path_factory.mktemp(method)
-        succeed(*tiny_fit(images, folder, *METHODS[method]))
+        drawing = LOG_MATRICES if method == "rp2f" else Board.log_matrices
+        with patch.object(Board, "log_matrices", drawing):
+            succeed(*tiny_fit(images, folder, *METHODS[method]))
         return folder
 
     return run

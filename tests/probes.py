@@ -24,7 +24,7 @@ class AtBatch(Callback):
         now = (phase.lesson.task + 1, trainer.current_epoch + 1, index, trainer.global_rank)
         if phase.name == "solving":  # it has one batch of one epoch
             now = (now[0], self.moment[1], 1, now[3])
-        if phase.name == "warm-up" or now != self.moment:
+        if phase.name not in ("train", "solving") or now != self.moment:
             return
         if self.action == "poison":
             next(phase.groups[0][0].parameters()).data.fill_(float("nan"))

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from rp2f.methods import MAS, MUC
 from rp2f.networks import ResNet
 from rp2f.networks.store import TensorStore
 
@@ -12,6 +13,20 @@ def test_resnets_have_their_published_sizes(depth, width, parameters, features):
     network = ResNet(depth, width)
     assert sum(weight.numel() for weight in network.parameters()) == parameters
     assert network(torch.rand(2, 3, 16, 16)).shape == (2, network.features) == (2, features)
+
+
+def test_resnet_32_with_heads_has_the_sizes_that_muc_publishes():
+    for sides, parameters in ((0, 472_756), (3, 492_256)):
+        method = MUC(MAS(), sides)
+        method.build(ResNet(32, 16))
+        for _ in range(5):
+            method.add_task(20)
+        assert sum(weight.numel() for weight in method.parameters()) == parameters
+
+
+def test_kaiming_weights_have_a_variance_of_two_over_the_fan_out():
+    weight = ResNet(8, 16, kaiming=True).stages[2][0].conv1.weight  # 32 channels in, 64 out
+    assert weight.var().item() == pytest.approx(2 / (64 * 9), rel=0.05)
 
 
 def test_a_narrow_shortcut_has_the_gradient_of_a_strided_convolution():

@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from harness import TESTS, checkpoint_of, results, succeed
+from rp2f.commands.preflight import Preflight
+from rp2f.results.settings import decisive
 
 
 @pytest.mark.parametrize("stored", sorted((TESTS / "stored").iterdir()), ids=lambda path: path.name)
@@ -15,3 +17,10 @@ def test_a_stored_run_is_scored_and_continued(stored, tmp_path):
     assert results(tmp_path)["task_il"]["matrix"] == [pytest.approx(matrix[-1], abs=1.5)]
     succeed("fit", "--config", run / "config.yaml", "--run_dir", run, "--stop_after_task", 3)
     assert results(run)["task_il"]["matrix"][:-1] == matrix
+
+
+def test_options_that_came_later_leave_a_stored_run_its_folder_and_its_row():
+    stored = TESTS / "stored" / "format-1"
+    today = Preflight("", ["--config", str(stored / "config.yaml")], runs_here=True).settings
+    assert today != results(stored)["config"]
+    assert decisive(today) == decisive(results(stored)["config"])

@@ -7,6 +7,7 @@ data:
   batch_size: 32
   crop_padding: 0
   flip: false
+  unrelated: photos
 backbone:
   class_path: ResNet
   init_args: {depth: 8, width: 16}
@@ -16,3 +17,7 @@ trainer:
   max_epochs: 3
 method:
   class_path: RP2F
+# At this rate the published penalty either holds too little or makes SGD swing.
+tuned:
+  mas: {regulariser: {init_args: {weight: 0.5, implicit: true}}}
+  muc-mas: {regulariser: {init_args: {weight: 0.3, implicit: true}}}

@@ -2,9 +2,14 @@
 format: 1
 protocol: [cifar10.yaml, cifar100.yaml, tiny-imagenet.yaml]
 seeds: [0, 1, 2, 3, 4]
+settings: {data.unrelated: svhn}
 variants:
   rp2f: rp2f.yaml
   rp2f-paper: rp2f-paper.yaml
+  mas: mas.yaml
+  lwf-single: lwf-single.yaml
+  muc-mas: muc-mas.yaml
+  muc-lwf: muc-lwf.yaml
   frozen: frozen.yaml
   finetune: finetune.yaml
   joint: joint.yaml

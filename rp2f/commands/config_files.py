@@ -1,9 +1,11 @@
 """Finding the file that a `--config` names, and checking that it can mean only one thing."""
 
+import json
 from difflib import get_close_matches
 from importlib import resources
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -18,16 +20,25 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def with_configs_located(args: list[str]) -> list[str]:
-    """The command line with each configuration's name replaced by its path."""
+    """The command line with each configuration's name replaced by its path.
+
+    A shipped method file is followed by what the last `tuned` key before it holds for it.
+    """
     located: list[str] = []
+    tuned: Any = {}
     for arg in args:
         if arg.startswith("--config="):
             located.append("--config")
             arg = arg.removeprefix("--config=")
-        if located[-1:] in (["--config"], ["-c"]):
-            path = _locate(arg)
-            arg = str(path) if _has_settings(path) else "{}"
-        located.append(arg)
+        if located[-1:] not in (["--config"], ["-c"]):
+            located.append(arg)
+        elif not _has_settings(path := _locate(arg)):
+            located.append("{}")
+        else:
+            located.append(str(path))
+            if path in _shipped_methods() and path.stem in tuned:
+                located += ["--config", json.dumps({"method": {"init_args": tuned[path.stem]}})]
+            tuned = _tuned(path, tuned)
     return located
 
 
@@ -35,10 +46,26 @@ def setting_in_configs(args: list[str], key: str) -> str | None:
     """The text that the last `--config` with this top-level key gives it."""
     found = None
     for flag, file in pairwise(with_configs_located(args)):
-        if flag in ("--config", "-c") and file != "{}":
-            settings = yaml.load(Path(file).read_text(encoding="utf-8-sig"), yaml.BaseLoader)
-            found = settings.get(key, found)
+        if flag in ("--config", "-c") and not file.startswith("{"):
+            found = _as_text(Path(file)).get(key, found)
     return None if found is None else str(found)
+
+
+def _shipped_methods() -> list[Path]:
+    return [path for path in shipped_configs().values() if path.parent.name == "methods"]
+
+
+def _tuned(path: Path, earlier: Any) -> Any:
+    tuned = _as_text(path).get("tuned", earlier)
+    names = [method.stem for method in _shipped_methods()]
+    if not isinstance(tuned, dict) or not all(name in names for name in tuned):
+        raise InputError(f"{path}: the keys under tuned must be among {', '.join(names)}.")
+    return tuned
+
+
+def _as_text(path: Path) -> dict[str, Any]:
+    """A file's settings with every value left as text, which the parser converts as a flag's."""
+    return yaml.load(path.read_text(encoding="utf-8-sig"), yaml.BaseLoader)
 
 
 def _locate(name: str) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from rp2f.commands.announce import announce_data, warn_if_slow
 from rp2f.commands.parser import Command, Parser
 from rp2f.data.module import TaskData
+from rp2f.data.sources.unrelated import fingerprint, located
 from rp2f.errors import InputError, RunError, Stopped, counted, require_range
 from rp2f.methods import Method
 from rp2f.methods.recipe import Recipe
@@ -61,6 +63,12 @@ class Fit(Command):
             default="",
             help="The run's name in reports, if not its method's.",
         )
+        add(
+            "--tuned",
+            type=dict[str, dict[str, Any]],
+            default={},
+            help="In a protocol file: settings that shipped method files get on that protocol.",
+        )
         add("--seed_everything", type=int, default=0, help="Seeds weights, batches and crops.")
         add_experiment_arguments(parser)
         parser.add_class_arguments(Recipe, "optimizer")
@@ -85,6 +93,9 @@ class Fit(Command):
             with signals.handled(), self.folder.locked() if self.leads else nullcontext():
                 saved = self.folder.saved_run(self.settings)
                 if saved and saved.state.record.learnt >= self.until:
+                    if self._names_other_folders(saved, method, data):
+                        self._planned(method, data)
+                        self._require_same_images(saved.state, data)
                     self._say("Nothing to train.")
                     self._report(saved.state.record)
                 else:
@@ -107,6 +118,11 @@ class Fit(Command):
         self.settings = self._settings()
         method, data = assemble(self.settings)
         self._check(method)
+        if method.needs_unrelated and not data.unrelated_source:
+            raise InputError(
+                f"{method.name} needs images that belong to no task. Pass --data.unrelated with a "
+                "folder of any such images, or with svhn to download those."
+            )
         self.recipe = Recipe(**self.config.optimizer.as_dict())
         self.trainers = Trainers(self._trainer_options)
         return method, data
@@ -115,6 +131,12 @@ class Fit(Command):
         """Read and check the images, and return the tasks of each lesson."""
         self._read(data)
         require_fitting(method.extractor, data.train.size)
+        return self._lessons(method, data)
+
+    def _lessons(self, method: Method, data: TaskData) -> list[range]:
+        method.check(sum(map(len, data.tasks)), data.train.size)
+        if method.needs_unrelated and not data.unrelated:
+            data.read_unrelated()
         plan = [tasks for tasks in method.plan(len(data.tasks)) if tasks[0] >= self.known_tasks]
         for tasks in plan:
             self.trainers.check_batches(data, tasks)
@@ -134,7 +156,7 @@ class Fit(Command):
             if saved and state.record.learnt:  # a kill may have come before the results
                 state.record.write(self.folder.results)
             if self.trainers.place.device.type == "cpu":
-                ahead = [tasks for tasks in plan if state.record.learnt <= tasks[0] < self.until]
+                ahead = [t for t in plan if state.record.learnt < t.stop and t.start < self.until]
                 warn_if_slow(method, data, ahead, self.trainers.epochs)
         progress = Progress(work, show=self.leads and self.trainers.show_progress)
         run = Run(method, data, state, self.folder, self.trainers.place, progress)
@@ -144,13 +166,15 @@ class Fit(Command):
     def _settings(self) -> dict[str, Any]:
         """The options that make up the run, as plain values."""
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
-        del config["run_dir"], config["stop_after_task"]
+        del config["run_dir"], config["stop_after_task"], config["tuned"]
         if config["format"] != CONFIG_FORMAT:
             raise InputError(
                 f"The configuration has format {config['format']}; this rp2f reads {CONFIG_FORMAT}."
             )
         require_range("seed_everything", config["seed_everything"], at_least=0, below=2**32)
         config["data"]["root"] = str(Path(config["data"]["root"]).expanduser().absolute())
+        if config["data"]["unrelated"]:
+            config["data"]["unrelated"] = located(config["data"]["unrelated"])
         if str(devices := config["trainer"]["devices"]).isdecimal():  # a flag gives it as text
             config["trainer"]["devices"] = int(devices)
         # Lightning's defaults are left out, so that the file outlives options that it drops.
@@ -162,9 +186,7 @@ class Fit(Command):
         return config
 
     def _trainer_options(self) -> dict[str, Any]:
-        parser = Parser(exit_on_error=False)
-        parser.add_lightning_class_args(Trainer, "trainer")
-        return dict(parser.instantiate(Namespace(trainer=self.config.trainer)).trainer)
+        return dict(_trainer_parser().instantiate(Namespace(trainer=self.config.trainer)).trainer)
 
     def _check(self, method: Method) -> None:
         """Refuse what only this command cannot do."""
@@ -179,16 +201,29 @@ class Fit(Command):
     def _blank(self, method: Method, data: TaskData) -> RunState:
         split = "validation" if data.validation else "test"
         record = Record(method.name, self.config.seed_everything, data.tasks, split, self.settings)
+        record.unrelated = fingerprint(data.unrelated) if data.unrelated else None
         return RunState(record, data.preprocessing, data.origins)
 
     def _continued(self, saved: Saved, method: Method, data: TaskData) -> RunState:
         state = saved.state
-        was = (state.record.tasks, state.preprocessing, state.origins[-1].held_out)
-        if (data.tasks, data.preprocessing, data.origins[-1].held_out) != was:
-            raise InputError(f"{data.root} holds other classes or images than this run began with.")
+        self._require_same_images(state, data)
         saved.restore(method)
         state.record.config, state.origins = self.settings, data.origins
         return state
+
+    def _names_other_folders(self, saved: Saved, method: Method, data: TaskData) -> bool:
+        """Whether a complete run's results might be taken for those of other images."""
+        was, now = saved.state.record.config["data"], self.settings["data"]
+        own = data.dataset == "folders" and was["root"] != now["root"] and data.root.exists()
+        return own or (method.needs_unrelated and was["unrelated"] != now["unrelated"])
+
+    def _require_same_images(self, state: RunState, data: TaskData) -> None:
+        began = f"than the run in {self.folder.path} began with. Choose another --run_dir."
+        was = (state.record.tasks, state.preprocessing, state.origins[-1].held_out)
+        if (data.tasks, data.preprocessing, data.origins[-1].held_out) != was:
+            raise InputError(f"{data.root} holds other classes or images {began}")
+        if data.unrelated and fingerprint(data.unrelated) != state.record.unrelated:
+            raise InputError(f"data.unrelated: {data.unrelated_source} holds other images {began}")
 
     def _announce(self, state: RunState, data: TaskData, continues: bool) -> None:
         record, place = state.record, self.trainers.place
@@ -225,3 +260,10 @@ class Fit(Command):
     def _say(self, text: str) -> None:
         if self.leads:
             print(text, flush=True)
+
+
+@cache
+def _trainer_parser() -> Parser:
+    parser = Parser(exit_on_error=False)
+    parser.add_lightning_class_args(Trainer, "trainer")
+    return parser

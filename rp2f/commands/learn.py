@@ -63,7 +63,7 @@ class Learn(Fit):
         changes = differences(self.parent.state.record.config, self.settings)
         if refused := [line for key, line in changes.items() if key.startswith(lasting)]:
             raise InputError("\n".join(["These cannot change in a trained model:", *refused]))
-        if len(method.plan(2)) < 2:
+        if len(method.plan(2)[-1]) > 1:
             raise InputError(f"{method.name} needs all images at once, so it cannot learn more.")
 
     def _read(self, data: TaskData) -> None:
@@ -83,7 +83,7 @@ class Learn(Fit):
         else:
             for matrix in new.record.matrices.values():
                 matrix.extend([None] * (task + 1) for task in range(self.known_tasks))
-        new.record.seconds = old.record.seconds
+        new.record.seconds, new.record.analyses = old.record.seconds, old.record.analyses
         return replace(new, heads=old.heads, lesson=old.lesson, step=old.step)
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rp2f.commands.fit import Fit
+from rp2f.data.module import TaskData
 from rp2f.errors import InputError
 
 
@@ -17,12 +18,18 @@ class Preflight(Fit):
             super().__init__("fit", "", args)
             self._assembled()
 
-    def check_inputs(self) -> None:
+    def check_inputs(self) -> TaskData:
         """Read the images and weights. So they are downloaded once, not by every run at once."""
         with self._named():
             method, data = self._assembled()
             self._planned(method, data)
             method.load_pretrained()
+        return data
+
+    def check_method(self, data: TaskData) -> None:
+        """Check this variant against the images that one with the same data options has read."""
+        with self._named():
+            self._lessons(self._assembled()[0], data)
 
     def _trainer_options(self) -> dict[str, Any]:
         # A cluster's login node lacks the devices that the runs will have.

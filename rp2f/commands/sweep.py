@@ -113,13 +113,15 @@ class Sweep(Command):
                     raise InputError("\n".join([heading, *changes, advice]))
 
     def _check_inputs(self) -> None:
-        distinct = {
-            json.dumps([variant.settings[key] for key in ("data", "backbone", "trainer")]): variant
-            for variant, jobs in reversed(self.checked.items())
-            if not all(job.finished for job in jobs)
-        }
-        for variant in distinct.values():
-            variant.check_inputs()
+        alike: dict[str, list[Preflight]] = {}
+        for variant, jobs in self.checked.items():
+            if not all(job.finished for job in jobs):
+                inputs = [variant.settings[key] for key in ("data", "backbone", "trainer")]
+                alike.setdefault(json.dumps(inputs), []).append(variant)
+        for first, *others in alike.values():
+            data = first.check_inputs()
+            for variant in others:
+                variant.check_method(data)
 
     def _trainers(self) -> list[dict[str, object]]:
         return [variant.settings["trainer"] for variant in self.checked]

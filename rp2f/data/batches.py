@@ -1,7 +1,8 @@
 """Batches cut from images that stay on the device, if they fit."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -37,6 +38,7 @@ class Lesson:
     generator: torch.Generator
     rank: int = 0
     processes: int = 1
+    unrelated: ImageSet | None = None
 
     @property
     def task(self) -> int:
@@ -54,7 +56,7 @@ class Lesson:
     @property
     def largest_batch(self) -> int:
         """How many images a measurement may put through a network at once."""
-        _, height, width, _ = self._pixels(torch.arange(1)).shape
+        _, height, width, _ = self.pixels(torch.arange(1)).shape
         return max(2, _MOST_PIXELS // (height * width))
 
     def __len__(self) -> int:
@@ -65,6 +67,19 @@ class Lesson:
         sizes = batch_sizes(len(self.labels), self.batch_size, self.processes)
         yield from self._shuffled(sizes, slice(self.rank, None, self.processes))
 
+    def unrelated_batches(self) -> Iterator[Tensor]:
+        """A batch of unrelated images for each of an epoch's own, treated in the same way.
+
+        They are drawn afresh, and repeat only if they are fewer than the lesson's.
+        """
+        assert self.unrelated is not None
+        have, need = len(self.unrelated), len(self.labels)
+        rounds = [
+            torch.randperm(have, generator=self.generator) for _ in range(math.ceil(need / have))
+        ]
+        for batch in replace(self, images=self.unrelated.take(torch.cat(rounds)[:need])):
+            yield batch.images
+
     def augmented(self, size: int) -> Iterator[Batch]:
         """One shuffled, augmented pass in batches of `size`."""
         return self._shuffled(batch_sizes(len(self.labels), size), slice(None))
@@ -73,22 +88,27 @@ class Lesson:
         """These images, unaugmented and in batches."""
         parts = rows.split(self.batch_size)
         for part in progress(parts, len(parts), "Measuring features", "batches"):
-            yield self.normalise(self._pixels(part))
+            yield self.normalise(self.pixels(part))
 
     def sample(self, count: int) -> list[Tensor]:
         """Up to `count` different unaugmented images, in as few batches as will do."""
         parts = self._order()[:count].split(self.largest_batch)
-        return [self.normalise(self._pixels(part)) for part in parts]
+        return [self.normalise(self.pixels(part)) for part in parts]
 
     def balanced(self, most: int) -> Tensor:
         """Every row or, if they are more than `most`, about that many, fairly among the classes."""
         if len(self.labels) <= most:
             return torch.arange(len(self.labels), device=self.device)
-        order = self._order()
-        labels, quota = self.labels[order], max(2, most // self.classes)
-        return torch.cat([order[labels == label][:quota] for label in range(self.classes)])
+        return torch.cat([rows[: max(2, most // self.classes)] for rows in self.rows_by_class()])
 
-    def _pixels(self, rows: Tensor) -> Tensor:
+    def rows_by_class(self) -> list[Tensor]:
+        """Each class's rows, shuffled."""
+        order = self._order()
+        labels = self.labels[order]
+        return [order[labels == label] for label in range(self.classes)]
+
+    def pixels(self, rows: Tensor) -> Tensor:
+        """These images as uint8 [N, H, W, 3]."""
         return self.images[rows].to(self.device)
 
     def _order(self) -> Tensor:
@@ -98,7 +118,7 @@ class Lesson:
         order = self._order()
         draws = self.augmentation.draw(len(order), self.generator).to(order.device)
         for chosen, drawn in zip(order.split(sizes), draws.split(sizes), strict=True):
-            images = self.augmentation.apply(self._pixels(chosen[share]), drawn[share])
+            images = self.augmentation.apply(self.pixels(chosen[share]), drawn[share])
             yield Batch(self.normalise(images), self.labels[chosen[share]])
 
 

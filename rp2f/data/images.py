@@ -86,7 +86,7 @@ class ImageSet:
         position = {name: label for label, name in enumerate(classes)}
         known = torch.tensor([position.get(name, -1) for name in self.classes], dtype=torch.long)
         labels = known[self.labels]
-        return replace(self, labels=labels, classes=list(classes))._where(labels >= 0)
+        return replace(self, labels=labels, classes=list(classes)).take(labels >= 0)
 
     def split(self, share: float) -> tuple["ImageSet", "ImageSet"]:
         """What remains after holding out a share of every class, and that share.
@@ -100,7 +100,8 @@ class ImageSet:
             members = (self.labels == label).nonzero().flatten()
             count = min(max(1, round(share * len(members))), len(members) - 1)
             held[members[np.random.RandomState(seed).permutation(len(members))[:count]]] = True
-        return self._where(~held), self._where(held)
+        return self.take(~held), self.take(held)
 
-    def _where(self, mask: Tensor) -> "ImageSet":
-        return replace(self, rows=self.rows[mask], labels=self.labels[mask])
+    def take(self, chosen: Tensor) -> "ImageSet":
+        """The images at some positions, or under a mask."""
+        return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])

@@ -15,6 +15,7 @@ from rp2f.data.origin import Origin, images_to_score
 from rp2f.data.reader import MAX_SIDE, Reader
 from rp2f.data.sources import READERS, DatasetName
 from rp2f.data.sources.folders import HeldOut, read_training_folder, training_classes
+from rp2f.data.sources.unrelated import read_unrelated, require_apart
 from rp2f.data.tasks import check_listed, split_classes
 from rp2f.errors import InputError, require_range, some
 from rp2f.networks.backbone import Preprocessing
@@ -48,6 +49,7 @@ class TaskData(LightningDataModule):
         image_size: int | None = None,
         mean: tuple[float, float, float] | None = None,
         std: tuple[float, float, float] | None = None,
+        unrelated: str | None = None,
     ) -> None:
         """
         Args:
@@ -67,6 +69,8 @@ class TaskData(LightningDataModule):
                 backbone's own size, or else the size of the first image.
             mean: Subtracted from each channel, on a scale of 0 to 1. Null is the backbone's own.
             std: Divides each channel after that. Null is the backbone's own.
+            unrelated: Images of no task's classes, which only MUC reads: a folder, `svhn` to
+                download those, or `photos` for patches of two bundled photographs.
         """
         super().__init__()
         require_range("data.tasks", tasks if isinstance(tasks, int) else len(tasks), at_least=1)
@@ -92,6 +96,8 @@ class TaskData(LightningDataModule):
         self.eval_batch_size = eval_batch_size
         self.augmentation = Augmentation(crop_padding, flip)
         self.image_size, self.mean, self.std = image_size, mean, std
+        self.unrelated_source = unrelated
+        self.unrelated: ImageSet | None = None
         self.reader = Reader(skip_broken=skip_broken)
         self.generator = torch.Generator()
         self.train = ImageSet.empty([])
@@ -173,6 +179,17 @@ class TaskData(LightningDataModule):
         found = images_to_score(root, origins, self.reader)
         self.scored_sets = [found.select(task) for task in tasks]
 
+    def read_unrelated(self) -> None:
+        """After the tasks' images, whose size they take."""
+        assert self.unrelated_source
+        downloads = Path("data") if self.dataset == "folders" else self.root
+        try:
+            if self.dataset != "digits":
+                require_apart(self.unrelated_source, self.root, self.train.classes)
+            self.unrelated = read_unrelated(self.unrelated_source, downloads, self.reader)
+        except InputError as error:
+            raise InputError(f"data.unrelated: {error}") from error
+
     def training_images(self, tasks: range) -> ImageSet:
         return self.train.select(
             [name for task in tasks for name in self.scored_sets[task].classes]
@@ -194,6 +211,7 @@ class TaskData(LightningDataModule):
             generator=self.generator,
             rank=place.rank,
             processes=place.processes,
+            unrelated=self.unrelated,
         )
         return self.lesson
 

@@ -1,11 +1,11 @@
 """Diagonal estimates of how much a loss depends on each weight.
 
-Every estimator takes the loss as a function of named weights and a batch, the weights at which to
+An estimator takes the loss as a function of named weights and a batch, the weights at which to
 measure, and some batches. It returns one non-negative tensor for each of those weights.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -56,13 +56,49 @@ def perturbation(loss: Loss, weights: Weights, batches: Batches, shift: float) -
 def fisher(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor]:
     """The mean over images of each image's squared gradient: the diagonal empirical Fisher."""
     per_image = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0, 0))
-    chunk = max(1, min(64, _GRADIENT_BUDGET // sum(w.numel() for w in weights.values())))
+    chunk = _images_at_once(weights, gradients=1)
     totals = {name: torch.zeros_like(weight) for name, weight in weights.items()}
     for images, labels in batches:
         for x, y in zip(images.split(chunk), labels.split(chunk), strict=True):
             for name, parts in per_image(dict(weights), x[:, None], y[:, None]).items():
                 totals[name] += parts.square().sum(dim=0)
     return _per_image(totals, batches)
+
+
+def sensitivity(
+    outputs: Callable[[Weights, Tensor], Tensor],
+    count: int,
+    weights: Weights,
+    batches: Iterable[Tensor],
+) -> dict[str, Tensor]:
+    """The mean over images of each image's absolute gradient, as in MAS (Aljundi et al., 2018).
+
+    `outputs` gives `count` numbers for a batch of one image, and they share its forward pass.
+    Each result has the shape [count, *weight.shape].
+    """
+    per_image = torch.func.vmap(torch.func.jacrev(outputs), in_dims=(None, 0))
+    totals = {name: weight.new_zeros(count, *weight.shape) for name, weight in weights.items()}
+    seen = 0
+    for images in batches:
+        seen += len(images)
+        for x in images.split(_images_at_once(weights, count)):
+            for name, parts in per_image(dict(weights), x[:, None]).items():
+                totals[name] += parts.abs().sum(dim=0)
+    return {name: total / seen for name, total in totals.items()}
+
+
+def stability(main: Tensor, sides: Tensor) -> Tensor:
+    """MUC's delta: e where the side classifiers' importances [K, ...] equal the main one's.
+
+    It falls towards 0 as they scatter around it.
+    """
+    relative = (sides - main) / (main + 2.2e-16)  # first, as small gaps' squares would underflow
+    return (1 - relative.square().mean(dim=0).sqrt()).exp()
+
+
+def _images_at_once(weights: Weights, gradients: int) -> int:
+    numbers = gradients * sum(weight.numel() for weight in weights.values())
+    return max(1, min(64, _GRADIENT_BUDGET // numbers))
 
 
 def _per_image(totals: Weights, batches: Batches) -> dict[str, Tensor]:

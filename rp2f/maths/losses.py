@@ -1,5 +1,7 @@
 """Loss terms."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,7 @@ def robustness_prior(features: Tensor) -> Tensor:
     mean squared correlation between images, which overflows float16, so autocast is suspended.
     """
     count = len(features)
-    features = features.to(torch.promote_types(features.dtype, torch.float32))
+    features = _wide(features)
     if count < 2:
         return features.new_zeros(())
     with torch.autocast(features.device.type, enabled=False):
@@ -19,3 +21,31 @@ def robustness_prior(features: Tensor) -> Tensor:
         standard = (features - mean) * torch.rsqrt(variance + 1e-8)
         pairs = (standard @ standard.T).triu(diagonal=1)
         return pairs.square().sum() / (count * (count - 1) / 2)
+
+
+def quadratic_penalty(
+    weights: Mapping[str, Tensor], anchor: Mapping[str, Tensor], importance: Mapping[str, Tensor]
+) -> Tensor:
+    """The sum of importance x (weight - anchor)², with no factor of a half."""
+    terms = [(value * (weights[n] - anchor[n]).square()).sum() for n, value in importance.items()]
+    return torch.stack(terms).sum()
+
+
+def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """The cross-entropy between softened logits [..., classes], averaged over all other axes.
+
+    It is not multiplied by the squared temperature.
+    """
+    soft_labels = (_wide(teacher).detach() / temperature).softmax(dim=-1)
+    return -(soft_labels * (_wide(student) / temperature).log_softmax(dim=-1)).sum(dim=-1).mean()
+
+
+def discrepancy(logits: Tensor) -> Tensor:
+    """MUC's D for [classifiers, N, classes]: the mean absolute gap in probability of each pair."""
+    probabilities = _wide(logits).softmax(dim=-1)
+    gaps = (probabilities[:, None] - probabilities[None]).abs().mean(dim=(2, 3))
+    return gaps.triu(diagonal=1).sum()
+
+
+def _wide(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float32))

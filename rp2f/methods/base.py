@@ -11,6 +11,8 @@ from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.heads import Heads
 
+Findings = dict[str, list[float]]  # what a method measured on a task, for `results.json`
+
 
 class Method(nn.Module):
     """A way of learning tasks in turn."""
@@ -22,6 +24,10 @@ class Method(nn.Module):
 
     name = "method"
     lasting_options: tuple[str, ...] = ()  # they shape what is remembered, so `learn` keeps them
+    needs_unrelated = False  # whether its lessons come with unrelated images
+
+    def check(self, classes: int, image_size: tuple[int, int]) -> None:
+        """Refuse data that the method cannot learn. `classes` counts those of all tasks."""
 
     def build(self, backbone: Backbone) -> None:
         """Create the networks."""
@@ -58,8 +64,9 @@ class Method(nn.Module):
         logits = self.heads(self.extractor(batch.images), lesson.tasks)
         return {"cross_entropy": F.cross_entropy(logits, batch.labels)}
 
-    def end_task(self, lesson: Lesson) -> None:
+    def end_task(self, lesson: Lesson) -> Findings | None:
         """Called on the device, after a lesson's last epoch and before it is scored."""
+        return None
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits over the classes of all tasks (Class-IL)."""

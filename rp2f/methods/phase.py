@@ -34,12 +34,13 @@ class Phase(LightningModule):
         groups: Groups,
         name: str = "train",
         epochs: int | None = None,
+        share: float = 1.0,
     ) -> None:
         """
         Args:
             losses: The terms to minimise on a batch.
             groups: The modules to train, each with its learning rate or None for the recipe's.
-            epochs: A fixed length, or None for the protocol's epochs a task.
+            epochs: A fixed length, or None for a `share` of the protocol's epochs a task.
         """
         super().__init__()
         self.method = method
@@ -49,7 +50,12 @@ class Phase(LightningModule):
         self.groups = groups
         self.name = name
         self.epochs = epochs
+        self.share = share
         self._tracked: dict[str, list[Tensor]] = defaultdict(list)
+
+    def taught(self) -> Lesson:
+        """The images that it trains on. It is asked once the phases before it are over."""
+        return self.lesson
 
     def setup(self, stage: str) -> None:
         self.method.train().requires_grad_(False).zero_grad()

@@ -24,12 +24,16 @@ BLOCKS_BY_DEPTH = {
 class ResNet(Backbone):
     """A CIFAR ResNet: a 3x3 stem, no max-pooling, basic blocks and global average pooling."""
 
-    def __init__(self, depth: int = 18, width: int = 64, stem_relu: bool = True) -> None:
+    def __init__(
+        self, depth: int = 18, width: int = 64, stem_relu: bool = True, kaiming: bool = False
+    ) -> None:
         """
         Args:
             depth: 10, 18 or 34 for four stages; 8, 14, 20, 32, 44, 56 or 110 for three.
             width: Channels of the first stage. Each later stage doubles them.
             stem_relu: Whether a ReLU follows the stem. The RP2F authors' network has none.
+            kaiming: Start convolutions from He et al.'s normal distribution by fan-out, as MUC's
+                authors do, and not from torch's default.
         """
         if depth not in BLOCKS_BY_DEPTH:
             raise InputError(
@@ -48,6 +52,9 @@ class ResNet(Backbone):
             self.stages.append(_stage(width, 2 * width, count, stride=2))
             width *= 2
         self.inner_features = 2 * 2 * (width // 4 + width // 2)
+        for layer in self.modules():
+            if kaiming and isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
 
     def forward(self, images: Tensor, wide: bool = False) -> Tensor:
         """`wide` appends the outputs of the two stages before the last, each pooled to 2x2."""

@@ -51,7 +51,7 @@ class Curves(RunCallback):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         self.run.state.step += 1
-        counted = len(self.phase.lesson.labels) if self.phase.epochs is None else 0
+        counted = len(self.phase.lesson.labels) if self.phase.name == "train" else 0
         where = self.stage.describe(trainer.current_epoch)
         self.run.progress.advance(counted / trainer.num_training_batches, where)
         due = self.run.state.step % trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
@@ -91,8 +91,11 @@ class Lifecycle(RunCallback):
         self._agree(trainer)
         if self.stage.ends_lesson(trainer.current_epoch):
             self.run.reseed("end", alike=True)
-            self.run.method.end_task(self.phase.lesson)
+            findings = self.run.method.end_task(self.phase.lesson) or {}
             self._agree(trainer)
+            for name, values in findings.items():
+                tasks = self.run.state.record.analyses.setdefault(name, {})
+                tasks[str(self.stage.tasks.stop)] = values
 
     def _agree(self, trainer: Trainer) -> None:
         tensors = self.run.method.state_dict().values()

@@ -61,4 +61,5 @@ def _next_lesson(run: Run, recipe: Recipe, trainers: Trainers) -> Iterator[tuple
             opens_lesson=phase is phases[0],
             closes_lesson=phase is phases[-1],
         )
+        data.lesson = phase.taught()
         yield stage, phase

@@ -1,6 +1,7 @@
 """A fresh Lightning Trainer for every phase, from the user's `--trainer.*` options."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ class Trainers:
         self.place = Place(probe.strategy.root_device, probe.global_rank, probe.world_size)
 
     def epochs_of(self, phase: Phase) -> int:
-        return phase.epochs or self.epochs
+        return phase.epochs or max(1, math.ceil(round(phase.share * self.epochs, 6)))
 
     def check_batches(self, data: TaskData, tasks: range) -> None:
         """Refuse a lesson that would leave a process, or an epoch, nothing to train on."""
@@ -98,6 +99,8 @@ class Trainers:
         options = self._options()
         if clip := options.pop("gradient_clip_val"):
             callbacks = [*callbacks, _Clip(clip, options["gradient_clip_algorithm"] or "norm")]
+        if isinstance(limit := options["limit_train_batches"], float):
+            limit = max(1, int(limit * len(phase.taught())))  # a memory may fill few batches
         if self._distributed:
             # A manual step may use only some of the parameters. Buffers are averaged instead.
             options["strategy"] = DDPStrategy(
@@ -107,7 +110,7 @@ class Trainers:
             options
             | {
                 "max_epochs": self.epochs_of(phase),
-                "limit_train_batches": phase.batches or options["limit_train_batches"],
+                "limit_train_batches": phase.batches or limit,
                 "callbacks": [*callbacks, *_listed(options["callbacks"])],
                 "logger": loggers + self._own_loggers or False,
                 "plugins": [AtomicCheckpointIO(), *_listed(options["plugins"])],

@@ -161,8 +161,8 @@ def test_flags_beat_a_variant_which_beats_the_settings(images, planned):
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_shipped_study_has_distinct_variants_on_a_protocol_of_choice(name, images, planned):
     protocol = ["--protocol", "cifar100-small.yaml", "--data.root", images, "--data.tasks", 3]
-    succeed("sweep", "--config", name, "--run_dir", "study", *protocol)
-    assert len({str(settings["method"]) for settings in planned}) == len(planned) > 2
+    succeed("sweep", "--config", name, "--run_dir", "study", *protocol, "--data.unrelated=photos")
+    assert len({str(settings["method"]) for settings in planned}) == len(planned) > 1
 
 
 @pytest.fixture

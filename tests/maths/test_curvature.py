@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -63,3 +65,16 @@ def test_fisher_equals_a_loop_over_images(problem, size):
     expected = {name: sum(one[name] ** 2 for one in each) / 70 for name in weights}
     batches = list(zip(images.split(size), labels.split(size), strict=True))
     torch.testing.assert_close(curvature.fisher(network_loss, weights, batches), expected)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9, 1e9])
+def test_stability_is_e_when_all_agree_and_one_when_the_sides_double(scale):
+    main = scale * (1 + torch.rand(6))
+    for factors, expected in (([1, 1, 1], math.e), ([2, 2, 2], 1), ([0.5, 1.5], math.exp(0.5))):
+        sides = torch.tensor(factors)[:, None] * main
+        torch.testing.assert_close(curvature.stability(main, sides), expected * torch.ones(6))
+
+
+def test_stability_stays_finite_where_the_main_classifier_finds_no_importance():
+    factors = curvature.stability(torch.zeros(3), torch.tensor([[0, 1e-6, 1e9]] * 2))
+    assert factors.tolist() == pytest.approx([math.e, 0, 0])

@@ -1,6 +1,19 @@
+from pathlib import Path
+
 import torch
 
-from harness import assert_same_run, results, saved, succeed, tiny_fit
+from harness import (
+    assert_same_run,
+    changed,
+    checkpoint_of,
+    refused,
+    results,
+    saved,
+    snapshot,
+    succeed,
+    tiny_fit,
+)
+from rp2f.methods import Joint
 
 
 def test_finetuning_changes_the_extractor_but_no_old_head(images, tmp_path):
@@ -31,3 +44,23 @@ def test_joint_writes_the_last_row_alone(finished):
     scores = results(finished("joint"))["class_il"]
     assert [len(row) for row in scores["matrix"]] == [3]
     assert scores["bwt"] is None
+
+
+def test_joint_on_prefixes_starts_afresh_for_each_and_fills_the_matrix(images, monkeypatch):
+    starts, begin_task = [], Joint.begin_task
+
+    def watched(method, lesson):
+        before = snapshot(method.heads)
+        begin_task(method, lesson)
+        starts.append((lesson.classes, snapshot(method.extractor), changed(before, method.heads)))
+
+    monkeypatch.setattr(Joint, "begin_task", watched)
+    command = tiny_fit(images, "run", "--config", "joint.yaml", "--method.prefixes", "true")
+    succeed(*command, "--stop_after_task", 2)
+    succeed(*command)
+    assert [(classes, len(reset)) for classes, _, reset in starts] == [(2, 0), (4, 4), (6, 6)]
+    for _, extractor, _ in starts[1:]:
+        torch.testing.assert_close(extractor, starts[0][1], rtol=0, atol=0)
+    assert [len(row) for row in results(Path("run"))["class_il"]["matrix"]] == [1, 2, 3]
+    learn = ["learn", "--ckpt_path", checkpoint_of(Path("run")), "--data.root", images]
+    assert "cannot learn more" in refused(*learn)

@@ -79,3 +79,14 @@ def test_two_slurm_nodes_train_as_two_devices_do(whole, images, tmp_path):
     first, second = map(finish, nodes)
     assert (first.status, second.status, second.out) == (0, 0, ""), first.err + second.err
     assert_same_run(tmp_path, whole / "run")
+
+
+def test_the_processes_agree_in_every_phase_of_muc_with_exemplars(images, tmp_path):
+    options = ["--config", "muc-lwf", "--method.exemplars.budget", 12, "--stop_after_task", 2]
+    outcome = on_two_devices(images, "run", *options, *probe("Dump", folder=str(tmp_path)))
+    assert (outcome.status, outcome.err) == (0, "")
+    dumps = sorted(tmp_path.glob("*-early.0"))
+    assert {path.name.split("-")[1] for path in dumps} == {"train", "balancing", "side"}
+    for path in dumps:
+        first, second = (torch.load(p, weights_only=True) for p in (path, path.with_suffix(".1")))
+        torch.testing.assert_close(first, second, rtol=0, atol=0)

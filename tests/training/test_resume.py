@@ -10,6 +10,7 @@ from harness import (
     assert_same_run,
     checkpoint_of,
     finish,
+    folder_fit,
     position,
     probe,
     results,
@@ -127,3 +128,13 @@ def test_a_full_disk_leaves_the_previous_checkpoint(halfway, finished, tmp_path,
     assert path.read_bytes() == before
     succeed(*halfway)
     assert_same_run(tmp_path / "run", finished())
+
+
+def test_a_complete_run_does_not_pass_for_one_on_another_folder(images, tmp_path):
+    succeed(*folder_fit(images, "run", "--data.tasks", 1))
+    moved = shutil.copytree(images, tmp_path / "moved")
+    assert "Nothing to train" in succeed(*folder_fit(moved, "run", "--data.tasks", 1)).out
+    (moved / "train" / "ant").rename(moved / "train" / "asp")
+    (moved / "test" / "ant").rename(moved / "test" / "asp")
+    outcome = rp2f(*folder_fit(moved, "run", "--data.tasks", 1))
+    assert (outcome.status, "other classes" in outcome.err) == (2, True)

@@ -16,12 +16,14 @@ from rp2f.errors import InputError
 _TIMEOUT_SECONDS = 30
 
 
-def fetch(url: str, md5: str, destination: Path, alternative: str) -> None:
-    """Create the folder `destination` from the archive at `url`, which holds one of that name.
+def fetch(
+    url: str, md5: str, destination: Path, alternative: str, option: str = "--data.root"
+) -> None:
+    """Create `destination`: the file at `url`, or the folder of that name in the archive there.
 
-    A copy of the archive beside `destination` is used instead of the network. The folder appears
-    whole or not at all, and jobs that start together download it once. `alternative` tells the
-    user what else would do.
+    A copy of the archive beside `destination` is used instead of the network. It appears whole or
+    not at all, and jobs that start together download it once. `alternative` tells the user what
+    else would do for `option`.
     """
     root = destination.parent
     archive = root / url.rpartition("/")[2]
@@ -38,12 +40,13 @@ def fetch(url: str, md5: str, destination: Path, alternative: str) -> None:
                 Path(scratch, archive.name).rename(archive)
             elif not check_integrity(str(archive), md5):
                 raise InputError(f"{archive} is damaged or incomplete. Delete or replace it.")
-            extract_archive(archive, scratch)
-            Path(scratch, destination.name).rename(destination)
+            if archive != destination:
+                extract_archive(archive, scratch)
+                Path(scratch, destination.name).rename(destination)
     except (OSError, RuntimeError, HTTPException, tarfile.TarError, zipfile.BadZipFile) as error:
         raise InputError(
             f"The data is not in {root}, and fetching it failed ({error}).\n"
-            f"Save {url} as {archive}, or point --data.root at {alternative}."
+            f"Save {url} as {archive}, or point {option} at {alternative}."
         ) from error
     finally:
         socket.setdefaulttimeout(timeout)

@@ -70,7 +70,8 @@ class Importance:
 
     def _perturb(self, extractor: Backbone, head: nn.Module, batches: list[Batch]) -> Tensors:
         """A shift changes nothing before its own link, so each pass starts there."""
-        links, importance = extractor.chain(), {}
+        links = extractor.chain()
+        importance: Tensors = {}
         names = {id(weight): name for name, weight in extractor.named_parameters()}
         for index, link in enumerate(links):
             rest = nn.Sequential(*links[index:])

@@ -1,0 +1,7 @@
+# Learning without Forgetting, with one softmax over all old classes.
+format: 1
+method:
+  class_path: MUC
+  init_args:
+    regulariser: {class_path: LwFSingle}
+    sides: 0

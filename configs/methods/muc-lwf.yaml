@@ -1,0 +1,7 @@
+# LwF with side classifiers. It needs --data.unrelated.
+format: 1
+method:
+  class_path: MUC
+  init_args:
+    regulariser: {class_path: LwFSingle}
+    sides: 3

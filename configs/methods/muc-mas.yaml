@@ -1,0 +1,7 @@
+# MAS with side classifiers. It needs --data.unrelated.
+format: 1
+method:
+  class_path: MUC
+  init_args:
+    regulariser: {class_path: MAS}
+    sides: 3

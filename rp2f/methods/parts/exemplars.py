@@ -1,0 +1,103 @@
+"""A memory of old images, and the balanced fine-tuning that uses it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch.nn import functional as F
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.data.images import MAX_RESIDENT_BYTES
+from rp2f.errors import InputError, require_range
+from rp2f.maths.herding import herd
+from rp2f.methods.base import Method
+from rp2f.methods.parts.features import Features
+from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.recipe import Recipe
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.store import TensorStore
+
+
+@dataclass
+class Exemplars:
+    """Old images that are kept, in the checkpoint too.
+
+    Args:
+        budget: How many, over all classes. 0 keeps none, and MUC's authors keep 2,000.
+        selection: `herding` keeps those whose mean feature is closest to their class's.
+        epoch_share: The balanced fine-tuning's epochs, as a share of a task's.
+        lr_factor: Its constant learning rate, as a multiple of the optimizer's.
+    """
+
+    budget: int = 0
+    selection: Literal["random", "herding"] = "random"
+    epoch_share: float = 0.15
+    lr_factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_range("method.exemplars.budget", self.budget, at_least=0)
+        require_range("method.exemplars.epoch_share", self.epoch_share, above=0, at_most=100)
+        require_range("method.exemplars.lr_factor", self.lr_factor, above=0)
+
+    def check(self, classes: int, image_size: tuple[int, int]) -> None:
+        if 0 < self.budget < classes:
+            raise InputError(
+                f"method.exemplars.budget is {self.budget}, which leaves some of the {classes} "
+                "classes without an image."
+            )
+        if self.budget > (most := MAX_RESIDENT_BYTES // (3 * image_size[0] * image_size[1])):
+            raise InputError(
+                f"method.exemplars.budget can be {most:,} at most, at this image size."
+            )
+
+
+class Memory(TensorStore):
+    """Images as uint8, the best of each class first. Labels count over all tasks."""
+
+    def __init__(self, options: Exemplars) -> None:
+        super().__init__()
+        self.options = options
+
+    def add(self, lesson: Lesson, extractor: Backbone, known: int) -> None:
+        """Draw as many images of each new class as each of the `known` classes may have."""
+        quota = self.options.budget // (known or lesson.classes)
+        chosen = []
+        for rows in lesson.rows_by_class():
+            if self.options.selection == "herding":
+                features = Features(extractor, lesson, False, rows).under({})
+                rows = rows[herd(features, quota).to(rows.device)]
+            chosen.append(rows[:quota])
+        rows = torch.cat(chosen)
+        new = {"images": lesson.pixels(rows), "labels": lesson.labels[rows] + known}
+        old = self.read()
+        self.write({key: torch.cat([old[key], new[key]]) for key in old} if old else new)
+
+    def shrink(self, classes: int) -> None:
+        """Come back within the budget."""
+        held, quota = self.read(), self.options.budget // classes
+        rows = torch.cat([(held["labels"] == c).nonzero()[:quota, 0] for c in range(classes)])
+        self.write({key: value[rows] for key, value in held.items()})
+
+
+class Balancing(Phase):
+    """Fine-tunes the extractor and all main heads on the memory, with one softmax."""
+
+    def __init__(self, method: Method, lesson: Lesson, recipe: Recipe, memory: Memory) -> None:
+        def losses(batch: Batch) -> Losses:
+            return {"balancing": F.cross_entropy(method(batch.images), batch.labels)}
+
+        super().__init__(
+            method,
+            lesson,
+            replace(recipe, lr=recipe.lr * memory.options.lr_factor, decay_at=()),
+            losses=losses,
+            groups=[(method.extractor, None), (method.heads, None)],
+            name="balancing",
+            share=memory.options.epoch_share,
+        )
+        self._read_memory = memory.read  # as an attribute, a module would be saved twice
+
+    def taught(self) -> Lesson:
+        held = {k: v.to(self.lesson.device).contiguous() for k, v in self._read_memory().items()}
+        tasks = range(self.lesson.task + 1)
+        return replace(self.lesson, tasks=tasks, images=held["images"], labels=held["labels"])

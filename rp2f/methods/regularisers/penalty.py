@@ -1,0 +1,90 @@
+"""A quadratic penalty on the extractor's weights, with importance from every classifier."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from rp2f.data.batches import Lesson
+from rp2f.errors import require_range
+from rp2f.maths.curvature import stability
+from rp2f.maths.losses import quadratic_penalty
+from rp2f.methods.base import Findings
+from rp2f.methods.phase import Losses
+from rp2f.methods.regularisers.base import Regulariser
+from rp2f.networks.classifiers import Classifiers
+from rp2f.networks.store import TensorStore
+from rp2f.results.analyses import STABILITY, STABILITY_EDGES
+
+
+class Penalty(Regulariser):
+    """A subclass says how importance is measured. A and B are as in MUC's supplement.
+
+    A adds up over the tasks, where the authors' code keeps twice the last task's.
+    """
+
+    def __init__(
+        self, weight: float = 0.01, stability: float | None = None, implicit: bool = False
+    ) -> None:
+        """
+        Args:
+            weight: The penalty's lambda.
+            stability: One stability factor for all weights, as the 1.4 of the authors' CIFAR-100
+                script. Null gives each weight its own, as their supplement does.
+            implicit: Take the penalty's part of each step at the point where the step ends. The
+                minimum is the same, and no lambda makes SGD swing. False is as published.
+        """
+        super().__init__()
+        require_range("method.regulariser.weight", weight, at_least=0)
+        require_range("method.regulariser.stability", stability or 0, at_least=0)
+        self.weight = weight
+        self.implicit = implicit
+        self.stability = stability
+        self.anchor = TensorStore()  # empty between tasks
+        self.main_importance = TensorStore()  # A
+        self.side_importance = TensorStore()  # B
+
+    def measure(self, model: Classifiers, lesson: Lesson) -> dict[str, Tensor]:
+        """Each weight's importance to each of the task's classifiers: [1 + K, *weight.shape]."""
+        raise NotImplementedError
+
+    def begin_task(self, model: Classifiers, lesson: Lesson) -> None:
+        self.anchor.write(dict(model.extractor.named_parameters()))
+
+    def losses(
+        self, model: Classifiers, images: Tensor, features: Tensor, cross_entropy: Tensor
+    ) -> Losses:
+        weights = dict(model.extractor.named_parameters())
+        penalty = quadratic_penalty(weights, self.anchor.read(), self._importance())
+        return {"cross_entropy": cross_entropy, "penalty": self.weight * penalty}
+
+    def before_step(self, model: Classifiers, rate: float) -> None:
+        if self.implicit:
+            importance = self._importance()
+            for name, weight in model.extractor.named_parameters():
+                if weight.grad is not None:
+                    weight.grad /= 1 + 2 * rate * self.weight * importance[name]
+
+    def end_task(self, model: Classifiers, lesson: Lesson) -> Findings:
+        self.anchor.write({})
+        measured = self.measure(model, lesson)
+        main = {name: each[0] for name, each in measured.items()}
+        self.main_importance.write(_added(self.main_importance.read(), main))
+        if not model.sides:
+            return {}
+        factors = {name: stability(each[0], each[1:]) for name, each in measured.items()}
+        sides = {
+            name: (factors[name] if self.stability is None else self.stability) * each[1:].mean(0)
+            for name, each in measured.items()
+        }
+        self.side_importance.write(_added(self.side_importance.read(), sides))
+        everything = torch.cat([each.flatten() for each in factors.values()]).cpu().double()
+        counts = torch.histogram(everything, everything.new_tensor(STABILITY_EDGES)).hist
+        return {STABILITY: counts.long().tolist()}
+
+    def _importance(self) -> dict[str, Tensor]:
+        return _added(self.side_importance.read(), self.main_importance.read())
+
+
+def _added(some: Mapping[str, Tensor], every: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: some[name] + value if some else value for name, value in every.items()}
