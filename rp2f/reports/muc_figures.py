@@ -19,10 +19,9 @@ def figures(protocol: Protocol) -> Iterator[tuple[str, str, Figure]]:
     if stepwise := protocol.stepwise:
         caption = f"Class-IL accuracy on all earlier tasks and on the newest; {_SPREAD}."
         yield "class_il-old-new", caption, old_against_new(stepwise)
-    joint, others = protocol.joint_matrix, [each for each in stepwise if not each.is_joint]
-    if joint and len(joint) > 1 and others:
+    if (joint := protocol.joint_matrix) and len(joint) > 1 and len(stepwise) > 1:
         caption = f"0 is joint training on the tasks so far, and -1 is chance; {_SPREAD}."
-        yield "forgetting-ratio", caption, forgetting(others, joint)
+        yield "forgetting-ratio", caption, forgetting(stepwise, joint)
     if measured := _measured(protocol.variants, STABILITY, len(STABILITY_EDGES) - 1):
         caption = "The extractor's weights by stability factor, on each task; mean over seeds."
         yield "stability", caption, stability(measured)
@@ -96,6 +95,7 @@ def cost(variants: Sequence[Variant]) -> Figure:
         mean, sd = zip(*(canvas.spread(np.array(each)) for each in values), strict=True)
         axes.barh(range(len(labels)), mean, xerr=sd, height=0.6, color=canvas.COLOURS[0])
         axes.grid(axis="x", alpha=0.25)
+        axes.set_axisbelow(True)
     left.set_yticks(range(len(labels)), labels)
     left.invert_yaxis()
     left.set_xlabel("Stored numbers (millions)")

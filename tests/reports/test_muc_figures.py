@@ -31,7 +31,8 @@ def test_old_tasks_are_pooled_by_their_classes_and_the_new_one_stands_alone():
 def test_the_forgetting_ratio_uses_the_joint_run_and_the_chance_of_each_prefix():
     ours = record("mas", [[75], [100 / 6, 100 / 6], [62.5, 37.5, 37.5]])
     joints = record("joint", [[75], [80, 90], [62.5] * 3]), record("joint", [[99, 99, 99]])
-    (line,) = drawn(ours, *joints)["forgetting-ratio"].axes[0].lines
+    reference, line = drawn(ours, *joints)["forgetting-ratio"].axes[0].lines
+    assert reference.get_ydata() == pytest.approx([0, 0, 0])
     assert line.get_ydata() == pytest.approx([0, -1, -1 / 3])
     table = protocol_table(*group([ours, *joints]))
     assert table.lines[-1].estimates["forgetting_ratio"].mean == pytest.approx(-1 / 3)
