@@ -25,20 +25,20 @@ def with_configs_located(args: list[str]) -> list[str]:
     A shipped method file is followed by what the last `tuned` key before it holds for it.
     """
     located: list[str] = []
-    tuned: Any = {}
+    tuned: dict[str, Any] = {}
     for arg in args:
         if arg.startswith("--config="):
             located.append("--config")
             arg = arg.removeprefix("--config=")
         if located[-1:] not in (["--config"], ["-c"]):
             located.append(arg)
-        elif not _has_settings(path := _locate(arg)):
+        elif not (settings := _read(path := _locate(arg))):
             located.append("{}")
         else:
             located.append(str(path))
             if path in _shipped_methods() and path.stem in tuned:
                 located += ["--config", json.dumps({"method": {"init_args": tuned[path.stem]}})]
-            tuned = _tuned(path, tuned)
+            tuned = _checked(path, settings.get("tuned", tuned))
     return located
 
 
@@ -47,7 +47,7 @@ def setting_in_configs(args: list[str], key: str) -> str | None:
     found = None
     for flag, file in pairwise(with_configs_located(args)):
         if flag in ("--config", "-c") and not file.startswith("{"):
-            found = _as_text(Path(file)).get(key, found)
+            found = _read(Path(file)).get(key, found)
     return None if found is None else str(found)
 
 
@@ -55,17 +55,11 @@ def _shipped_methods() -> list[Path]:
     return [path for path in shipped_configs().values() if path.parent.name == "methods"]
 
 
-def _tuned(path: Path, earlier: Any) -> Any:
-    tuned = _as_text(path).get("tuned", earlier)
+def _checked(path: Path, tuned: Any) -> dict[str, Any]:
     names = [method.stem for method in _shipped_methods()]
     if not isinstance(tuned, dict) or not all(name in names for name in tuned):
         raise InputError(f"{path}: the keys under tuned must be among {', '.join(names)}.")
     return tuned
-
-
-def _as_text(path: Path) -> dict[str, Any]:
-    """A file's settings with every value left as text, which the parser converts as a flag's."""
-    return yaml.load(path.read_text(encoding="utf-8-sig"), yaml.BaseLoader)
 
 
 def _locate(name: str) -> Path:
@@ -79,11 +73,13 @@ def _locate(name: str) -> Path:
     raise InputError(f"There is no configuration file {name}. {hint}")
 
 
-def _has_settings(path: Path) -> bool:
+def _read(path: Path) -> dict[str, Any]:
+    """A file's settings with every value left as text, which the parser converts as a flag's."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for a configuration.")
     try:
-        root = yaml.compose(path.read_text(encoding="utf-8-sig"), yaml.SafeLoader)
+        text = path.read_text(encoding="utf-8-sig")
+        root, settings = yaml.compose(text, yaml.SafeLoader), yaml.load(text, yaml.BaseLoader)
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except yaml.MarkedYAMLError as error:
@@ -92,11 +88,11 @@ def _has_settings(path: Path) -> bool:
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML.") from error
     if root is None or root.value == "":
-        return False
+        return {}
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} should hold `key: value` lines.")
     _refuse_repeated_keys(path, root, visited=set())
-    return True
+    return settings
 
 
 def _refuse_repeated_keys(path: Path, node: yaml.Node, visited: set[yaml.Node]) -> None:

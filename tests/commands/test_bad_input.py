@@ -67,6 +67,7 @@ def test_no_protocol():
         (b"data: {tasks: 2}\ndata: {flip: true}\n", "mine.yaml, line 2: data is set twice"),
         (b"- tasks\n", "mine.yaml should hold"),
         (b"tuned: {mass: {sides: 1}}\n", "the keys under tuned must be among"),
+        (b"data:\n  root: {{ root }}\n", "mine.yaml, line 2 is not valid YAML"),
         (b"data: 3\n", "data"),
         (b"data:\n  tasks:\n", "data.tasks"),
         (b"method:\n  init_args:\n    prior_weight:\n", "method.prior_weight"),
