@@ -53,9 +53,13 @@ def succeed(*args):
 
 
 def start(*args, **environment):
-    """rp2f in a process of its own, which can import `probes`."""
+    return python("-m", "rp2f", *args, **environment)
+
+
+def python(*args, **environment):
+    """A process of its own, which can import `probes`."""
     return subprocess.Popen(
-        [sys.executable, "-m", "rp2f", *map(str, args)],
+        [sys.executable, *map(str, args)],
         env=os.environ | {"PYTHONPATH": str(TESTS), "OMP_NUM_THREADS": "1"} | environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -17,6 +17,7 @@ from harness import (
     saved,
     succeed,
 )
+from rp2f.methods import EFT, FAS
 from rp2f.networks import Pretrained
 
 VIT = "test_vit.r160_in1k"
@@ -84,6 +85,17 @@ def test_training_leaves_batch_norm_alone_unless_asked(images, frozen):
         for name in ("bn1.running_var", "bn1.weight", "conv1.0.weight")
     }
     assert kept == {"bn1.running_var": frozen, "bn1.weight": frozen, "conv1.0.weight": False}
+
+
+@pytest.mark.parametrize("method", [EFT, FAS])
+def test_a_method_that_rebuilds_the_backbone_keeps_its_pretrained_features(method):
+    original, method = timm.create_model("test_resnet").eval(), method()
+    torch.save(original.state_dict(), "weights.pth")
+    method.build(Pretrained("timm/test_resnet", "weights.pth"))
+    method.load_pretrained()
+    original.reset_classifier(0)
+    images = torch.randn(2, 3, 32, 32)
+    torch.testing.assert_close(method.eval().extractor(images), original(images), atol=1e-4, rtol=0)
 
 
 def test_rp2f_fuses_a_vision_transformer(images):

@@ -20,3 +20,6 @@ method:
     prior_weight: 1.0e-6
     head_lr: 0.05
     importance: {shift: 1.0e-3, floor: 1.0e-6}
+# From its public implementation, for this data set.
+tuned:
+  derpp: {logit_weight: 0.2}

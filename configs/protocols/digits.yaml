@@ -17,7 +17,13 @@ trainer:
   max_epochs: 3
 method:
   class_path: RP2F
-# At this rate the published penalty either holds too little or makes SGD swing.
 tuned:
+  # At this rate the published penalty either holds too little or makes SGD swing.
   mas: {regulariser: {init_args: {weight: 0.5, implicit: true}}}
   muc-mas: {regulariser: {init_args: {weight: 0.3, implicit: true}}}
+  # Their published settings are for thousands of steps a task, and here there are thirty.
+  clser: {decay: 0.9, stable_chance: 0.5}
+  adam-nscl: {first_lr: 3.0e-3, lr: 3.0e-3, classifier_lr: 3.0e-2}
+  dcpoc: {lr: 3.0e-3}
+  pass: {distillation_weight: 0.3, prototype_weight: 1.0}
+  praka: {lr: 3.0e-3, distillation_weight: 0.3, prototype_weight: 1.0}

@@ -21,3 +21,10 @@ method:
     prior_weight: 1.0e-5
     head_lr: 0.07
     importance: {shift: 1.0e-4, floor: 0.0}
+# From the comparison methods' public implementations, for this data set.
+tuned:
+  oewc: {weight: 25.0}
+  der: {logit_weight: 0.1}
+  derpp: {logit_weight: 0.2}
+  clser: {weight: 0.1, plastic_chance: 0.08, stable_chance: 0.05}
+  adam-nscl: {first_lr: 5.0e-5}

@@ -6,6 +6,24 @@ settings: {data.unrelated: svhn}
 variants:
   rp2f: rp2f.yaml
   rp2f-paper: rp2f-paper.yaml
+  si: si.yaml
+  oewc: oewc.yaml
+  lwf: lwf.yaml
+  lwm: lwm.yaml
+  der: der.yaml
+  derpp: derpp.yaml
+  clser: clser.yaml
+  gem: gem.yaml
+  gpm: gpm.yaml
+  adam-nscl: adam-nscl.yaml
+  owm: owm.yaml
+  eft: eft.yaml
+  fas: fas.yaml
+  mind: mind.yaml
+  dcpoc: dcpoc.yaml
+  pass: pass.yaml
+  praka: praka.yaml
+  abd: abd.yaml
   mas: mas.yaml
   lwf-single: lwf-single.yaml
   muc-mas: muc-mas.yaml

@@ -1,9 +1,9 @@
-# Each task's accuracy as later tasks arrive: see the report's `tasks` figures. The paper sets RP2F
-# beside DER++ and GPM, which rp2f does not have.
+# Each task's accuracy as later tasks arrive: see the report's `tasks` figures.
 format: 1
 protocol: cifar100.yaml
 seeds: [0]
 variants:
-  rp2f: rp2f.yaml
+  derpp: derpp.yaml
+  gpm: gpm.yaml
   rp2f-paper: rp2f-paper.yaml
-  finetune: finetune.yaml
+  rp2f: rp2f.yaml

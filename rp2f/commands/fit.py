@@ -125,6 +125,8 @@ class Fit(Command):
             )
         self.recipe = Recipe(**self.config.optimizer.as_dict())
         self.trainers = Trainers(self._trainer_options)
+        if method.cannot_distribute and self._is_distributed():
+            raise InputError(f"{method.name} needs a single device: {method.cannot_distribute}.")
         return method, data
 
     def _planned(self, method: Method, data: TaskData) -> list[range]:
@@ -187,6 +189,9 @@ class Fit(Command):
 
     def _trainer_options(self) -> dict[str, Any]:
         return dict(_trainer_parser().instantiate(Namespace(trainer=self.config.trainer)).trainer)
+
+    def _is_distributed(self) -> bool:
+        return self.trainers.place.processes > 1
 
     def _check(self, method: Method) -> None:
         """Refuse what only this command cannot do."""

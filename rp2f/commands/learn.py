@@ -63,8 +63,8 @@ class Learn(Fit):
         changes = differences(self.parent.state.record.config, self.settings)
         if refused := [line for key, line in changes.items() if key.startswith(lasting)]:
             raise InputError("\n".join(["These cannot change in a trained model:", *refused]))
-        if len(method.plan(2)[-1]) > 1:
-            raise InputError(f"{method.name} needs all images at once, so it cannot learn more.")
+        if method.cannot_learn_more:
+            raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
 
     def _read(self, data: TaskData) -> None:
         data.prepare_like(self.parent.state.preprocessing)

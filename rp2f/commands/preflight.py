@@ -39,6 +39,11 @@ class Preflight(Fit):
             stand_in["precision"] = None
         return options if self.runs_here else options | stand_in
 
+    def _is_distributed(self) -> bool:
+        if self.runs_here:
+            return super()._is_distributed()
+        return (str(self.config.trainer.devices), self.config.trainer.num_nodes) != ("1", 1)
+
     @contextmanager
     def _named(self) -> Iterator[None]:
         try:

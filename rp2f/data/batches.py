@@ -18,6 +18,7 @@ _MOST_PIXELS = 1024 * 64 * 64
 class Batch(NamedTuple):
     images: Tensor
     labels: Tensor
+    rows: Tensor  # which of its lesson's images these are
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Lesson:
     rank: int = 0
     processes: int = 1
     unrelated: ImageSet | None = None
+    task_count: int = 1  # in the whole run
 
     @property
     def task(self) -> int:
@@ -84,6 +86,11 @@ class Lesson:
         """One shuffled, augmented pass in batches of `size`."""
         return self._shuffled(batch_sizes(len(self.labels), size), slice(None))
 
+    def like_own(self, pixels: Tensor) -> Tensor:
+        """Remembered uint8 images, augmented afresh and normalised."""
+        draws = self.augmentation.draw(len(pixels), self.generator).to(pixels.device)
+        return self.normalise(self.augmentation.apply(pixels.contiguous(), draws))
+
     def plain(self, rows: Tensor) -> Iterator[Tensor]:
         """These images, unaugmented and in batches."""
         parts = rows.split(self.batch_size)
@@ -118,8 +125,9 @@ class Lesson:
         order = self._order()
         draws = self.augmentation.draw(len(order), self.generator).to(order.device)
         for chosen, drawn in zip(order.split(sizes), draws.split(sizes), strict=True):
-            images = self.augmentation.apply(self.pixels(chosen[share]), drawn[share])
-            yield Batch(self.normalise(images), self.labels[chosen[share]])
+            rows = chosen[share]
+            images = self.augmentation.apply(self.pixels(rows), drawn[share])
+            yield Batch(self.normalise(images), self.labels[rows], rows)
 
 
 def batch_sizes(count: int, size: int, processes: int = 1) -> list[int]:

@@ -212,6 +212,7 @@ class TaskData(LightningDataModule):
             rank=place.rank,
             processes=place.processes,
             unrelated=self.unrelated,
+            task_count=len(self.tasks),
         )
         return self.lesson
 
@@ -232,7 +233,7 @@ class TaskData(LightningDataModule):
         for chosen in share.split(batch_sizes(len(share), self.eval_batch_size)):
             if len(chosen):
                 images = normalise(scored[chosen].to(place.device))
-                yield Batch(images, scored.labels[chosen].to(place.device))
+                yield Batch(images, scored.labels[chosen].to(place.device), chosen)
 
     def _divide(self, classes: Sequence[str], known: Sequence[Sequence[str]]) -> list[list[str]]:
         listed = None

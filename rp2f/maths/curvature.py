@@ -15,7 +15,7 @@ Loss = Callable[[Weights, Tensor, Tensor], Tensor]
 Batches = Sequence[tuple[Tensor, Tensor]]
 
 # Per-image gradients are taken for as many images at once as fit in this many numbers.
-_GRADIENT_BUDGET = 2**25
+_GRADIENT_BUDGET = 2**26
 
 
 def gradient(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor]:
@@ -29,7 +29,8 @@ def gradient(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor
             parts = torch.autograd.grad(value, list(leaves.values()), materialize_grads=True)
             for name, part in zip(leaves, parts, strict=True):
                 totals[name] += part.abs()
-    return _per_image(totals, batches)
+    count = sum(len(labels) for _, labels in batches)
+    return {name: total / count for name, total in totals.items()}
 
 
 def perturbation(loss: Loss, weights: Weights, batches: Batches, shift: float) -> dict[str, Tensor]:
@@ -53,16 +54,20 @@ def perturbation(loss: Loss, weights: Weights, batches: Batches, shift: float) -
     return importance
 
 
-def fisher(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor]:
+def fisher(
+    loss: Loss, weights: Weights, batches: Iterable[tuple[Tensor, Tensor]]
+) -> dict[str, Tensor]:
     """The mean over images of each image's squared gradient: the diagonal empirical Fisher."""
     per_image = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0, 0))
     chunk = _images_at_once(weights, gradients=1)
     totals = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    seen = 0
     for images, labels in batches:
+        seen += len(labels)
         for x, y in zip(images.split(chunk), labels.split(chunk), strict=True):
             for name, parts in per_image(dict(weights), x[:, None], y[:, None]).items():
                 totals[name] += parts.square().sum(dim=0)
-    return _per_image(totals, batches)
+    return {name: total / seen for name, total in totals.items()}
 
 
 def sensitivity(
@@ -99,8 +104,3 @@ def stability(main: Tensor, sides: Tensor) -> Tensor:
 def _images_at_once(weights: Weights, gradients: int) -> int:
     numbers = gradients * sum(weight.numel() for weight in weights.values())
     return max(1, min(64, _GRADIENT_BUDGET // numbers))
-
-
-def _per_image(totals: Weights, batches: Batches) -> dict[str, Tensor]:
-    count = sum(len(labels) for _, labels in batches)
-    return {name: total / count for name, total in totals.items()}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def robustness_prior(features: Tensor) -> Tensor:
@@ -38,6 +39,22 @@ def distillation(student: Tensor, teacher: Tensor, temperature: float) -> Tensor
     """
     soft_labels = (_wide(teacher).detach() / temperature).softmax(dim=-1)
     return -(soft_labels * (_wide(student) / temperature).log_softmax(dim=-1)).sum(dim=-1).mean()
+
+
+def divergence(target: Tensor, logits: Tensor) -> Tensor:
+    """KL(softmax(target) ‖ softmax(logits)), summed over the classes and averaged over images."""
+    log_p, log_q = (_wide(each).log_softmax(dim=1) for each in (target, logits))
+    return F.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
+
+
+def within(logits: Tensor, own: Tensor) -> Tensor:
+    """Logits whose softmax gives nothing to the classes outside each row's `own`."""
+    return _wide(logits).masked_fill(~own, -1e9)  # -inf would make a divergence NaN
+
+
+def squared_error_within(logits: Tensor, target: Tensor, own: Tensor) -> Tensor:
+    """The mean squared difference, over the entries that are `own`."""
+    return ((_wide(logits) - target).square() * own).sum() / own.sum()
 
 
 def discrepancy(logits: Tensor) -> Tensor:

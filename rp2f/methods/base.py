@@ -1,13 +1,16 @@
 """What the task loop asks of a method."""
 
+from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim import Optimizer
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Recipe
+from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.heads import Heads
 
@@ -18,13 +21,15 @@ class Method(nn.Module):
     """A way of learning tasks in turn."""
 
     # A method lives for the whole run, and all that it remembers belongs in its `state_dict`.
-    # For each lesson of its `plan` the loop calls `add_task`, `phases`, `begin_task`, trains each
-    # phase and calls `end_task`. A checkpoint is restored by `build` and `add_task` alone.
+    # For each lesson of its `plan` the loop calls `grow`, `phases`, `begin_task`, trains each
+    # phase and calls `end_task`. A checkpoint is restored by `build` and `grow` alone.
     # Tasks count from 0 here.
 
     name = "method"
     lasting_options: tuple[str, ...] = ()  # they shape what is remembered, so `learn` keeps them
     needs_unrelated = False  # whether its lessons come with unrelated images
+    cannot_learn_more = ""  # why not, if `learn` must refuse it
+    cannot_distribute = ""  # why not, if it needs a single device
 
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
         """Refuse data that the method cannot learn. `classes` counts those of all tasks."""
@@ -46,15 +51,23 @@ class Method(nn.Module):
     def trains_extractor(self, task: int) -> bool:
         return True
 
+    def grow(self, tasks: Iterable[int], image_size: tuple[int, int]) -> None:
+        """Add tasks with these numbers of classes."""
+        self.image_size = image_size
+        for classes in tasks:
+            self.add_task(classes)
+
     def add_task(self, classes: int) -> None:
         """Create the modules that one more task needs."""
         self.heads.add(classes)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         """The stretches of training that make up a lesson, in order."""
-        trained = [self.extractor, *(self.heads[task] for task in lesson.tasks)]
-        losses = partial(self.losses, lesson=lesson)
-        return [Phase(self, lesson, recipe, losses=losses, groups=[(m, None) for m in trained])]
+        return [Training(self, lesson, recipe)]
+
+    def trained(self, lesson: Lesson) -> Groups:
+        """The modules that `Training` trains, each with its rate or None for the recipe's."""
+        return [(self.extractor, None), *((self.heads[task], None) for task in lesson.tasks)]
 
     def begin_task(self, lesson: Lesson) -> None:
         """Called on the device, before a lesson's first epoch."""
@@ -63,6 +76,12 @@ class Method(nn.Module):
         """The terms whose sum is minimised."""
         logits = self.heads(self.extractor(batch.images), lesson.tasks)
         return {"cross_entropy": F.cross_entropy(logits, batch.labels)}
+
+    def before_step(self, phase: "Training") -> None:
+        """May change the gradients, which are unscaled and averaged over the processes."""
+
+    def after_step(self, phase: "Training", batch: Batch) -> None:
+        """Called when the optimiser has moved the weights."""
 
     def end_task(self, lesson: Lesson) -> Findings | None:
         """Called on the device, after a lesson's last epoch and before it is scored."""
@@ -76,3 +95,30 @@ class Method(nn.Module):
         """`forward`'s logits, and those over one task's classes (Task-IL)."""
         logits = self(images)
         return logits, logits[:, self.heads.columns(task)]
+
+
+class Training(Phase):
+    """A lesson's main phase, which is all that the method's own hooks say."""
+
+    method: Method
+    progress = 0.0  # from 0 at its first step towards 1
+
+    def __init__(self, method: Method, lesson: Lesson, recipe: Recipe) -> None:
+        losses = partial(method.losses, lesson=lesson)
+        super().__init__(method, lesson, recipe, losses=losses, groups=method.trained(lesson))
+
+    @property
+    def rate(self) -> float:
+        """The first group's learning rate."""
+        return self.trainer.optimizers[0].param_groups[0]["lr"]
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        assert self.trainer.max_epochs is not None
+        epochs = self.current_epoch + batch_idx / self.trainer.num_training_batches
+        self.progress = epochs / self.trainer.max_epochs
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        self.method.before_step(self)
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        self.method.after_step(self, batch)

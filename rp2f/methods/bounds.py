@@ -2,10 +2,11 @@
 
 from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
+from rp2f.methods.one_extractor import OneExtractor
 from rp2f.networks.store import TensorStore
 
 
-class Finetune(Method):
+class Finetune(OneExtractor):
     """The lower bound: train on each task in turn, with nothing against forgetting."""
 
     name = "finetune"
@@ -15,6 +16,7 @@ class Joint(Method):
     """The upper bound: train once on all tasks together, with one softmax over all classes."""
 
     name = "joint"
+    cannot_learn_more = "it needs all images at once"
 
     def __init__(self, prefixes: bool = False) -> None:
         """

@@ -4,20 +4,20 @@ docs/muc.md lists where its supplement and its authors' code disagree, and which
 """
 
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.optim import Optimizer
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.errors import require_range
 from rp2f.maths.losses import discrepancy
-from rp2f.methods.base import Findings, Method
-from rp2f.methods.parts.exemplars import Balancing, Exemplars, Memory
+from rp2f.methods.base import Findings, Training
+from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.parts.exemplars import Balancing, Exemplars, Memory, check_budget
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Recipe
+from rp2f.methods.recipe import Groups, Recipe
 from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.classifiers import Classifiers
@@ -25,10 +25,10 @@ from rp2f.networks.heads import Heads
 from rp2f.networks.normalisation import measuring
 
 
-class MUC(Method):
+class MUC(OneExtractor):
     """Hold the extractor steady by a regulariser, for the main and for some side classifiers."""
 
-    lasting_options = ("regulariser.class_path", "sides", "exemplars.budget")
+    lasting_options = ("regulariser.class_path", "sides", "exemplars.budget", "task_statistics")
 
     def __init__(
         self,
@@ -36,6 +36,7 @@ class MUC(Method):
         sides: int = 3,
         side_epoch_share: float = 0.4,
         exemplars: Exemplars = Exemplars(),  # noqa: B008 (jsonargparse reads its defaults here)
+        **options: Any,
     ) -> None:
         """
         Args:
@@ -44,7 +45,7 @@ class MUC(Method):
             side_epoch_share: Their epochs, as a share of a task's.
             exemplars: Old images to keep, if any.
         """
-        super().__init__()
+        super().__init__(**options)
         require_range("method.sides", sides, at_least=0, at_most=64)
         require_range("method.side_epoch_share", side_epoch_share, above=0, at_most=100)
         self.name = regulariser.name_with_sides if sides else regulariser.name
@@ -56,7 +57,7 @@ class MUC(Method):
         self.memory = Memory(exemplars)
 
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
-        self.exemplars.check(classes, image_size)
+        check_budget("method.exemplars.budget", self.exemplars.budget, classes, image_size)
 
     def build(self, backbone: Backbone) -> None:
         super().build(backbone)
@@ -65,7 +66,8 @@ class MUC(Method):
         self.model = Classifiers(backbone, self.heads, sides)
 
     def add_task(self, classes: int) -> None:
-        for heads in (self.heads, *self.model.sides):
+        super().add_task(classes)
+        for heads in self.model.sides:
             heads.add(classes)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
@@ -76,7 +78,12 @@ class MUC(Method):
             phases.append(SideClassifiers(self, lesson, recipe))
         return phases
 
+    def trained(self, lesson: Lesson) -> Groups:
+        old = self.model.heads(range(lesson.task)) if self.regulariser.trains_old_heads else []
+        return [(nn.ModuleList([self.extractor, self.heads[lesson.task], *old]), None)]
+
     def begin_task(self, lesson: Lesson) -> None:
+        super().begin_task(lesson)
         if lesson.task:
             self.regulariser.begin_task(self.model, lesson)
 
@@ -88,28 +95,23 @@ class MUC(Method):
             return {"cross_entropy": cross_entropy}
         return self.regulariser.losses(self.model, batch.images, features, cross_entropy)
 
+    def before_step(self, phase: Training) -> None:
+        if phase.lesson.task:
+            self.regulariser.before_step(self.model, phase.rate)
+
     def end_task(self, lesson: Lesson) -> Findings:
         """Phase 3."""
         if self.exemplars.budget:
             self.memory.shrink(self.heads.columns(lesson.task).stop)
-        return self.regulariser.end_task(self.model, lesson)
+        findings = self.regulariser.end_task(self.model, lesson)
+        super().end_task(lesson)
+        return findings
 
 
-class MainClassifier(Phase):
+class MainClassifier(Training):
     """Phase 1: the extractor and the new main head learn the task, under the regulariser."""
 
     method: MUC
-
-    def __init__(self, method: MUC, lesson: Lesson, recipe: Recipe) -> None:
-        trained = nn.ModuleList([method.extractor, method.heads[lesson.task]])
-        if method.regulariser.trains_old_heads:
-            trained.extend(method.model.heads(range(lesson.task)))
-        losses = partial(method.losses, lesson=lesson)
-        super().__init__(method, lesson, recipe, losses=losses, groups=[(trained, None)])
-
-    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        if self.lesson.task:
-            self.method.regulariser.before_step(self.method.model, optimizer.param_groups[0]["lr"])
 
     def on_train_epoch_end(self) -> None:
         method, lesson = self.method, self.lesson

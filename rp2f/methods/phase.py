@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.methods.recipe import Recipe
+from rp2f.methods.recipe import Groups, Recipe
 
 Losses = dict[str, Tensor]
-Groups = Sequence[tuple[nn.Module, float | None]]
 
 
 class Phase(LightningModule):
@@ -63,7 +62,7 @@ class Phase(LightningModule):
             module.requires_grad_(True)
 
     def configure_optimizers(self) -> Sequence[Optimizer]:
-        return [self.recipe.sgd(self.groups)]
+        return [self.recipe.optimizer(self.groups)]
 
     def on_train_epoch_start(self) -> None:
         assert self.trainer.max_epochs is not None

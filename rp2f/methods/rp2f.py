@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
@@ -33,7 +33,7 @@ from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.heads import Heads
 from rp2f.networks.normalisation import normaliser_weights, running_statistics
-from rp2f.networks.store import TensorStore
+from rp2f.networks.store import TaskStores, TensorStore
 
 
 class RP2F(Method):
@@ -105,11 +105,11 @@ class RP2F(Method):
         self.old_state = TensorStore()  # the extractor before this task; empty between tasks
         self.old_importance = TensorStore()
         self.new_importance = TensorStore()
-        self.statistics = nn.ModuleList()
+        self.statistics = TaskStores()
 
     def add_task(self, classes: int) -> None:
         super().add_task(classes)
-        self.statistics.append(TensorStore())
+        self.statistics.add_task()
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         if lesson.task == 0:
@@ -152,13 +152,12 @@ class RP2F(Method):
     def end_task(self, lesson: Lesson) -> None:
         if lesson.task == 0:
             self.estimate_importance(lesson)
-        old, new = self.old_importance.read(), self.new_importance.read()
-        self.old_importance.write({name: old.get(name, 0) + new[name] for name in new})
+        self.old_importance.accumulate(self.new_importance.read())
 
         probe = lesson.sample(self.probe_images)
         recompute_statistics(self.extractor, probe[0])
         if self.move_statistics:
-            self._statistics(lesson.task).write(running_statistics(self.extractor))
+            self.statistics[lesson.task].write(running_statistics(self.extractor))
         if self.solve_head or self.gaussian_head:
             self._fit_heads(lesson)
         if self.move_statistics or self.realign_heads:
@@ -174,7 +173,7 @@ class RP2F(Method):
 
     def both_logits(self, images: Tensor, task: int) -> tuple[Tensor, Tensor]:
         """Task-IL is Eq. 21, under the task's own statistics if it has any."""
-        newest, statistics = self._features(images, {}), self._statistics(task).read()
+        newest, statistics = self._features(images, {}), self.statistics[task].read()
         own = self._features(images, statistics) if statistics else newest
         return self._among_all(newest), self.heads[task](own)
 
@@ -197,18 +196,13 @@ class RP2F(Method):
             self.gaussians.add(new, features.labels, lesson.classes, lesson.device)
 
     def _follow_drift(self, task: int, probe: Sequence[Tensor]) -> None:
-        statistics = self._statistics(task)
+        statistics = self.statistics[task]
         moved, old, new = move_statistics(
             self.extractor, self.old_state.read(), statistics.read(), probe, wide=self.wide_features
         )
         statistics.write(moved)
         if self.realign_heads:
             realign_head(self.heads[task], old, new)
-
-    def _statistics(self, task: int) -> TensorStore:
-        store = self.statistics[task]
-        assert isinstance(store, TensorStore)
-        return store
 
 
 class _LearnerPhase(Phase):
@@ -235,7 +229,7 @@ class FourSteps(_LearnerPhase):
         self.automatic_optimization = False
 
     def configure_optimizers(self) -> Sequence[Optimizer]:
-        return [self.recipe.sgd([group]) for group in self.groups]
+        return [self.recipe.optimizer([group]) for group in self.groups]
 
     def training_step(self, batch: Batch) -> None:
         self.extractor_step(batch)  # 1

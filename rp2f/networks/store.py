@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -21,7 +22,29 @@ class TensorStore(nn.Module):
         for name, tensor in tensors.items():
             self.register_buffer(name.replace(".", "/"), tensor.detach().clone())
 
+    def accumulate(self, tensors: Mapping[str, Tensor]) -> None:
+        """Add `tensors` to the contents, which are zeros at first."""
+        held = self.read()
+        self.write({name: held.get(name, 0) + tensor for name, tensor in tensors.items()})
+
+    def append(self, tensors: Mapping[str, Tensor]) -> None:
+        """Put the rows of `tensors` below those of the contents."""
+        held = self.read()
+        self.write({n: torch.cat([held[n], tensors[n]]) for n in held} if held else tensors)
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
         saved = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
         device = next((buffer.device for buffer in self.buffers()), None)
         self.write({name: tensor.to(device) for name, tensor in saved.items()})
+
+
+class TaskStores(nn.Module):
+    """One `TensorStore` for each task."""
+
+    def add_task(self) -> None:
+        self.add_module(str(len(self._modules)), TensorStore())
+
+    def __getitem__(self, task: int) -> TensorStore:
+        store = self.get_submodule(str(task))
+        assert isinstance(store, TensorStore)
+        return store

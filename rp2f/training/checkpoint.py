@@ -38,9 +38,10 @@ class Saved:
 
     def restore(self, method: Method) -> None:
         """Grow a newly built method to the saved tasks and give it the saved weights."""
+        tasks, size = self.state.record.tasks[: self.state.heads], self.state.preprocessing.size
+        assert size is not None
         with torch.random.fork_rng(devices=[]):
-            for classes in self.state.record.tasks[: self.state.heads]:
-                method.add_task(len(classes))
+            method.grow(map(len, tasks), size)
         try:
             method.load_state_dict(self.weights)
         except RuntimeError as error:

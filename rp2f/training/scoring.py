@@ -25,7 +25,7 @@ def score(
     with measuring(method, batch_statistics=batch_statistics):
         for task in range(tasks):
             counts = {key: _counter(seen, place) for key in SETTINGS}
-            for images, labels in data.scored_batches(task, place):
+            for images, labels, _ in data.scored_batches(task, place):
                 logits, task_logits = method.both_logits(images, task)
                 counts["task_il"].update(task_logits.argmax(1), labels)
                 counts["class_il"].update(logits[:, :seen].argmax(1), labels + sum(sizes[:task]))

@@ -46,9 +46,8 @@ def _next_lesson(run: Run, recipe: Recipe, trainers: Trainers) -> Iterator[tuple
     run.progress.begin_task(done + state.epoch * data.image_count(tasks))
 
     run.reseed("grow", alike=True)
-    for classes in data.tasks[state.heads : tasks.stop]:
-        method.add_task(len(classes))
-        state.heads += 1
+    method.grow(map(len, data.tasks[state.heads : tasks.stop]), data.train.size)
+    state.heads = max(state.heads, tasks.stop)
     method.to(memory_format=torch.channels_last)
 
     phases = method.phases(data.teach(tasks, run.place), recipe)

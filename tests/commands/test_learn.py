@@ -38,7 +38,7 @@ def flat(images, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"joint"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"joint", "mind"}))
 def test_learning_without_the_old_images_matches_a_run_that_had_the_task(
     images, finished, tmp_path, method
 ):
@@ -95,7 +95,10 @@ def test_what_cannot_be_learnt_is_refused(flat, root, options, words):
 
 def test_unsuitable_checkpoints_and_folders_are_refused(flat, finished, images):
     assert "would be overwritten" in refused(*learn(flat / "v1", flat / "new", flat / "v1"))
-    assert "cannot learn more" in refused(*learn(finished("joint"), flat / "new", "v2"))
+    for method in ("joint", "mind"):
+        assert f"{method} cannot learn more" in refused(
+            *learn(finished(method), flat / "new", "v2")
+        )
     assert "data.root is needed" in refused("learn", "--ckpt_path", checkpoint_of(flat / "v1"))
     rp2f(*folder_fit(images, "cut", *probe("AtBatch", task=1, epoch=2, action="SIGTERM")))
     assert "middle of task 1" in refused(*learn("cut", flat / "new", "v2"))

@@ -29,23 +29,6 @@ from rp2f.networks import ResNet
 EXEMPLARS = ["--method.exemplars.budget", 12, "--method.exemplars.epoch_share", 1]
 
 
-@pytest.fixture(scope="module")
-def digits(tmp_path_factory):
-    def fit(method):
-        folder = tmp_path_factory.getbasetemp() / f"digits-{method}"
-        succeed("fit", "--config", "digits.yaml", "--config", method, "--run_dir", folder)
-        return results(folder)["task_il"]
-
-    return fit
-
-
-@pytest.mark.parametrize("method", ["mas", "muc-mas", "lwf-single", "muc-lwf"])
-def test_digits_reach_80_percent_with_less_forgetting_than_finetuning(digits, method):
-    scores = digits(method)
-    assert scores["acc"] >= 80
-    assert scores["bwt"] > digits("finetune")["bwt"]
-
-
 @pytest.mark.parametrize(
     ("method", "old_heads"), [("muc-mas", []), ("muc-lwf", ["heads 0", "sides 0"])]
 )

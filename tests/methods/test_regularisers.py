@@ -7,17 +7,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from harness import changed, random_lesson, snapshot
-from rp2f.data.batches import Batch
+from harness import changed, snapshot
 from rp2f.methods import MAS, MUC, LwFSingle
 from rp2f.methods.recipe import Recipe
 from rp2f.methods.regularisers.penalty import Penalty
 from rp2f.networks import ResNet
-
-
-def lesson_of(task, **changes):
-    normalise = random_lesson().normalise
-    return random_lesson(task, 10, normalise=lambda x: normalise(x).double(), **changes)
+from studying import batch_of, drift, lesson_of
 
 
 def grown(regulariser, *classes, sides=2):
@@ -26,15 +21,6 @@ def grown(regulariser, *classes, sides=2):
     for count in classes:
         method.add_task(count)
     return method.double()
-
-
-def drift(method):
-    for weight in method.parameters():
-        weight.data += 0.1 * torch.randn_like(weight)
-
-
-def batch_of(lesson):
-    return Batch(lesson.normalise(lesson.images), lesson.labels)
 
 
 @pytest.mark.parametrize("size", [2, 7])

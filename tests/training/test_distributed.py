@@ -1,5 +1,6 @@
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from harness import (
     finish,
     position,
     probe,
+    python,
     results,
     start,
     succeed,
@@ -62,31 +64,39 @@ def test_a_signal_to_one_process_stops_both_and_the_run_resumes_exactly(whole, i
     assert_same_run(tmp_path, whole / "run")
 
 
-def test_two_slurm_nodes_train_as_two_devices_do(whole, images, tmp_path):
+def two_slurm_nodes():
+    """The environment of each."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        port = str(free.getsockname()[1])
+        master = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     job = {"JOB_ID": "7", "NTASKS": "2", "NTASKS_PER_NODE": "1", "NNODES": "2", "LOCALID": "0"}
-    nodes = [
-        start(
-            *tiny_fit(images, tmp_path, "--trainer.num_nodes", 2),
-            **{f"SLURM_{k}": v for k, v in (job | {"PROCID": node, "NODEID": node}).items()},
-            MASTER_ADDR="127.0.0.1",
-            MASTER_PORT=port,
-        )
-        for node in "01"
-    ]
-    first, second = map(finish, nodes)
+    for node in "01":
+        own = job | {"PROCID": node, "NODEID": node}
+        yield master | {f"SLURM_{key}": value for key, value in own.items()}
+
+
+def test_two_slurm_nodes_train_as_two_devices_do(whole, images, tmp_path):
+    command = tiny_fit(images, tmp_path, "--trainer.num_nodes", 2)
+    first, second = map(finish, [start(*command, **node) for node in two_slurm_nodes()])
     assert (first.status, second.status, second.out) == (0, 0, ""), first.err + second.err
     assert_same_run(tmp_path, whole / "run")
 
 
-def test_the_processes_agree_in_every_phase_of_muc_with_exemplars(images, tmp_path):
-    options = ["--config", "muc-lwf", "--method.exemplars.budget", 12, "--stop_after_task", 2]
-    outcome = on_two_devices(images, "run", *options, *probe("Dump", folder=str(tmp_path)))
-    assert (outcome.status, outcome.err) == (0, "")
-    dumps = sorted(tmp_path.glob("*-early.0"))
-    assert {path.name.split("-")[1] for path in dumps} == {"train", "balancing", "side"}
-    for path in dumps:
-        first, second = (torch.load(p, weights_only=True) for p in (path, path.with_suffix(".1")))
-        torch.testing.assert_close(first, second, rtol=0, atol=0)
+def test_the_processes_agree_in_every_phase_of_the_other_methods(images):
+    variants = {"si": [], "adam-nscl": [], "mind": [], "muc-lwf": ["--method.exemplars.budget", 12]}
+    commands = []
+    for name, options in variants.items():
+        Path(name).mkdir()
+        options += ["--trainer.num_nodes", 2, "--stop_after_task", 2, "--trainer.max_epochs", 1]
+        command = tiny_fit(images, name, "--config", name, *options, *probe("Dump", folder=name))
+        commands.append(list(map(str, command)))
+    code = f"from rp2f.cli import main; assert not any(map(main, {commands}))"
+    for outcome in map(finish, [python("-c", code, **node) for node in two_slurm_nodes()]):
+        assert (outcome.status, outcome.err) == (0, "")
+    for name in variants:
+        # MIND's teacher ends by drawing a new head, which is yet to be copied.
+        dumps = [p for p in Path(name).glob("*-early.0") if "teacher" not in p.name]
+        assert len(dumps) == {"muc-lwf": 5}.get(name, 2)
+        for path in dumps:
+            both = (torch.load(p, weights_only=True) for p in (path, path.with_suffix(".1")))
+            torch.testing.assert_close(*both, rtol=0, atol=0)

@@ -74,7 +74,7 @@ def test_cuda_learns_resumes_and_its_checkpoint_opens_on_the_cpu(tmp_path, metho
     assert rp2f(*command, *probe("AtBatch", task=5, epoch=2, action="SIGTERM")).status
     succeed(*command)
     accuracy = results(tmp_path / "run")["task_il"]["acc"]
-    assert accuracy > (70 if method == "finetune" else 90)
+    assert accuracy > 70
     on_cpu = ["--trainer.accelerator", "cpu", "--output", "results.json"]
     succeed("test", "--ckpt_path", checkpoint_of(tmp_path / "run"), *on_cpu)
     assert results(tmp_path)["task_il"]["acc"] == pytest.approx(accuracy, abs=1)

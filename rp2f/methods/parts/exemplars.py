@@ -39,16 +39,15 @@ class Exemplars:
         require_range("method.exemplars.epoch_share", self.epoch_share, above=0, at_most=100)
         require_range("method.exemplars.lr_factor", self.lr_factor, above=0)
 
-    def check(self, classes: int, image_size: tuple[int, int]) -> None:
-        if 0 < self.budget < classes:
-            raise InputError(
-                f"method.exemplars.budget is {self.budget}, which leaves some of the {classes} "
-                "classes without an image."
-            )
-        if self.budget > (most := MAX_RESIDENT_BYTES // (3 * image_size[0] * image_size[1])):
-            raise InputError(
-                f"method.exemplars.budget can be {most:,} at most, at this image size."
-            )
+
+def check_budget(key: str, budget: int, classes: int, image_size: tuple[int, int]) -> None:
+    """Refuse a memory that is too large, or too small for an image of each of the `classes`."""
+    if 0 < budget < classes:
+        raise InputError(
+            f"{key} is {budget}, which leaves some of the {classes} classes without an image."
+        )
+    if budget > (most := MAX_RESIDENT_BYTES // (3 * image_size[0] * image_size[1])):
+        raise InputError(f"{key} can be {most:,} at most, at this image size.")
 
 
 class Memory(TensorStore):
@@ -68,9 +67,7 @@ class Memory(TensorStore):
                 rows = rows[herd(features, quota).to(rows.device)]
             chosen.append(rows[:quota])
         rows = torch.cat(chosen)
-        new = {"images": lesson.pixels(rows), "labels": lesson.labels[rows] + known}
-        old = self.read()
-        self.write({key: torch.cat([old[key], new[key]]) for key in old} if old else new)
+        self.append({"images": lesson.pixels(rows), "labels": lesson.labels[rows] + known})
 
     def shrink(self, classes: int) -> None:
         """Come back within the budget."""

@@ -10,9 +10,10 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from rp2f import replicas
-from rp2f.data.batches import Batch, Lesson
+from rp2f.data.batches import Lesson
 from rp2f.errors import require_range
 from rp2f.maths import curvature
+from rp2f.maths.curvature import Batches
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import measuring, normaliser_weights
 
@@ -53,14 +54,14 @@ class Importance:
         importance = {name: torch.ones_like(w) for name, w in extractor.named_parameters()}
         if self.estimator != "identity":
             size = min(self.batch_size, lesson.largest_batch)
-            batches = list(islice(lesson.augmented(size), self.batches))
+            batches = [(x, y) for x, y, _ in islice(lesson.augmented(size), self.batches)]
             for name, value in self._measure(extractor, head, batches).items():
                 importance[name] = value + self.floor
             replicas.copy_first(importance.values())
         return importance
 
     @torch.no_grad()
-    def _measure(self, extractor: Backbone, head: nn.Module, batches: list[Batch]) -> Tensors:
+    def _measure(self, extractor: Backbone, head: nn.Module, batches: Batches) -> Tensors:
         # An image has a gradient of its own only if it is normalised without its batch.
         with measuring(extractor, batch_statistics=self.estimator != "fisher"):
             if self.estimator == "perturbation":
@@ -68,7 +69,7 @@ class Importance:
             estimator = curvature.fisher if self.estimator == "fisher" else curvature.gradient
             return estimator(_loss(extractor, head), _measured(extractor), batches)
 
-    def _perturb(self, extractor: Backbone, head: nn.Module, batches: list[Batch]) -> Tensors:
+    def _perturb(self, extractor: Backbone, head: nn.Module, batches: Batches) -> Tensors:
         """A shift changes nothing before its own link, so each pass starts there."""
         links = extractor.chain()
         importance: Tensors = {}
@@ -80,7 +81,7 @@ class Importance:
             importance |= {names[id(rest.get_parameter(n))]: value for n, value in found.items()}
             if links[index + 1 :]:
                 state = _copied_state(link)
-                batches = [Batch(functional_call(link, state, x), y) for x, y in batches]
+                batches = [(functional_call(link, state, x), y) for x, y in batches]
         return importance
 
 

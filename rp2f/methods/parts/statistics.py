@@ -1,15 +1,15 @@
 """Keeping BatchNorm statistics true while an extractor's weights change: includes addition C."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.normalisation import batch_norms, measuring
+from rp2f.networks.convolutions import watching
+from rp2f.networks.normalisation import batch_norms, measuring, running_statistics
 
 Moments = tuple[Tensor, Tensor]
 _TINY = 1e-8
@@ -25,6 +25,15 @@ def recompute_statistics(extractor: Backbone, images: Tensor) -> None:
 
     if layers:
         _run(extractor, {}, [images], adopt)
+
+
+def measure_statistics(extractor: Backbone, images: Tensor) -> dict[str, Tensor]:
+    """The running statistics that `recompute_statistics` would set."""
+    kept = {name: value.clone() for name, value in running_statistics(extractor).items()}
+    recompute_statistics(extractor, images)
+    measured = {name: value.clone() for name, value in running_statistics(extractor).items()}
+    extractor.load_state_dict(kept, strict=False)
+    return measured
 
 
 def move_statistics(
@@ -72,15 +81,9 @@ def _run(
 
     On the first batch, `observe` sees each BatchNorm's input moments before that layer acts.
     """
-
-    def hook(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        observe(name, _moments(inputs[0]))
-
     features = partial(extractor.under, state, wide=wide)
     with measuring(extractor):
-        with ExitStack() as hooks:
-            for name, layer in batch_norms(extractor).items():
-                hooks.enter_context(layer.register_forward_pre_hook(partial(hook, name)))
+        with watching(batch_norms(extractor), lambda name, x: observe(name, _moments(x))):
             first = features(batches[0])
         return torch.cat([first, *map(features, batches[1:])])
 

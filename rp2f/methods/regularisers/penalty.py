@@ -1,7 +1,5 @@
 """A quadratic penalty on the extractor's weights, with importance from every classifier."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
@@ -10,6 +8,7 @@ from rp2f.errors import require_range
 from rp2f.maths.curvature import stability
 from rp2f.maths.losses import quadratic_penalty
 from rp2f.methods.base import Findings
+from rp2f.methods.parts.implicit import step_implicitly
 from rp2f.methods.phase import Losses
 from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.classifiers import Classifiers
@@ -60,16 +59,13 @@ class Penalty(Regulariser):
 
     def before_step(self, model: Classifiers, rate: float) -> None:
         if self.implicit:
-            importance = self._importance()
-            for name, weight in model.extractor.named_parameters():
-                if weight.grad is not None:
-                    weight.grad /= 1 + 2 * rate * self.weight * importance[name]
+            step_implicitly(model.extractor, self._importance(), rate * self.weight)
 
     def end_task(self, model: Classifiers, lesson: Lesson) -> Findings:
         self.anchor.write({})
         measured = self.measure(model, lesson)
         main = {name: each[0] for name, each in measured.items()}
-        self.main_importance.write(_added(self.main_importance.read(), main))
+        self.main_importance.accumulate(main)
         if not model.sides:
             return {}
         factors = {name: stability(each[0], each[1:]) for name, each in measured.items()}
@@ -77,14 +73,11 @@ class Penalty(Regulariser):
             name: (factors[name] if self.stability is None else self.stability) * each[1:].mean(0)
             for name, each in measured.items()
         }
-        self.side_importance.write(_added(self.side_importance.read(), sides))
+        self.side_importance.accumulate(sides)
         everything = torch.cat([each.flatten() for each in factors.values()]).cpu().double()
         counts = torch.histogram(everything, everything.new_tensor(STABILITY_EDGES)).hist
         return {STABILITY: counts.long().tolist()}
 
     def _importance(self) -> dict[str, Tensor]:
-        return _added(self.side_importance.read(), self.main_importance.read())
-
-
-def _added(some: Mapping[str, Tensor], every: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: some[name] + value if some else value for name, value in every.items()}
+        main, sides = self.main_importance.read(), self.side_importance.read()
+        return {name: sides[name] + value for name, value in main.items()} if sides else main

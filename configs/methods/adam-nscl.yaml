@@ -1,0 +1,4 @@
+# Adam-NSCL: Adam's steps keep to the old inputs' null space.
+format: 1
+method:
+  class_path: AdamNSCL

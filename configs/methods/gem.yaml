@@ -1,0 +1,4 @@
+# Gradient Episodic Memory: no step may raise the loss on 500 old images.
+format: 1
+method:
+  class_path: GEM

@@ -1,0 +1,4 @@
+# Learning without Memorizing: LwF, and the old attention maps.
+format: 1
+method:
+  class_path: LwM

@@ -1,0 +1,4 @@
+# PRAKA: rotations, feature distillation and class means mixed with new features.
+format: 1
+method:
+  class_path: PRAKA

@@ -1,0 +1,1 @@
+"""Methods that keep the old outputs on the new images."""

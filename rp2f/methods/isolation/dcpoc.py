@@ -1,0 +1,161 @@
+"""DCPOC: Sun et al., "Exemplar-free class incremental learning via discriminative and comparable
+parallel one-class classifiers", Pattern Recognition 2023.
+
+This is the authors' pixel variant; their figures use a pretrained VGG's outputs. Departures: a
+task's autoencoders train side by side, as no term couples them. The terms for earlier tasks start
+at task 2, and each step takes a sample of images that were decoded when the task began. The
+decoder has no sigmoid, since images may be normalised, and the radii are per pixel value.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.errors import InputError, require_range
+from rp2f.methods.base import Method
+from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.recipe import Groups, Recipe
+from rp2f.networks.autoencoder import Autoencoder
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.normalisation import measuring
+from rp2f.networks.store import TensorStore
+
+_WEIGHT_DECAY = 1e-3
+_DECODED = 4  # images of each earlier class
+_MOST_NUMBERS = 2**31
+
+
+class DCPOC(Method):
+    """One autoencoder for each class. An image belongs to the one that rebuilds it best."""
+
+    name = "dcpoc"
+    lasting_options = ("width", "latent")
+    cannot_distribute = "its means over each class's images would differ with the devices"
+
+    def __init__(
+        self,
+        lr: float = 1e-4,
+        width: int | None = None,
+        latent: int = 250,
+        inner_radius: float = 0.0,
+        outer_radius: float = 0.033,
+        contrast_weight: float = 0.5,
+        comparison_weight: float = 0.1,
+        code_weight: float = 0.0,
+    ) -> None:
+        """
+        Args:
+            lr: Adam's rate.
+            width: An eighth of the widest layer's channels. Null follows the backbone's features,
+                which is the backbone's only use.
+            latent: The length of the code.
+            inner_radius: A class's own images are pulled within this mean squared error.
+            outer_radius: Other images are pushed beyond this one.
+            contrast_weight: Lambda 2, the weight of that push.
+            comparison_weight: Lambda 1, for rebuilding its images better than earlier classes do.
+            code_weight: Kappa, the weight of the code's divergence from the prior.
+        """
+        super().__init__()
+        require_range("method.lr", lr, above=0)
+        require_range("method.width", 1 if width is None else width, at_least=1, at_most=512)
+        require_range("method.latent", latent, at_least=1, at_most=4096)
+        require_range("method.inner_radius", inner_radius, at_least=0)
+        require_range("method.outer_radius", outer_radius, at_least=inner_radius)
+        require_range("method.contrast_weight", contrast_weight, at_least=0)
+        require_range("method.comparison_weight", comparison_weight, at_least=0)
+        require_range("method.code_weight", code_weight, at_least=0)
+        self.lr, self.latent, self._width = lr, latent, width
+        self.inner_radius, self.outer_radius = inner_radius, outer_radius
+        self.contrast_weight, self.comparison_weight = contrast_weight, comparison_weight
+        self.code_weight = code_weight
+        self.coders = nn.ModuleList()
+        self.classes: list[slice] = []  # each task's, among the coders
+        self.earlier = TensorStore()  # empty between tasks
+
+    def build(self, backbone: Backbone) -> None:
+        self.extractor = _Pixels(0)
+        self.width = self._width or max(1, backbone.features // 8)
+
+    def check(self, classes: int, image_size: tuple[int, int]) -> None:
+        with torch.device("meta"):
+            coder = Autoencoder(image_size, self.width, self.latent)
+        if classes * sum(weight.numel() for weight in coder.parameters()) > _MOST_NUMBERS:
+            raise InputError(
+                f"dcpoc's {classes:,} autoencoders would take over 8 GiB. Lower --method.width."
+            )
+
+    def trains_extractor(self, task: int) -> bool:
+        return False
+
+    def add_task(self, classes: int) -> None:
+        self.classes.append(slice(len(self.coders), len(self.coders) + classes))
+        self.coders.extend(
+            Autoencoder(self.image_size, self.width, self.latent) for _ in range(classes)
+        )
+
+    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+        return super().phases(lesson, recipe.adam(self.lr, _WEIGHT_DECAY))
+
+    def trained(self, lesson: Lesson) -> Groups:
+        return [(self.coders[self.classes[lesson.task]], None)]
+
+    @torch.no_grad()
+    def begin_task(self, lesson: Lesson) -> None:
+        coders = self.coders[: self.classes[lesson.task].start]
+        if old := [coder for coder in coders if isinstance(coder, Autoencoder)]:
+            with measuring(self):
+                images = lesson.plain(torch.arange(len(lesson.labels)))
+                errors = torch.cat([_errors(old, each) for each in images])
+                codes = torch.randn(len(old), _DECODED, self.latent).to(errors)
+                decoded = torch.cat([c.decode(z) for c, z in zip(old, codes, strict=True)])
+            self.earlier.write({"errors": errors, "decoded": decoded})
+
+    def losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        """Each term is the sum, over the task's autoencoders, of a mean over images."""
+        images, count, earlier = batch.images, len(batch.labels), self.earlier.read()
+        if earlier:
+            order = torch.randperm(len(earlier["decoded"]), generator=lesson.generator)
+            images = torch.cat([images, earlier["decoded"][order[: math.ceil(count / 4)]]])
+        images = images.contiguous(memory_format=torch.channels_last)
+        passes = [coder(images) for coder in self.coders[self.classes[lesson.task]]]
+        errors, divergences = (torch.stack(each, dim=1) for each in zip(*passes, strict=True))
+        real, values = errors[:count], images[0].numel()
+        own = batch.labels[:, None] == torch.arange(len(passes), device=lesson.device)
+        too_near = (self.outer_radius * values - errors).relu()
+        losses = {
+            "reconstruction": _means((real - self.inner_radius * values).relu(), own),
+            "code": self.code_weight * _means(divergences[:count], own),
+            "contrast": self.contrast_weight * _means(too_near[:count], ~own),
+        }
+        if earlier:
+            behind = (real[:, :, None] - earlier["errors"][batch.rows, None]).relu().mean(dim=2)
+            losses["comparison"] = self.comparison_weight * _means(behind, own)
+            losses["decoded"] = self.contrast_weight * too_near[count:].mean(dim=0).sum()
+        return losses
+
+    def end_task(self, lesson: Lesson) -> None:
+        self.earlier.write({})
+
+    def forward(self, images: Tensor) -> Tensor:
+        return -_errors(list(self.coders), images)
+
+    def both_logits(self, images: Tensor, task: int) -> tuple[Tensor, Tensor]:
+        logits = self(images)
+        return logits, logits[:, self.classes[task]]
+
+
+class _Pixels(Backbone):
+    def forward(self, images: Tensor) -> Tensor:
+        return images
+
+
+def _errors(coders: Sequence[nn.Module], images: Tensor) -> Tensor:
+    return torch.stack([coder(images)[0] for coder in coders], dim=1)
+
+
+def _means(values: Tensor, chosen: Tensor) -> Tensor:
+    """The sum of each column's mean over its chosen rows, which is zero if it has none."""
+    return ((values * chosen).sum(dim=0) / chosen.sum(dim=0).clamp(min=1)).sum()

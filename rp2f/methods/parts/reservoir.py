@@ -1,0 +1,63 @@
+"""A uniform sample of all the images that training has met (Vitter, 1985)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rp2f.data.batches import Lesson
+from rp2f.networks.store import TensorStore
+
+
+class Replayed(NamedTuple):
+    images: Tensor
+    labels: Tensor  # among all classes
+    notes: Tensor  # what was offered with them, padded with zeros
+
+
+class Reservoir(TensorStore):
+    """Unaugmented images, each with its label and a row of numbers that never changes."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    @property
+    def filled(self) -> int:
+        return min(self.size, int(self.get_buffer("offered")))
+
+    def open(self, lesson: Lesson, width: int = 0) -> None:
+        """Make room for notes of this width."""
+        pixels = lesson.pixels(torch.arange(1))
+        held = self.read() or {
+            "images": pixels.new_zeros(self.size, *pixels.shape[1:]),
+            "labels": lesson.labels.new_zeros(self.size),
+            "notes": torch.zeros(self.size, 0, device=lesson.device),
+            "offered": lesson.labels.new_zeros(()),
+        }
+        self.write(held | {"notes": F.pad(held["notes"], (0, width - held["notes"].shape[1]))})
+
+    def offer(
+        self, lesson: Lesson, rows: Tensor, labels: Tensor, notes: Tensor | None = None
+    ) -> None:
+        """The n-th image ever offered takes a free slot, or any slot with probability size / n."""
+        held = self.read()
+        earlier = int(held["offered"]) + torch.arange(len(rows))
+        chance = torch.rand(len(rows), generator=lesson.generator, dtype=torch.float64)
+        places = torch.where(earlier < self.size, earlier, (chance * (earlier + 1)).long())
+        taker = {slot: index for index, slot in enumerate(places.tolist()) if slot < self.size}
+        held["offered"] += len(rows)
+        if taker:
+            slots, taken = list(taker), list(taker.values())
+            held["images"][slots] = lesson.pixels(rows[taken])
+            held["labels"][slots] = labels[taken]
+            if notes is not None:
+                held["notes"][slots] = notes[taken].detach().float()
+
+    def draw(self, lesson: Lesson) -> Replayed:
+        """A batch of different images, augmented afresh."""
+        held = self.read()
+        slots = torch.randperm(self.filled, generator=lesson.generator)[: lesson.batch_size]
+        images = lesson.like_own(held["images"][slots])
+        return Replayed(images, held["labels"][slots], held["notes"][slots])

@@ -1,0 +1,1 @@
+"""Methods that penalise the change of important weights."""

@@ -1,0 +1,1 @@
+"""Methods that keep updates out of the directions which earlier tasks need."""

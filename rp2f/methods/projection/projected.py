@@ -1,0 +1,36 @@
+"""What GPM and OWM share."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+from torch import nn
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.methods.base import Method
+from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.recipe import Groups, Recipe
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.convolutions import convolutions
+from rp2f.networks.normalisation import measuring
+
+
+class Projected(Method):
+    """After task 1 only the convolutions train, under task 1's BatchNorm statistics.
+
+    There is no weight decay, which would escape the projection.
+    """
+
+    def build(self, backbone: Backbone) -> None:
+        super().build(backbone)
+        self.layers = convolutions(backbone, self.name)
+
+    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+        return super().phases(lesson, replace(recipe, weight_decay=0.0))
+
+    def trained(self, lesson: Lesson) -> Groups:
+        kernels = nn.ParameterList(layer.weight for layer in self.layers.values())
+        return [(kernels if lesson.task else self.extractor, None), (self.heads[lesson.task], None)]
+
+    def losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        with measuring(self.extractor) if lesson.task else nullcontext():
+            return super().losses(batch, lesson)

@@ -1,0 +1,1 @@
+"""Methods that train on old images again, kept or generated."""

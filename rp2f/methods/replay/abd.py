@@ -1,0 +1,146 @@
+"""ABD: Smith et al., "Always Be Dreaming", ICCV 2021.
+
+Departures: each image uses its own task's head, where the paper has one softmax. The generator
+trains when the next task begins, for a share of a task's steps (the authors' 10,000 are about one
+task's), on the protocol's batches and schedule. Its images get the new task's channel means and
+deviations, since a protocol need not standardise them.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.transforms.v2.functional import gaussian_blur
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.errors import InputError, require_range
+from rp2f.maths.losses import within
+from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.parts.teacher import Teacher
+from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.recipe import Groups, Recipe
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.convolutions import watching
+from rp2f.networks.generator import Generator
+from rp2f.networks.normalisation import measuring
+
+
+class ABD(OneExtractor):
+    """Invert the previous model into a generator, and replay its images."""
+
+    name = "abd"
+    lasting_options = ("generator_width", "task_statistics")
+    cannot_distribute = "its generator's losses are statistics of the whole batch"
+
+    def __init__(
+        self,
+        weight: float = 0.1,
+        generator_share: float = 1.0,
+        generator_lr: float = 1e-3,
+        generator_width: int | None = None,
+        **options: Any,
+    ) -> None:
+        """
+        Args:
+            weight: The weight of the features' drift, as the previous heads see it.
+            generator_share: The generator's epochs before each task, as a share of a task's.
+            generator_lr: Adam's rate for the generator.
+            generator_width: Its channels. Null is a quarter of the backbone's features, at most the
+                authors' 128.
+        """
+        super().__init__(**options)
+        require_range("method.weight", weight, at_least=0)
+        require_range("method.generator_share", generator_share, above=0, at_most=1000)
+        require_range("method.generator_lr", generator_lr, above=0)
+        if generator_width is not None:
+            require_range("method.generator_width", generator_width, at_least=2, at_most=1024)
+        self.weight, self.generator_width = weight, generator_width
+        self.generator_share, self.generator_lr = generator_share, generator_lr
+        self.teacher = Teacher()
+
+    def build(self, backbone: Backbone) -> None:
+        super().build(backbone)
+        layers = backbone.named_modules()  # frozen BatchNorm layers count too
+        self.norms = {n: m for n, m in layers if getattr(m, "running_mean", None) is not None}
+        if not self.norms:
+            raise InputError("abd inverts BatchNorm statistics, and this backbone has none.")
+
+    def add_task(self, classes: int) -> None:
+        super().add_task(classes)
+        if len(self.heads) == 2:
+            width = self.generator_width or min(128, max(2, self.extractor.features // 4))
+            self.generator = Generator(self.image_size, width)
+
+    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+        phases = super().phases(lesson, recipe)
+        if lesson.task:
+            inversion = Phase(
+                *(self, lesson, recipe.adam(self.generator_lr)),
+                losses=lambda batch: self.inversion_losses(len(batch.labels)),
+                groups=[(self.generator, None)],
+                name="generator",
+                share=self.generator_share,
+            )
+            phases.insert(0, inversion)
+        return phases
+
+    def trained(self, lesson: Lesson) -> Groups:
+        return [(self.extractor, None), (self.heads, None)]
+
+    def begin_task(self, lesson: Lesson) -> None:
+        super().begin_task(lesson)
+        if lesson.task:
+            self.teacher.copy(self.extractor, self.heads, range(lesson.task))
+            self.generator.imitate(lesson.sample(256)[0])
+
+    def inversion_losses(self, count: int) -> Losses:
+        def compare(name: str, inputs: Tensor) -> None:
+            """KL(running statistics ‖ the batch's), for each channel."""
+            old_mean, old_variance = map(self.norms[name].get_buffer, _MOMENTS)
+            variance, mean = torch.var_mean(inputs.float().transpose(0, 1).flatten(1), dim=1)
+            variance, old_variance = variance + 1e-8, old_variance + 1e-8
+            spread = (old_variance + (old_mean - mean).square()) / variance
+            mismatches.append(((variance / old_variance).log() + spread - 1).mean() / 2)
+
+        mismatches: list[Tensor] = []
+        images = self.generator(count)
+        with watching(self.norms, compare):
+            logits = self.teacher.logits(self.teacher.features(self.extractor, images)).float()
+        mean_belief = logits.softmax(dim=1).mean(dim=0).clamp(min=1e-12)
+        entropy = -(mean_belief * mean_belief.log()).sum()
+        kernel = [min(5, (min(self.image_size) - 1) | 1)] * 2
+        blurred = gaussian_blur(images, kernel, [math.sqrt(2)] * 2)
+        return {
+            "content": F.cross_entropy(logits / 1000, logits.argmax(dim=1)),
+            "diversity": 1 - entropy / math.log(logits.shape[1]),
+            "statistics": 50 * torch.stack(mismatches).mean(),
+            "smoothness": 1e-3 * F.mse_loss(images, blurred.float()),
+        }
+
+    def losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        if not lesson.task:
+            return super().losses(batch, lesson)
+        count, new = len(batch.labels), self.heads.columns(lesson.task)
+        with torch.no_grad(), measuring(self.generator):
+            images = torch.cat([batch.images, self.generator(count)])
+        old = self.teacher.logits(self.teacher.features(self.extractor, images))
+        labels = torch.cat([batch.labels + new.start, old[count:].argmax(dim=1)])
+        features, old_share = self.extractor(images), new.start / new.stop
+
+        real = F.cross_entropy(self.heads[lesson.task](features[:count]), batch.labels)
+        own = within(self.heads(features.detach()), self.heads.own(labels))
+        seen, dreamt = F.cross_entropy(own, labels, reduction="none").split(count)
+        return {
+            "cross_entropy": (1 - old_share) * real,
+            "heads": ((1 - old_share) * seen.mean() + old_share * dreamt.mean()) / 2,
+            "distillation": self.weight * F.mse_loss(self.teacher.logits(features), old),
+        }
+
+    def end_task(self, lesson: Lesson) -> None:
+        self.teacher.discard()
+        super().end_task(lesson)
+
+
+_MOMENTS = ("running_mean", "running_var")

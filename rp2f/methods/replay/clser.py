@@ -1,0 +1,101 @@
+"""CLS-ER: Arani et al., "Learning Fast, Learning Slow", ICLR 2022.
+
+Departures: each image uses its own task's head, where the paper has one output layer, and the
+stable copy alone predicts.
+"""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.errors import require_range
+from rp2f.maths.losses import squared_error_within, within
+from rp2f.methods.base import Training
+from rp2f.methods.phase import Losses
+from rp2f.methods.recipe import Groups
+from rp2f.methods.replay.rehearsal import Rehearsal
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.heads import Heads
+
+
+class CLSER(Rehearsal):
+    """Replay old images against the better of two moving averages of the network."""
+
+    name = "clser"
+    steps: Tensor
+
+    def __init__(
+        self,
+        weight: float = 0.15,
+        plastic_chance: float = 0.9,
+        stable_chance: float = 0.1,
+        decay: float = 0.999,
+        **options: Any,
+    ) -> None:
+        """
+        Args:
+            weight: Lambda, the weight of the squared error to the averages' logits.
+            plastic_chance: The probability that a step updates the plastic average.
+            stable_chance: The same for the stable one, which predicts.
+            decay: What an update keeps of an average, at most. Short schedules need less.
+        """
+        super().__init__(**options)
+        require_range("method.weight", weight, at_least=0)
+        require_range("method.plastic_chance", plastic_chance, at_least=0, at_most=1)
+        require_range("method.stable_chance", stable_chance, at_least=0, at_most=1)
+        require_range("method.decay", decay, at_least=0, below=1)
+        self.weight, self.decay, self.chances = weight, decay, (plastic_chance, stable_chance)
+        self.register_buffer("steps", torch.tensor(0))
+
+    def build(self, backbone: Backbone) -> None:
+        super().build(backbone)  # the stable average
+        self.working = nn.Sequential(deepcopy(backbone), deepcopy(self.heads))
+        self.plastic = deepcopy(self.working)
+        self.averages = (self.plastic, nn.Sequential(self.extractor, self.heads))
+
+    def add_task(self, classes: int) -> None:
+        super().add_task(classes)
+        for _, heads in (self.working, self.plastic):
+            assert isinstance(heads, Heads)
+            heads.tasks.append(deepcopy(self.heads[-1]))
+
+    def trained(self, lesson: Lesson) -> Groups:
+        return [(self.working, None)]
+
+    def begin_task(self, lesson: Lesson) -> None:
+        super().begin_task(lesson)
+        self.memory.open(lesson)
+
+    def losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        labels = batch.labels + self.heads.columns(lesson.task).start
+        if not self.memory.filled:
+            return {"cross_entropy": self.own_cross_entropy(self.working(batch.images), labels)}
+        images, old_labels, _ = self.memory.draw(lesson)
+        logits, own = self.working(torch.cat([batch.images, images])), self.heads.own(old_labels)
+        target = self.target(images, old_labels)
+        return {
+            "cross_entropy": self.own_cross_entropy(logits, torch.cat([labels, old_labels])),
+            "consistency": self.weight * squared_error_within(logits[len(labels) :], target, own),
+        }
+
+    @torch.no_grad()
+    def target(self, images: Tensor, labels: Tensor) -> Tensor:
+        """These passes are in training mode: they give the averages their BatchNorm statistics."""
+        plastic, stable = (average(images) for average in self.averages)
+        own = self.heads.own(labels)
+        belief = [within(z, own).softmax(1).gather(1, labels[:, None]) for z in (plastic, stable)]
+        return torch.where(belief[1] > belief[0], stable, plastic)
+
+    @torch.no_grad()
+    def after_step(self, phase: Training, batch: Batch) -> None:
+        lesson = phase.lesson
+        self.memory.offer(lesson, batch.rows, batch.labels + self.heads.columns(lesson.task).start)
+        self.steps += 1
+        kept = min(1 - 1 / (int(self.steps) + 1), self.decay)
+        for average, chance in zip(self.averages, self.chances, strict=True):
+            if torch.rand((), generator=lesson.generator) < chance:
+                for old, new in zip(average.parameters(), self.working.parameters(), strict=True):
+                    old.lerp_(new, 1 - kept)

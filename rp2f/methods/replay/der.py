@@ -1,0 +1,57 @@
+"""DER and DER++: Buzzega et al., "Dark Experience for General Continual Learning", NeurIPS 2020.
+
+Departure: the paper has one output layer. Here each image uses its own task's head, as in all
+methods of the comparison, which helps Task-IL and gives up most of DER's strength in Class-IL.
+"""
+
+from typing import Any
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.errors import require_range
+from rp2f.maths.losses import squared_error_within
+from rp2f.methods.base import Training
+from rp2f.methods.phase import Losses
+from rp2f.methods.recipe import Groups
+from rp2f.methods.replay.rehearsal import Rehearsal
+
+
+class DER(Rehearsal):
+    """Replay old images against the logits that they had when they were stored."""
+
+    def __init__(
+        self, logit_weight: float = 0.3, label_weight: float = 0.0, **options: Any
+    ) -> None:
+        """
+        Args:
+            logit_weight: Alpha, the weight of the squared error to the stored logits.
+            label_weight: Beta, the weight of a second draw's cross-entropy. Above 0 it is DER++.
+        """
+        super().__init__(**options)
+        require_range("method.logit_weight", logit_weight, at_least=0)
+        require_range("method.label_weight", label_weight, at_least=0)
+        self.name = "derpp" if label_weight else "der"
+        self.logit_weight, self.label_weight = logit_weight, label_weight
+
+    def trained(self, lesson: Lesson) -> Groups:
+        return [(self.extractor, None), (self.heads, None)]
+
+    def begin_task(self, lesson: Lesson) -> None:
+        super().begin_task(lesson)
+        self.memory.open(lesson, width=self.heads.columns(lesson.task).stop)
+
+    def losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        logits, labels = self(batch.images), batch.labels + self.heads.columns(lesson.task).start
+        self._offer = labels, logits.detach()
+        losses = {"cross_entropy": self.own_cross_entropy(logits, labels)}
+        if self.memory.filled:
+            images, labels, stored = self.memory.draw(lesson)
+            error = squared_error_within(self(images), stored, self.heads.own(labels))
+            losses["logit_replay"] = self.logit_weight * error
+            if self.label_weight:
+                images, labels, _ = self.memory.draw(lesson)
+                error = self.own_cross_entropy(self(images), labels)
+                losses["label_replay"] = self.label_weight * error
+        return losses
+
+    def after_step(self, phase: Training, batch: Batch) -> None:
+        self.memory.offer(phase.lesson, batch.rows, *self._offer)

@@ -1,0 +1,95 @@
+"""PASS and PRAKA."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from harness import random_lesson
+from rp2f.errors import InputError
+from rp2f.methods import PASS, PRAKA
+from rp2f.methods.prototypes.prototypical import rotated
+from studying import around_task_two, batch_of, built, gradients, pixels_of
+
+
+def on_task_two(method):
+    method, lesson = built(method, 2, 2, dtype=torch.float32).eval(), random_lesson(1)
+    method.end_task(random_lesson(0))
+    method.begin_task(lesson)
+    return method, lesson
+
+
+def test_row_4i_plus_r_is_image_i_turned_r_times_with_label_4y_plus_r():
+    (method, lesson), expected = on_task_two(PASS()), 0
+    batch = batch_of(lesson)
+    for row, image in enumerate(rotated(batch.images)):
+        index, turns = divmod(row, 4)
+        assert torch.equal(image, batch.images[index].rot90(turns, (1, 2)))
+        features = method.extractor(image[None])
+        upright, turned = method.heads[1](features)[0], method.rotation_heads[1](features)[0]
+        logits = torch.stack([upright[0], *turned[:3], upright[1], *turned[3:]])
+        expected += F.cross_entropy(logits / 0.1, 4 * batch.labels[index] + turns) / 96
+    torch.testing.assert_close(method.losses(batch, lesson)["cross_entropy"], expected)
+
+
+def test_pass_imagines_class_means_with_the_first_tasks_spread():
+    method, lesson = on_task_two(PASS())
+    method.end_task(lesson)
+    first = batch_of(random_lesson(0))
+    each = [method.extractor(first.images[first.labels == label]) for label in range(2)]
+    means = method.prototypes.read()["means"][:2]
+    torch.testing.assert_close(means, torch.stack([own.mean(dim=0) for own in each]))
+    radius = (sum(own.T.cov(correction=0).trace() for own in each) / 2 / 8).sqrt()
+    noise = method.imagine(means.repeat(2000, 1), None) - means.repeat(2000, 1)
+    assert noise.std().item() == pytest.approx(radius.item(), rel=0.02)
+    method.prototypes.read()["variances"].zero_()
+    assert torch.equal(method.imagine(means, None), means)
+
+
+@pytest.mark.parametrize("kind", [PASS, PRAKA])
+def test_prototypes_train_old_heads_alone_and_no_drift_gives_no_nan(kind):
+    method, lesson = on_task_two(kind())
+    losses = method.losses(batch_of(lesson), lesson)
+    assert gradients(losses["prototypes"], method.heads[0]).any()
+    for untouched in (method.extractor, method.heads[1]):
+        assert not gradients(losses["prototypes"], untouched).any()
+    assert not gradients(losses["distillation"], method).any()
+
+
+def test_prakas_plain_head_learns_from_the_matching_rotations():
+    method, _ = on_task_two(PRAKA())
+    features, labels = torch.randn(5, 4, 8), torch.randint(2, 4, (5,))
+    joint = method.rotation_heads[1]
+    target = sum(joint(features[:, turn])[:, turn::4] for turn in range(4)) / 4
+    p, q = target.softmax(dim=1), method.heads[1](features[:, 0]).softmax(dim=1)
+    divergence = method.terms(features, labels)[2]
+    torch.testing.assert_close(divergence, (p * (p / q).log()).sum() / 5)
+    assert not gradients(divergence, method.rotation_heads).any()
+
+
+def test_praka_leans_either_way_by_a_clipped_beta_variable():
+    shares = PRAKA().imagine(torch.zeros(20000, 1), torch.ones(3, 1))
+    beta = torch.distributions.Beta(0.5, 0.5).sample([20000])
+    expected = torch.where(beta > 0.6, 0.6 * beta, beta)
+    assert (shares.abs().flatten().sort().values - expected.sort().values).abs().max() < 0.02
+    assert abs(shares.sign().mean()) < 0.03
+
+
+@pytest.mark.parametrize("method", ["pass", "praka"])
+def test_distillation_holds_the_features_and_prototypes_the_old_head(images, method):
+    def moved(before, after):
+        new = rotated(pixels_of(images, 1)[0])
+        return (after.train().extractor(new) - before.extractor(new)).norm()
+
+    def surprise(learnt):
+        return F.cross_entropy(learnt.classify(learnt.prototypes.read()["means"])[:2, :2], labels)
+
+    options, labels = ["--method.lr", 0.03, "--trainer.max_epochs", 4], torch.arange(2)
+    off = ["--method.distillation_weight", 0, "--method.prototype_weight", 0]
+    held, free = (around_task_two(images, method, *options, *more) for more in ([], off))
+    assert moved(*held) < 0.6 * moved(*free)
+    assert surprise(held[1]) < surprise(free[1]) / 2
+
+
+def test_images_that_are_not_square_are_refused():
+    with pytest.raises(InputError, match="pass rotates images"):
+        PASS().check(4, (8, 12))
