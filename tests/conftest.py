@@ -3,11 +3,16 @@ from unittest.mock import patch
 
 import pytest
 import torch
+from tensorboard.summary.writer import event_file_writer
 
 from harness import METHODS, succeed, tiny_fit, write_folders
 from rp2f.training.board import Board
 
 torch.set_num_threads(1)  # as in the subprocesses, whose results must match bit for bit
+
+# Tests restart a run within one second and process. Its event files then differ in this counter
+# alone, and TensorBoard would read number 10 before number 9.
+event_file_writer._global_uid = event_file_writer.AtomicCounter(10**6)
 
 LOG_MATRICES = Board.log_matrices
 

@@ -17,3 +17,7 @@ method:
   class_path: RP2F
   init_args:
     prior_weight: 1.0e-5  # acts as 1.6e-4 on this network's 128 features
+# Chosen on validation images: see docs/results.md.
+tuned:
+  mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
+  muc-mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}

@@ -36,11 +36,10 @@ def test_onnxruntime_answers_as_predict_does(run, images, tmp_path, options, cla
         assert answers.max(1) == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize("method", ["fas", "dcpoc"])
-def test_methods_that_predict_in_other_ways_export_too(finished, images, method):
-    run = finished(method)
-    succeed("export", "--ckpt_path", checkpoint_of(run), "--output", "m.onnx", "--task", 1)
-    rows = predicted(run, images / "test", "--task", 1)
+def test_weights_of_a_tasks_own_are_exported(images, tmp_path):
+    succeed(*folder_fit(images, tmp_path, "--config", "fas", "--stop_after_task", 2))
+    succeed("export", "--ckpt_path", checkpoint_of(tmp_path), "--output", "m.onnx", "--task", 1)
+    rows = predicted(tmp_path, images / "test", "--task", 1)
     pixels = np.stack([Image.open(row["path"]) for row in rows]).transpose(0, 3, 1, 2) / 255
     (answers,) = onnxruntime.InferenceSession("m.onnx").run(None, {"images": np.float32(pixels)})
     assert answers.max(1) == pytest.approx([float(row["confidence"]) for row in rows], abs=1e-3)

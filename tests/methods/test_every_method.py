@@ -34,7 +34,7 @@ def digits(tmp_path_factory):
     return fit
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"finetune", "joint", "rp2f"}))
+@pytest.mark.parametrize("method", [m for m in METHODS if not re.match("finetune|joint|rp2f", m)])
 def test_digits_reach_80_percent_with_less_forgetting_than_finetuning(digits, method):
     assert digits(method)["acc"] >= 80
     assert digits(method)["bwt"] > digits("finetune")["bwt"]

@@ -9,10 +9,9 @@ from torch.nn import functional as F
 
 from harness import changed, snapshot
 from rp2f.methods import MAS, MUC, LwFSingle
-from rp2f.methods.recipe import Recipe
 from rp2f.methods.regularisers.penalty import Penalty
 from rp2f.networks import ResNet
-from studying import batch_of, drift, lesson_of
+from studying import batch_of, drift, lesson_of, step
 
 
 def grown(regulariser, *classes, sides=2):
@@ -104,11 +103,7 @@ def test_an_implicit_step_takes_the_penaltys_gradient_where_it_ends():
         return torch.autograd.grad(method.losses(batch_of(lesson), lesson)[term], weights)
 
     starts, fit = [weight.detach().clone() for weight in weights], gradient("cross_entropy")
-    phase = method.phases(lesson, Recipe(lr=0.3))[0]
-    (optimizer,) = phase.configure_optimizers()
-    sum(phase.losses(batch_of(lesson)).values()).backward()
-    phase.on_before_optimizer_step(optimizer)
-    optimizer.step()
+    step(method, lesson, batch_of(lesson), lr=0.3)
     for end, start, own, pull in zip(weights, starts, fit, gradient("penalty"), strict=True):
         torch.testing.assert_close(end, start - 0.3 * (own + pull))
 

@@ -5,7 +5,6 @@ import torch
 
 from harness import (
     METHODS,
-    assert_same_run,
     checkpoint_of,
     probe,
     results,
@@ -54,15 +53,6 @@ def test_training_is_mixed_but_importance_is_float32_and_unscaled(
     state = saved(tmp_path)["state_dict"]
     assert {tensor.dtype for tensor in state.values()} == {torch.float32, torch.int64}
     assert results(tmp_path)["task_il"]["acc"] > 70
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_resumes_exactly_in_bf16(images, tmp_path, method):
-    whole, cut = (tiny_fit(images, n, *METHODS[method], *BF16, "--data.tasks", 2) for n in "ab")
-    succeed(*whole)
-    assert rp2f(*cut, *probe("AtBatch", task=2, epoch=2, action="SIGTERM")).status
-    succeed(*cut)
-    assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
 @cuda

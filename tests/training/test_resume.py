@@ -31,17 +31,28 @@ def halfway(images, tmp_path):
     return command
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_interrupting_every_epoch_changes_nothing(images, finished, tmp_path, method):
+def finish_despite_interruptions(command, run_dir):
     probes.StopEveryEpoch.epochs = 0
-    command = tiny_fit(images, tmp_path, *METHODS[method])
     positions = []
     while (outcome := rp2f(*command, *probe("StopEveryEpoch"))).status:
         assert outcome.status == 128 + signal.SIGTERM, outcome.err
-        assert position(tmp_path) not in positions
-        positions.append(position(tmp_path))
+        assert position(run_dir) not in positions
+        positions.append(position(run_dir))
     assert positions
+
+
+@pytest.mark.parametrize("method", ["rp2f", "rp2f-paper"])
+def test_interrupting_every_epoch_changes_nothing(images, finished, tmp_path, method):
+    finish_despite_interruptions(tiny_fit(images, tmp_path, *METHODS[method]), tmp_path)
     assert_same_run(tmp_path, finished(method))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_resumes_exactly_from_every_epoch_in_bf16(images, tmp_path, method):
+    options = [*METHODS[method], "--trainer.precision", "bf16-mixed", "--stop_after_task", 2]
+    succeed(*tiny_fit(images, "whole", *options))
+    finish_despite_interruptions(tiny_fit(images, "cut", *options), tmp_path / "cut")
+    assert_same_run(tmp_path / "whole", tmp_path / "cut")
 
 
 def test_dropout_resumes_exactly_too(images, tmp_path):
