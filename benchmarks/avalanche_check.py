@@ -1,0 +1,143 @@
+"""Avalanche's version of a method on the small protocol, to check ours against.
+
+    pip install avalanche-lib==0.6.0
+    python benchmarks/avalanche_check.py METHOD WEIGHT [--root DIR]
+
+The network, the images and the schedule are ours. The training loop, the method, and the
+augmentation, which is torchvision's, are not. WEIGHT is our `weight` or `logit_weight`.
+"""
+
+import argparse
+import time
+
+import torch
+from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline, with_task_labels
+from avalanche.benchmarks.utils import _make_taskaware_classification_dataset
+from avalanche.core import SupervisedPlugin
+from avalanche.models import MultiTaskModule
+from avalanche.training import DER, Naive
+from avalanche.training.plugins import (
+    EvaluationPlugin,
+    EWCPlugin,
+    LwFPlugin,
+    SynapticIntelligencePlugin,
+)
+from torch import Tensor, nn
+from torch.utils.data import TensorDataset
+from torchvision import transforms
+
+from rp2f.data.images import ImageSet
+from rp2f.data.module import TaskData
+from rp2f.networks import ResNet
+from rp2f.results.scores import acc, bwt
+
+TASKS, CLASSES, EPOCHS, BATCH, RATE = 10, 10, 5, 32, 0.05
+
+
+class MultiHead(MultiTaskModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self.extractor = ResNet(10, 16)
+        self.heads = nn.ModuleList(
+            nn.Linear(self.extractor.features, CLASSES) for _ in range(TASKS)
+        )
+
+    def forward_single_task(self, x: Tensor, task_label: int) -> Tensor:
+        return self.heads[task_label](self.extractor(x))
+
+    def forward_all_tasks(self, x: Tensor) -> dict[int, Tensor]:
+        features = self.extractor(x)
+        return {task: head(features) for task, head in enumerate(self.heads)}
+
+
+class OneHead(nn.Module):
+    """Avalanche's DER takes no task labels, so a task is told to it at test time alone."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.extractor = ResNet(10, 16)
+        self.head = nn.Linear(self.extractor.features, TASKS * CLASSES)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.extractor(x))
+
+    def forward_single_task(self, x: Tensor, task_label: int) -> Tensor:
+        return self(x).split(CLASSES, dim=1)[task_label]
+
+
+class Schedule(SupervisedPlugin):
+    def before_training_epoch(self, strategy: Naive, **_: object) -> None:
+        last = strategy.clock.train_exp_epochs == EPOCHS - 1
+        for group in strategy.optimizer.param_groups:
+            group["lr"] = RATE / 10 if last else RATE
+
+
+def strategy_for(method: str, weight: float) -> Naive | DER:
+    model = (OneHead() if method == "derpp" else MultiHead()).to(memory_format=torch.channels_last)
+    shared = {
+        "model": model,
+        "optimizer": torch.optim.SGD(model.parameters(), RATE),
+        "train_mb_size": BATCH,
+        "train_epochs": EPOCHS,
+        "evaluator": EvaluationPlugin(loggers=[]),
+    }
+    if method == "derpp":
+        return DER(mem_size=500, alpha=weight, beta=0.5, plugins=[Schedule()], **shared)
+    plugins = {
+        "finetune": [],
+        # It squares the batch's mean gradient, which is about 1 / BATCH of the images' mean square.
+        "oewc": [EWCPlugin(weight * BATCH, mode="online", decay_factor=1.0)],
+        # Its penalty has a factor of one half.
+        "si": [SynapticIntelligencePlugin(2 * weight, eps=1.0, excluded_parameters=["heads"])],
+        "lwf": [LwFPlugin(alpha=weight, temperature=2)],
+    }
+    return Naive(plugins=[Schedule(), *plugins[method]], **shared)
+
+
+def as_floats(images: ImageSet) -> Tensor:
+    return images[torch.arange(len(images))].permute(0, 3, 1, 2) / 255
+
+
+def training_set(data: TaskData, task: int, one_head: bool) -> object:
+    images = data.training_images(range(task, task + 1))
+    labels = images.labels + (task * CLASSES if one_head else 0)
+    augment = transforms.Compose([transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()])
+    return _make_taskaware_classification_dataset(
+        TensorDataset(as_floats(images), labels),
+        transform_groups={"train": (augment, None), "eval": (None, None)},
+        targets=labels.tolist(),
+        task_labels=0 if one_head else task,
+    )
+
+
+@torch.no_grad()
+def accuracy(model: MultiHead | OneHead, images: ImageSet, task: int) -> float:
+    logits = [model.eval().forward_single_task(x, task) for x in as_floats(images).split(128)]
+    return 100 * int((torch.cat(logits).argmax(1) == images.labels).sum()) / len(images)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("method", choices=["finetune", "si", "oewc", "lwf", "derpp"])
+    parser.add_argument("weight", type=float)
+    parser.add_argument("--root", default="data")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    strategy = strategy_for(args.method, args.weight)
+    data = TaskData("cifar100", args.root, TASKS)
+    data.prepare_like(strategy.model.extractor.preprocessing)
+    data.read_for_training()
+    sets = [training_set(data, task, args.method == "derpp") for task in range(TASKS)]
+
+    benchmark = with_task_labels(with_classes_timeline(benchmark_from_datasets(train=sets)))
+    matrix, began = [], time.process_time()
+    for task, experience in enumerate(benchmark.train_stream):
+        strategy.train(experience)
+        matrix.append([accuracy(strategy.model, data.scored_sets[k], k) for k in range(task + 1)])
+        print(f"After task {task + 1}: {matrix[-1]}", flush=True)
+    seconds = time.process_time() - began
+    print(f"{args.method}: Task-IL ACC {acc(matrix):.2f}, BWT {bwt(matrix):+.2f}, {seconds:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

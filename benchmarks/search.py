@@ -1,0 +1,109 @@
+"""The same small search for every comparison method, on the small protocol's validation images.
+
+    python benchmarks/search.py METHOD [options of rp2f fit] >> benchmarks/results/search.csv
+
+Each method gets three settings, its published one first, on the first three tasks. A CSV row holds
+the method, the setting, and Task-IL ACC without and with `task_statistics`. That option changes no
+training, so one run gives both.
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from rp2f.data.module import Place
+from rp2f.results.record import Record
+from rp2f.results.scores import acc
+from rp2f.training.checkpoint import read_checkpoint
+from rp2f.training.experiment import reassemble
+from rp2f.training.scoring import score
+
+TASKS = 3
+WITHOUT_TASK_STATISTICS = ("gpm", "owm", "eft", "fas", "mind", "dcpoc")
+SETTINGS = {
+    "si": [f"method.weight={weight}" for weight in (0.5, 5, 50)],
+    "oewc": [
+        "method.weight=10 method.implicit=false",
+        *(f"method.weight={weight} method.implicit=true" for weight in (100, 1000)),
+    ],
+    "lwf": [f"method.weight={weight}" for weight in (1, 3, 10)],
+    "lwm": [
+        f"method.weight={weight} method.attention_weight={attention}"
+        for weight, attention in ((1, 1), (3, 1), (3, 0.2))
+    ],
+    "der": [f"method.logit_weight={weight}" for weight in (0.3, 0.1, 1)],
+    "derpp": [f"method.logit_weight={weight}" for weight in (0.3, 0.1, 1)],
+    "clser": [
+        f"method.weight={weight} method.decay={decay}"
+        for weight, decay in ((0.15, 0.999), (0.15, 0.95), (0.5, 0.95))
+    ],
+    "gem": [f"method.margin={margin}" for margin in (0.5, 0.1, 1)],
+    "gpm": [f"method.threshold={threshold}" for threshold in (0.965, 0.99, 0.997)],
+    "adam-nscl": [
+        f"method.first_lr={first} method.lr={later} method.classifier_lr={head}"
+        for first, later, head in ((1e-4, 5e-5, 1e-3), (1e-3, 5e-4, 3e-3), (1e-3, 3e-3, 1e-2))
+    ],
+    "owm": [f"method.alpha={alpha}" for alpha in (1, 100, 10_000)],
+    "eft": [f"optimizer.lr={rate}" for rate in (0.05, 0.1, 0.2)],
+    "fas": [f"optimizer.lr={rate}" for rate in (0.05, 0.1, 0.2)],
+    "mind": [
+        f"method.lr={student} method.teacher_lr={teacher}"
+        for student, teacher in ((0.035, 0.005), (0.01, 0.005), (0.003, 0.002))
+    ],
+    "dcpoc": [f"method.lr={rate}" for rate in (1e-4, 1e-3, 3e-3)],
+    "pass": [
+        f"method.distillation_weight={drift} method.prototype_weight={prototypes}"
+        for drift, prototypes in ((10, 10), (1, 1), (0.2, 1))
+    ],
+    "praka": [
+        f"method.distillation_weight={drift} method.prototype_weight={prototypes}"
+        for drift, prototypes in ((15, 15), (1, 1), (0.2, 1))
+    ],
+    "abd": [f"method.weight={weight}" for weight in (0.1, 0.5, 2)],
+}
+
+
+def fit(method: str, setting: str, options: list[str]) -> Path:
+    folder = Path("runs", "search", method, setting.replace(" ", ","))
+    flags = [f"--{flag}" for flag in setting.split()]
+    if method not in WITHOUT_TASK_STATISTICS:
+        flags.append("--method.task_statistics=true")
+    subprocess.run(
+        [
+            *(sys.executable, "-m", "rp2f", "fit"),
+            *("--config", "cifar100-small.yaml", "--config", f"{method}.yaml", *flags, *options),
+            *("--data.validation=0.1", f"--stop_after_task={TASKS}", f"--run_dir={folder}"),
+        ],
+        stdout=sys.stderr,
+        check=True,
+    )
+    return folder
+
+
+def without_task_statistics(folder: Path) -> float | None:
+    method, data = reassemble(read_checkpoint(folder / "checkpoints" / "last.ckpt"), {})
+    data.read_for_training()
+    for task in range(TASKS):
+        method.statistics[task].write({})
+    return acc([score(method, data, TASKS, Place(torch.device("cpu")))["task_il"]])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("method", choices=SETTINGS)
+    args, options = parser.parse_known_args()
+    rows = csv.writer(sys.stdout, lineterminator="\n")
+    for setting in SETTINGS[args.method]:
+        folder = fit(args.method, setting, options)
+        scores = [acc(Record.read(folder / "results.json").matrices["task_il"]), None]
+        if args.method not in WITHOUT_TASK_STATISTICS:
+            scores = [without_task_statistics(folder), scores[0]]
+        rows.writerow([args.method, setting, *(s if s is None else f"{s:.2f}" for s in scores)])
+
+
+if __name__ == "__main__":
+    main()
