@@ -111,6 +111,16 @@ def test_herding_keeps_its_first_picks_and_a_small_class_keeps_all():
     assert torch.equal(memory.read()["images"][:3], lesson.images[best])
 
 
+def test_balancing_leaves_the_statistics_of_the_memory_under_the_final_weights(images, tmp_path):
+    options = ["--config", "mas", "--method.exemplars.budget", 48, "--stop_after_task", 2]
+    succeed(*tiny_fit(images, tmp_path / "run", *options))
+    state = saved(tmp_path / "run")["state_dict"]
+    pixels = state["method.memory.images"].permute(0, 3, 1, 2).double() / 255
+    stem = torch.conv2d(pixels, state["method.extractor.stem.0.weight"].double(), padding=1)
+    mean = state["method.extractor.stem.1.running_mean"]
+    torch.testing.assert_close(mean, stem.mean(dim=(0, 2, 3)).float())
+
+
 def test_exemplars_survive_interruptions_and_the_loss_of_the_old_images(images, tmp_path):
     options = ["--config", "muc-lwf", *EXEMPLARS, "--method.exemplars.selection", "herding"]
     succeed(*tiny_fit(images, "whole", *options))

@@ -12,10 +12,13 @@ from rp2f.errors import InputError, require_range
 from rp2f.maths.herding import herd
 from rp2f.methods.base import Method
 from rp2f.methods.parts.features import Features
+from rp2f.methods.parts.statistics import recompute_statistics
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.store import TensorStore
+
+_PROBE_IMAGES = 1000
 
 
 @dataclass
@@ -79,6 +82,8 @@ class Memory(TensorStore):
 class Balancing(Phase):
     """Fine-tunes the extractor and all main heads on the memory, with one softmax."""
 
+    method: Method
+
     def __init__(self, method: Method, lesson: Lesson, recipe: Recipe, memory: Memory) -> None:
         def losses(batch: Batch) -> Losses:
             return {"balancing": F.cross_entropy(method(batch.images), batch.labels)}
@@ -98,3 +103,8 @@ class Balancing(Phase):
         held = {k: v.to(self.lesson.device).contiguous() for k, v in self._read_memory().items()}
         tasks = range(self.lesson.task + 1)
         return replace(self.lesson, tasks=tasks, images=held["images"], labels=held["labels"])
+
+    def on_train_epoch_end(self) -> None:
+        # The rate never falls here, so BatchNorm's running averages end far behind the weights.
+        if self.current_epoch + 1 == self.trainer.max_epochs:
+            recompute_statistics(self.method.extractor, self.taught().sample(_PROBE_IMAGES)[0])
