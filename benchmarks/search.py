@@ -4,7 +4,7 @@
 
 Each method gets three settings, its published one first, on the first three tasks. A CSV row holds
 the method, the setting, and Task-IL ACC without and with `task_statistics`. That option changes no
-training, so one run gives both.
+training, so one run gives both. A setting that diverges has neither.
 """
 
 import argparse
@@ -28,7 +28,7 @@ SETTINGS = {
     "si": [f"method.weight={weight}" for weight in (0.5, 5, 50)],
     "oewc": [
         "method.weight=10 method.implicit=false",
-        *(f"method.weight={weight} method.implicit=true" for weight in (100, 1000)),
+        *(f"method.weight={weight} method.implicit=true" for weight in (10, 100)),
     ],
     "lwf": [f"method.weight={weight}" for weight in (1, 3, 10)],
     "lwm": [
@@ -67,20 +67,27 @@ SETTINGS = {
 }
 
 
-def fit(method: str, setting: str, options: list[str]) -> Path:
+def fit(method: str, setting: str, options: list[str]) -> Path | None:
+    """The run's folder, or None if it diverged."""
     folder = Path("runs", "search", method, setting.replace(" ", ","))
     flags = [f"--{flag}" for flag in setting.split()]
     if method not in WITHOUT_TASK_STATISTICS:
         flags.append("--method.task_statistics=true")
-    subprocess.run(
+    run = subprocess.run(
         [
             *(sys.executable, "-m", "rp2f", "fit"),
             *("--config", "cifar100-small.yaml", "--config", f"{method}.yaml", *flags, *options),
             *("--data.validation=0.1", f"--stop_after_task={TASKS}", f"--run_dir={folder}"),
         ],
         stdout=sys.stderr,
-        check=True,
+        stderr=subprocess.PIPE,
+        text=True,
+        check=False,
     )
+    sys.stderr.write(run.stderr)
+    if "Training diverged" in run.stderr:
+        return None
+    run.check_returncode()
     return folder
 
 
@@ -98,7 +105,9 @@ def main() -> None:
     args, options = parser.parse_known_args()
     rows = csv.writer(sys.stdout, lineterminator="\n")
     for setting in SETTINGS[args.method]:
-        folder = fit(args.method, setting, options)
+        if (folder := fit(args.method, setting, options)) is None:
+            rows.writerow([args.method, setting, None, None])
+            continue
         scores = [acc(Record.read(folder / "results.json").matrices["task_il"]), None]
         if args.method not in WITHOUT_TASK_STATISTICS:
             scores = [without_task_statistics(folder), scores[0]]
