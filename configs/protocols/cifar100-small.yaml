@@ -21,3 +21,10 @@ method:
 tuned:
   mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
   muc-mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
+  si: {weight: 5}
+  oewc: {weight: 10, implicit: true, task_statistics: true}
+  lwf: {weight: 3}
+  lwm: {weight: 3, attention_weight: 0.2}
+  derpp: {logit_weight: 0.3}
+  gpm: {threshold: 0.997}
+  adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, task_statistics: true}

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from harness import (
+    TESTS,
     assert_same_run,
     checkpoint_of,
     finish,
@@ -25,6 +26,7 @@ from harness import (
     wait_for,
 )
 from rp2f.commands.config_files import shipped_configs
+from rp2f.results.settings import differences
 
 RUNS = Path("study/cifar100-small")
 STUDIES = [name for name, path in shipped_configs().items() if path.parent.name == "studies"]
@@ -158,11 +160,23 @@ def test_flags_beat_a_variant_which_beats_the_settings(images, planned):
     assert chosen == [(0.2, 0.5), (0.3, 0.5)]
 
 
-@pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.parametrize("name", [name for name in STUDIES if name != "comparison-small.yaml"])
 def test_a_shipped_study_has_distinct_variants_on_a_protocol_of_choice(name, images, planned):
     protocol = ["--protocol", "cifar100-small.yaml", "--data.root", images, "--data.tasks", 3]
     succeed("sweep", "--config", name, "--run_dir", "study", *protocol, "--data.unrelated=photos")
     assert len({str(settings["method"]) for settings in planned}) == len(planned) > 1
+
+
+def test_the_small_comparison_has_the_settings_of_its_kept_runs(images, planned):
+    data = ["--data.root", images, "--data.tasks", 3]
+    succeed("sweep", "--config", "comparison-small.yaml", "--run_dir", "study", *data)
+    shipped = {settings["variant"]: settings for settings in planned}
+    runs = list((TESTS.parent / "benchmarks/results/comparison").glob("*/*/seed*"))
+    assert runs
+    for run in runs:
+        kept = results(run)["config"]
+        today = shipped[kept["variant"]] | {"data": kept["data"]}
+        assert set(differences(kept, today)) <= {"seed_everything"}
 
 
 @pytest.fixture

@@ -1,0 +1,27 @@
+# The RP2F paper's comparison at a size for a CPU. The protocol tunes the methods' own options.
+format: 1
+protocol: cifar100-small.yaml
+seeds: [0]
+variants:
+  si: si.yaml
+  oewc: oewc.yaml
+  lwf: lwf.yaml
+  lwm: lwm.yaml
+  der: der.yaml
+  derpp: derpp.yaml
+  clser: clser.yaml
+  gem: gem.yaml
+  gpm: gpm.yaml
+  adam-nscl: adam-nscl.yaml
+  owm: owm.yaml
+  eft: eft.yaml
+  fas: fas.yaml
+  mind: mind.yaml
+  dcpoc: dcpoc.yaml
+  pass: pass.yaml
+  praka: praka.yaml
+  abd: abd.yaml
+  rp2f: rp2f.yaml
+  rp2f-paper: rp2f-paper.yaml
+  finetune: finetune.yaml
+  joint: joint.yaml
