@@ -86,7 +86,6 @@ def test_attention_holds_the_maps(images):
             best = as_in_training(method)(pixels_of(images, 1)[0])[:, :2].argmax(dim=1)
         return attention(found[-1], method.heads[0].weight[best])
 
-    held, free = (
-        change_of(maps, images, "lwm", *LONGER, "--method.attention_weight", w) for w in (1, 0)
-    )
+    options = [*LONGER, "--method.weight", 1, "--method.attention_weight"]
+    held, free = (change_of(maps, images, "lwm", *options, weight) for weight in (1, 0))
     assert held < 0.75 * free

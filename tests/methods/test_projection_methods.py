@@ -60,7 +60,7 @@ def test_gem_keeps_equally_many_images_of_each_class(images):
 
 
 def test_gpm_moves_only_kernels_and_only_outside_its_basis(images):
-    before, after = around_task_two(images, "gpm", *DECAY)
+    before, after = around_task_two(images, "gpm", *DECAY, "--method.threshold", 0.965)
     assert changed(snapshot(before.extractor), after.extractor) <= set(before.layers)
     for name, move in moves(before, after).items():
         basis = before.bases.read()[name]
