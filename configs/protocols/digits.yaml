@@ -22,6 +22,9 @@ tuned:
   mas: {regulariser: {init_args: {weight: 0.5, implicit: true}}}
   muc-mas: {regulariser: {init_args: {weight: 0.3, implicit: true}}}
   # Their published settings are for thousands of steps a task, and here there are thirty.
+  si: {weight: 100}
+  oewc: {weight: 1000, implicit: true}
+  abd: {generator_lr: 0.01}
   clser: {decay: 0.9, stable_chance: 0.5}
   adam-nscl: {first_lr: 3.0e-3, lr: 3.0e-3, classifier_lr: 3.0e-2}
   dcpoc: {lr: 3.0e-3}
