@@ -72,21 +72,6 @@ class Schedule(SupervisedPlugin):
             group["lr"] = RATE / 10 if last else RATE
 
 
-class UncappedSI(SynapticIntelligencePlugin):
-    """Avalanche's SI without its fixed cap of 0.001 on an importance, which ours does not have."""
-
-    def after_training_exp(self, strategy: Naive, **_: object) -> None:
-        self.update_ewc_data(
-            strategy.model,
-            self.ewc_data,
-            self.syn_data,
-            clip_to=torch.inf,
-            excluded_parameters=self.excluded_parameters,
-            c=1,
-            eps=self.eps,
-        )
-
-
 def strategy_for(method: str, weight: float) -> Naive | DER:
     model = (OneHead() if method == "derpp" else MultiHead()).to(memory_format=torch.channels_last)
     shared = {
@@ -104,7 +89,6 @@ def strategy_for(method: str, weight: float) -> Naive | DER:
         "oewc": [EWCPlugin(weight * BATCH, mode="online", decay_factor=1.0)],
         # Its penalty has a factor of one half.
         "si": [SynapticIntelligencePlugin(2 * weight, eps=1.0, excluded_parameters=["heads"])],
-        "si-uncapped": [UncappedSI(2 * weight, eps=1.0, excluded_parameters=["heads"])],
         "lwf": [LwFPlugin(alpha=weight, temperature=2)],
     }
     return Naive(plugins=[Schedule(), *plugins[method]], **shared)
@@ -134,7 +118,7 @@ def accuracy(model: MultiHead | OneHead, images: ImageSet, task: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("method", choices=["finetune", "si", "si-uncapped", "oewc", "lwf", "derpp"])
+    parser.add_argument("method", choices=["finetune", "si", "oewc", "lwf", "derpp"])
     parser.add_argument("weight", type=float)
     parser.add_argument("--root", default="data")
     args = parser.parse_args()
