@@ -175,6 +175,7 @@ def test_the_small_comparison_has_the_settings_of_its_kept_runs(images, planned)
     assert runs
     for run in runs:
         kept = results(run)["config"]
+        assert kept["data"]["root"] == "data"  # a run records the absolute path
         today = shipped[kept["variant"]] | {"data": kept["data"]}
         assert set(differences(kept, today)) <= {"seed_everything"}
 
