@@ -1,4 +1,5 @@
 # The RP2F paper's comparison at a size for a CPU. The protocol tunes the methods' own options.
+# A method that has none to tune takes its searched learning rate here.
 format: 1
 protocol: cifar100-small.yaml
 seeds: [0]
@@ -15,7 +16,7 @@ variants:
   adam-nscl: adam-nscl.yaml
   owm: owm.yaml
   eft: eft.yaml
-  fas: fas.yaml
+  fas: [fas.yaml, {optimizer.lr: 0.2}]
   mind: mind.yaml
   dcpoc: dcpoc.yaml
   pass: pass.yaml
