@@ -15,7 +15,7 @@ variants:
   gpm: gpm.yaml
   adam-nscl: adam-nscl.yaml
   owm: owm.yaml
-  eft: eft.yaml
+  eft: [eft.yaml, {optimizer.lr: 0.1}]
   fas: [fas.yaml, {optimizer.lr: 0.2}]
   mind: mind.yaml
   dcpoc: dcpoc.yaml
