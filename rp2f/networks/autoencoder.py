@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class Autoencoder(nn.Module):
@@ -37,9 +38,11 @@ class Autoencoder(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's summed squared error, and its code's divergence from the prior.
 
-        The code is sampled in training, and is the mean otherwise.
+        The code is sampled in training, and is the mean otherwise. Its variance stays below the
+        prior's: where the divergence has no weight, nothing else keeps it from overflowing.
         """
-        mean, log_variance = self.encoder(images).float().chunk(2, dim=1)
+        mean, spread = self.encoder(images).float().chunk(2, dim=1)
+        log_variance = F.logsigmoid(spread)
         code = mean + torch.randn_like(mean) * (log_variance / 2).exp() if self.training else mean
         error = (self.decode(code).float() - images).square().sum(dim=(1, 2, 3))
         return error, (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=1) / 2

@@ -70,6 +70,14 @@ def test_an_autoencoder_follows_the_image_size_and_samples_in_training_alone(siz
     assert torch.equal(coder.eval()(images)[0], coder(images)[0])
 
 
+@pytest.mark.parametrize("spread", [-200.0, 200.0])
+def test_a_runaway_variance_leaves_an_autoencoders_gradients_finite(spread):
+    coder = Autoencoder((8, 8), 1, 4)
+    nn.init.constant_(coder.encoder[-1].bias[4:], spread)
+    error, divergence = coder(torch.rand(2, 3, 8, 8))
+    assert gradients((error + 0 * divergence).sum(), coder).isfinite().all()
+
+
 def dcpoc(**options):
     method, lesson = built(DCPOC(latent=4, **options), 2, 2, dtype=torch.float32), random_lesson(1)
     method.eval().begin_task(lesson)

@@ -4,7 +4,8 @@ parallel one-class classifiers", Pattern Recognition 2023.
 This is the authors' pixel variant; their figures use a pretrained VGG's outputs. Departures: a
 task's autoencoders train side by side, as no term couples them. The terms for earlier tasks start
 at task 2, and each step takes a sample of images that were decoded when the task began. The
-decoder has no sigmoid, since images may be normalised, and the radii are per pixel value.
+decoder has no sigmoid, since images may be normalised, and the radii are per pixel value. A code's
+variance is bounded by the prior's.
 """
 
 import math
