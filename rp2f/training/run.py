@@ -55,8 +55,14 @@ class Run:
         )
         return Stopped(
             f"Training diverged in {where}: {what} became NaN or infinite. {kept} "
-            "Try a lower --optimizer.lr."
+            f"Try a lower {' or '.join(self._rates())}."
         )
+
+    def _rates(self) -> list[str]:
+        """The learning rates' flags. A method's own `lr` takes the place of the optimiser's."""
+        options = self.state.record.config.get("method", {}).get("init_args", {})
+        own = [name for name in options if name.split("_")[-1] == "lr" and options[name]]
+        return ([] if "lr" in own else ["--optimizer.lr"]) + [f"--method.{name}" for name in own]
 
 
 def _digest(*key: int | str) -> int:

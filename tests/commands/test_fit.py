@@ -110,6 +110,20 @@ def test_nan_names_task_and_epoch_and_keeps_the_last_good_checkpoint(images, tmp
     assert all(tensor.isfinite().all() for tensor in saved(tmp_path)["state_dict"].values())
 
 
+@pytest.mark.parametrize(
+    ("method", "rates"),
+    [
+        ("rp2f", "--optimizer.lr"),
+        ("mind", "--method.lr or --method.teacher_lr"),
+        ("abd", "--optimizer.lr or --method.generator_lr"),
+    ],
+)
+def test_nan_names_the_rates_that_the_method_trains_with(images, tmp_path, method, rates):
+    poison = probe("AtBatch", task=1, epoch=1, action="poison")
+    outcome = rp2f(*tiny_fit(images, tmp_path, "--config", f"{method}.yaml", *poison))
+    assert f"Try a lower {rates}." in outcome.err
+
+
 def test_running_out_of_device_memory_says_what_to_lower(images, tmp_path, monkeypatch):
     def losses(*_, **__):
         raise torch.OutOfMemoryError
