@@ -31,3 +31,4 @@ tuned:
   gpm: {threshold: 0.997}
   adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, task_statistics: true}
   owm: {alpha: 10000}
+  dcpoc: {lr: 0.001}
