@@ -106,10 +106,11 @@ def test_owm_projects_the_gradient_by_all_mean_patches_so_far():
 
 
 @pytest.mark.parametrize(
-    ("method", "off"), [("gpm", ["--method.threshold", 0]), ("owm", ["--method.alpha", 1e12])]
+    ("method", "option", "on", "off"), [("gpm", "threshold", 0.997, 0), ("owm", "alpha", 1, 1e12)]
 )
-def test_projection_holds_the_first_tasks_features(images, method, off):
+def test_projection_holds_the_first_tasks_features(images, method, option, on, off):
     def features(method):
         return method.eval().extractor(pixels_of(images, 0)[0])
 
-    assert change_of(features, images, method) < change_of(features, images, method, *off) / 3
+    held, free = (change_of(features, images, method, f"--method.{option}", v) for v in (on, off))
+    assert held < free / 3
