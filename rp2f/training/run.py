@@ -8,6 +8,7 @@ import torch
 from rp2f.data.module import Place, TaskData
 from rp2f.errors import Stopped
 from rp2f.methods import Method
+from rp2f.results.settings import decisive
 from rp2f.training.folder import RunFolder
 from rp2f.training.progress import Progress
 from rp2f.training.state import RunState
@@ -60,9 +61,9 @@ class Run:
 
     def _rates(self) -> list[str]:
         """The learning rates' flags. A method's own `lr` takes the place of the optimiser's."""
-        options = self.state.record.config.get("method", {}).get("init_args", {})
-        own = [name for name in options if name.split("_")[-1] == "lr" and options[name]]
-        return ([] if "lr" in own else ["--optimizer.lr"]) + [f"--method.{name}" for name in own]
+        flags = [f"--{key}" for key, value in decisive(self.state.record.config).items() if value]
+        own = [f for f in flags if f.startswith("--method.") and f.endswith((".lr", "_lr"))]
+        return own if "--method.lr" in own else ["--optimizer.lr", *own]
 
 
 def _digest(*key: int | str) -> int:
