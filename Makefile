@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/installed
 	$(BIN)/rp2f fit --config digits.yaml
@@ -13,6 +13,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/installed
+	$(BIN)/pip install --quiet avalanche-lib==0.6.0
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,14 +1,13 @@
 """Avalanche's version of a method on the small protocol, to check ours against.
 
     pip install avalanche-lib==0.6.0
-    python benchmarks/avalanche_check.py METHOD WEIGHT [--root DIR]
+    python -m benchmarks.avalanche_check METHOD WEIGHT [--root DIR]
 
 The network, the images and the schedule are ours. The training loop, the method, and the
 augmentation, which is torchvision's, are not. WEIGHT is our `weight` or `logit_weight`.
 """
 
 import argparse
-import time
 
 import torch
 from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline, with_task_labels
@@ -26,10 +25,11 @@ from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 from torchvision import transforms
 
+from benchmarks.speed.trial import Trial, as_floats
 from rp2f.data.images import ImageSet
 from rp2f.data.module import TaskData
 from rp2f.networks import ResNet
-from rp2f.results.scores import acc, bwt
+from rp2f.results.scores import Row, acc, bwt
 
 TASKS, CLASSES, EPOCHS, BATCH, RATE = 10, 10, 5, 32, 0.05
 
@@ -72,13 +72,14 @@ class Schedule(SupervisedPlugin):
             group["lr"] = RATE / 10 if last else RATE
 
 
-def strategy_for(method: str, weight: float) -> Naive | DER:
+def strategy_for(method: str, weight: float, device: str) -> Naive | DER:
     model = (OneHead() if method == "derpp" else MultiHead()).to(memory_format=torch.channels_last)
     shared = {
         "model": model,
         "optimizer": torch.optim.SGD(model.parameters(), RATE),
         "train_mb_size": BATCH,
         "train_epochs": EPOCHS,
+        "device": device,
         "evaluator": EvaluationPlugin(loggers=[]),
     }
     if method == "derpp":
@@ -94,12 +95,12 @@ def strategy_for(method: str, weight: float) -> Naive | DER:
     return Naive(plugins=[Schedule(), *plugins[method]], **shared)
 
 
-def as_floats(images: ImageSet) -> Tensor:
-    return images[torch.arange(len(images))].permute(0, 3, 1, 2) / 255
-
-
-def training_set(data: TaskData, task: int, one_head: bool) -> object:
+def training_set(data: TaskData, task: int, one_head: bool, trial: Trial) -> object:
     images = data.training_images(range(task, task + 1))
+    if trial.share < 1:
+        images = images.take(
+            torch.randperm(len(images))[: BATCH * trial.part(len(images) // BATCH)]
+        )
     labels = images.labels + (task * CLASSES if one_head else 0)
     augment = transforms.Compose([transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip()])
     return _make_taskaware_classification_dataset(
@@ -111,9 +112,29 @@ def training_set(data: TaskData, task: int, one_head: bool) -> object:
 
 
 @torch.no_grad()
-def accuracy(model: MultiHead | OneHead, images: ImageSet, task: int) -> float:
-    logits = [model.eval().forward_single_task(x, task) for x in as_floats(images).split(128)]
-    return 100 * int((torch.cat(logits).argmax(1) == images.labels).sum()) / len(images)
+def accuracy(model: MultiHead | OneHead, images: ImageSet, task: int, device: str) -> float:
+    batches = as_floats(images).to(device).split(128)
+    logits = torch.cat([model.eval().forward_single_task(x, task) for x in batches])
+    return 100 * int((logits.argmax(1).cpu() == images.labels).sum()) / len(images)
+
+
+def learn(method: str, weight: float, trial: Trial) -> tuple[list[Row], float]:
+    """The Task-IL matrix, and the seconds of training."""
+    torch.manual_seed(trial.seed)
+    strategy = strategy_for(method, weight, trial.device)
+    data = trial.data(strategy.model.extractor)
+    sets = [training_set(data, task, method == "derpp", trial) for task in range(trial.learnt)]
+
+    benchmark = with_task_labels(with_classes_timeline(benchmark_from_datasets(train=sets)))
+    matrix, seconds = [], 0.0
+    for task, experience in enumerate(benchmark.train_stream):
+        began = trial.now()
+        strategy.train(experience)
+        seconds += trial.now() - began
+        scored = enumerate(data.scored_sets[: task + 1])
+        matrix.append([accuracy(strategy.model, images, k, trial.device) for k, images in scored])
+        print(f"After task {task + 1}: {matrix[-1]}", flush=True)
+    return matrix, seconds
 
 
 def main() -> None:
@@ -122,20 +143,8 @@ def main() -> None:
     parser.add_argument("weight", type=float)
     parser.add_argument("--root", default="data")
     args = parser.parse_args()
-    torch.manual_seed(0)
-    strategy = strategy_for(args.method, args.weight)
-    data = TaskData("cifar100", args.root, TASKS)
-    data.prepare_like(strategy.model.extractor.preprocessing)
-    data.read_for_training()
-    sets = [training_set(data, task, args.method == "derpp") for task in range(TASKS)]
-
-    benchmark = with_task_labels(with_classes_timeline(benchmark_from_datasets(train=sets)))
-    matrix, began = [], time.process_time()
-    for task, experience in enumerate(benchmark.train_stream):
-        strategy.train(experience)
-        matrix.append([accuracy(strategy.model, data.scored_sets[k], k) for k in range(task + 1)])
-        print(f"After task {task + 1}: {matrix[-1]}", flush=True)
-    seconds = time.process_time() - began
+    trial = Trial("cifar100-small", TASKS, TASKS, EPOCHS, 1.0, args.root, "cpu", seed=0)
+    matrix, seconds = learn(args.method, args.weight, trial)
     print(f"{args.method}: Task-IL ACC {acc(matrix):.2f}, BWT {bwt(matrix):+.2f}, {seconds:.0f} s")
 
 

@@ -1,0 +1,75 @@
+"""`rp2f fit` with clocks on it. Arguments after the trial go to the command."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+
+from benchmarks.speed.trial import Trial
+from rp2f import cli
+from rp2f.methods import RP2F
+from rp2f.results.record import Record
+from rp2f.results.scores import acc
+from rp2f.training import callbacks
+
+TIMED = {
+    "phase": (Trainer, "fit"),
+    "epoch_start": (callbacks.Lifecycle, "on_train_epoch_start"),
+    "task_end": (RP2F, "end_task"),
+    "alignment": (RP2F, "_follow_drift"),
+    "scoring": (callbacks, "score"),
+}
+
+
+def main() -> None:
+    trial, options = Trial.from_arguments()
+    spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
+
+    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            began, result = trial.now(), function(*args, **kwargs)
+            spans[name].append((began, trial.now()))
+            return result
+
+        return call
+
+    def seconds(name: str, since: float = 0.0) -> float:
+        return sum(end - start for start, end in spans[name] if start >= since)
+
+    for name, (owner, attribute) in TIMED.items():
+        setattr(owner, attribute, timed(name, getattr(owner, attribute)))
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {
+            "data.root": trial.root,
+            "data.tasks": trial.tasks,
+            "stop_after_task": trial.learnt,
+            "trainer.max_epochs": trial.epochs,
+            "trainer.limit_train_batches": trial.share,
+            "trainer.accelerator": trial.device,
+            "trainer.devices": 1,
+            "seed_everything": trial.seed,
+            "run_dir": folder,
+        }
+        options += [f"--{key}={value}" for key, value in flags.items()]
+        if status := cli.main(["fit", f"--config={trial.protocol}.yaml", *options]):
+            raise SystemExit(status)
+        record = Record.read(Path(folder, "results.json"))
+
+    began, last, ended = spans["phase"][0][0], spans["epoch_start"][-1][0], spans["phase"][-1][1]
+    trial.answer(
+        acc(record.matrices["task_il"]),
+        whole=ended - began,
+        training=ended - began - seconds("scoring") - seconds("alignment"),
+        scoring=seconds("scoring"),
+        alignment=seconds("alignment"),
+        last_epoch=ended - last - seconds("task_end", last) - seconds("scoring", last),
+    )
+
+
+if __name__ == "__main__":
+    main()
