@@ -32,3 +32,5 @@ tuned:
   adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, task_statistics: true}
   owm: {alpha: 10000}
   dcpoc: {lr: 0.001}
+  pass: {distillation_weight: 0.2, prototype_weight: 1}
+  praka: {distillation_weight: 0.2, prototype_weight: 1}

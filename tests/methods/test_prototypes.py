@@ -74,8 +74,8 @@ def test_praka_leans_either_way_by_a_clipped_beta_variable():
     assert abs(shares.sign().mean()) < 0.03
 
 
-@pytest.mark.parametrize("method", ["pass", "praka"])
-def test_distillation_holds_the_features_and_prototypes_the_old_head(images, method):
+@pytest.mark.parametrize(("method", "weight"), [("pass", 10), ("praka", 15)])
+def test_distillation_holds_the_features_and_prototypes_the_old_head(images, method, weight):
     def moved(before, after):
         new = rotated(pixels_of(images, 1)[0])
         return (after.train().extractor(new) - before.extractor(new)).norm()
@@ -84,8 +84,10 @@ def test_distillation_holds_the_features_and_prototypes_the_old_head(images, met
         return F.cross_entropy(learnt.classify(learnt.prototypes.read()["means"])[:2, :2], labels)
 
     options, labels = ["--method.lr", 0.03, "--trainer.max_epochs", 4], torch.arange(2)
-    off = ["--method.distillation_weight", 0, "--method.prototype_weight", 0]
-    held, free = (around_task_two(images, method, *options, *more) for more in ([], off))
+    on, off = (
+        [f"--method.distillation_weight={w}", f"--method.prototype_weight={w}"] for w in (weight, 0)
+    )
+    held, free = (around_task_two(images, method, *options, *more) for more in (on, off))
     assert moved(*held) < 0.6 * moved(*free)
     assert surprise(held[1]) < surprise(free[1]) / 2
 
