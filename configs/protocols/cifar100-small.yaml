@@ -34,3 +34,4 @@ tuned:
   dcpoc: {lr: 0.001}
   pass: {distillation_weight: 0.2, prototype_weight: 1}
   praka: {distillation_weight: 0.2, prototype_weight: 1}
+  abd: {weight: 0.5}
