@@ -28,6 +28,7 @@ tuned:
   der: {logit_weight: 0.1}
   derpp: {logit_weight: 0.3}
   clser: {decay: 0.95}
+  gem: {margin: 1}
   gpm: {threshold: 0.997}
   adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, task_statistics: true}
   owm: {alpha: 10000}
