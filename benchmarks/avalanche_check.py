@@ -95,8 +95,10 @@ def strategy_for(method: str, weight: float, device: str) -> Naive | DER:
     return Naive(plugins=[Schedule(), *plugins[method]], **shared)
 
 
-def training_set(data: TaskData, task: int, one_head: bool, trial: Trial) -> object:
-    images = data.training_images(range(task, task + 1))
+def training_set(data: TaskData, task: int, method: str, trial: Trial) -> object:
+    images, one_head = data.training_images(range(task, task + 1)), method == "derpp"
+    if method == "oewc":  # it measures importance on batches in the stored order, which is by class
+        images = images.take(torch.randperm(len(images)))
     if trial.share < 1:
         images = images.take(
             torch.randperm(len(images))[: BATCH * trial.part(len(images) // BATCH)]
@@ -123,7 +125,7 @@ def learn(method: str, weight: float, trial: Trial) -> tuple[list[Row], float]:
     torch.manual_seed(trial.seed)
     strategy = strategy_for(method, weight, trial.device)
     data = trial.data(strategy.model.extractor)
-    sets = [training_set(data, task, method == "derpp", trial) for task in range(trial.learnt)]
+    sets = [training_set(data, task, method, trial) for task in range(trial.learnt)]
 
     benchmark = with_task_labels(with_classes_timeline(benchmark_from_datasets(train=sets)))
     matrix, seconds = [], 0.0
