@@ -28,6 +28,7 @@ from torchvision import transforms
 from benchmarks.speed.trial import Trial, as_floats
 from rp2f.data.images import ImageSet
 from rp2f.data.module import TaskData
+from rp2f.methods.parts.implicit import step_implicitly
 from rp2f.networks import ResNet
 from rp2f.results.scores import Row, acc, bwt
 
@@ -72,6 +73,16 @@ class Schedule(SupervisedPlugin):
             group["lr"] = RATE / 10 if last else RATE
 
 
+class ImplicitEWC(EWCPlugin):
+    """Avalanche's importance and penalty under our implicit step, without which both diverge."""
+
+    def before_update(self, strategy: Naive, **_: object) -> None:
+        if task := strategy.clock.train_exp_counter:
+            importance = {name: kept.data for name, kept in self.importances[task - 1].items()}
+            rate = strategy.optimizer.param_groups[0]["lr"]
+            step_implicitly(strategy.model, importance, rate * self.ewc_lambda)
+
+
 def strategy_for(method: str, weight: float, device: str) -> Naive | DER:
     model = (OneHead() if method == "derpp" else MultiHead()).to(memory_format=torch.channels_last)
     shared = {
@@ -86,8 +97,8 @@ def strategy_for(method: str, weight: float, device: str) -> Naive | DER:
         return DER(mem_size=500, alpha=weight, beta=0.5, plugins=[Schedule()], **shared)
     plugins = {
         "finetune": [],
-        # It squares the batch's mean gradient, which is about 1 / BATCH of the images' mean square.
-        "oewc": [EWCPlugin(weight * BATCH, mode="online", decay_factor=1.0)],
+        # Its importances add up to half of ours: see docs/results.md.
+        "oewc": [ImplicitEWC(2 * weight, mode="online", decay_factor=1.0)],
         # Its penalty has a factor of one half.
         "si": [SynapticIntelligencePlugin(2 * weight, eps=1.0, excluded_parameters=["heads"])],
         "lwf": [LwFPlugin(alpha=weight, temperature=2)],
