@@ -74,7 +74,7 @@ class Schedule(SupervisedPlugin):
 
 
 class ImplicitEWC(EWCPlugin):
-    """Avalanche's importance and penalty under our implicit step, without which both diverge."""
+    """Avalanche's importance and penalty under our implicit step, which keeps SGD stable."""
 
     def before_update(self, strategy: Naive, **_: object) -> None:
         if task := strategy.clock.train_exp_counter:
