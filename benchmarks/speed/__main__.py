@@ -20,6 +20,7 @@ from statistics import fmean, median
 import torch
 
 from benchmarks.speed.trial import Trial
+from rp2f.methods.parts.importance import Importance
 
 Answer = dict[str, float]
 
@@ -43,7 +44,7 @@ def comparisons(small: Trial) -> dict[str, Comparison]:
         paper = rp2f("rp2f-paper", 1024)
         return {"plain": (trial, ["plain"]), "paper": (trial, paper), "default": (trial, default)}
 
-    default, finetune = rp2f("rp2f", 512), ["ours", "--config=finetune.yaml"]
+    default, finetune = rp2f("rp2f", Importance.batch_size), ["ours", "--config=finetune.yaml"]
     two = replace(small, learnt=2)
     return {
         "epoch": Comparison(

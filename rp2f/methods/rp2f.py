@@ -22,15 +22,15 @@ from rp2f.errors import require_range
 from rp2f.maths.fusion import fuse, new_shares
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods.base import Method
-from rp2f.methods.parts.alignment import realign_head
+from rp2f.methods.parts.alignment import realign_heads
 from rp2f.methods.parts.features import Features
 from rp2f.methods.parts.gaussian_head import GaussianHead
-from rp2f.methods.parts.heads import head_losses, head_warmup, solve_head
+from rp2f.methods.parts.heads import L2, head_losses, head_warmup, solve_head
 from rp2f.methods.parts.importance import Importance
-from rp2f.methods.parts.statistics import move_statistics, recompute_statistics
+from rp2f.methods.parts.statistics import blend_statistics, move_statistics, recompute_statistics
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
-from rp2f.networks.backbone import Backbone
+from rp2f.networks.backbone import Backbone, Wide
 from rp2f.networks.heads import Heads
 from rp2f.networks.normalisation import normaliser_weights, running_statistics
 from rp2f.networks.store import TaskStores, TensorStore
@@ -50,10 +50,10 @@ class RP2F(Method):
         head_share: float = 0.25,
         importance: Importance = Importance(),  # noqa: B008 (jsonargparse reads its defaults here)
         warm_head: bool = True,
-        solve_head: bool = True,
-        move_statistics: bool = True,
+        solve_head: bool | float = 1e-3,
+        move_statistics: bool | Literal["shared"] = "shared",
         realign_heads: bool = True,
-        wide_features: bool = True,
+        wide_features: Wide = "fine",
         gaussian_head: bool = True,
         probe_images: int = 1000,
     ) -> None:
@@ -68,19 +68,22 @@ class RP2F(Method):
             head_share: The share of an epoch's batches that step 4 takes, in the `epoch` order.
             importance: How importance is estimated.
             warm_head: Addition A. Train a new head for one epoch on the old features first.
-            solve_head: Addition B. Fit the head to convergence at the task's end.
-            move_statistics: Addition C. Keep BatchNorm statistics for each task, and move them as
-                the weights change.
+            solve_head: Addition B. Fit the head to convergence at the task's end, with this L2
+                weight. True means 1e-4.
+            move_statistics: Addition C. Move the old BatchNorm statistics as the weights change.
+                `shared` keeps their mean over the tasks, and true a set for each task.
             realign_heads: Addition D. Correct the old heads for the features' drift.
             wide_features: Addition E. Give B, D and F the backbone's inner features as well.
+                `fine` gives more of them than true does.
             gaussian_head: Addition F. Choose among all classes by their stored statistics, not by
                 the tasks' heads side by side.
-            probe_images: How many of the current task's images measure statistics and drift.
+            probe_images: How many of the current task's images measure statistics.
         """
         super().__init__()
         require_range("method.prior_weight", prior_weight, at_least=0)
         require_range("method.probe_images", probe_images, at_least=2)
         require_range("method.head_share", head_share, above=0, at_most=1)
+        require_range("method.solve_head", solve_head, at_least=0)
         if head_lr is not None:
             require_range("method.head_lr", head_lr, above=0)
         self.name = name
@@ -99,7 +102,7 @@ class RP2F(Method):
 
     def build(self, backbone: Backbone) -> None:
         self.extractor = backbone  # the fused network, the one that predicts
-        self.heads = Heads(backbone.features, backbone.inner_features if self.wide_features else 0)
+        self.heads = Heads(backbone.features, backbone.appended(self.wide_features))
         self.gaussians = GaussianHead()
         self.learner = deepcopy(backbone)
         self.old_state = TensorStore()  # the extractor before this task; empty between tasks
@@ -157,18 +160,15 @@ class RP2F(Method):
         probe = lesson.sample(self.probe_images)
         recompute_statistics(self.extractor, probe[0])
         if self.move_statistics:
-            self.statistics[lesson.task].write(running_statistics(self.extractor))
-        if self.solve_head or self.gaussian_head:
+            self._move_statistics(lesson.task, probe)
+        if self.solve_head or self.realign_heads or self.gaussian_head:
             self._fit_heads(lesson)
-        if self.move_statistics or self.realign_heads:
-            for task in range(lesson.task):
-                self._follow_drift(task, probe)
 
         self.old_state.write({})
         self.new_importance.write({})
 
     def forward(self, images: Tensor) -> Tensor:
-        """One pass, under the newest task's statistics."""
+        """One pass, under the extractor's own statistics."""
         return self._among_all(self._features(images, {}))
 
     def both_logits(self, images: Tensor, task: int) -> tuple[Tensor, Tensor]:
@@ -185,24 +185,43 @@ class RP2F(Method):
         state = self.old_state.read() | statistics
         return self.extractor.under(state, images, wide=self.wide_features)
 
+    def _move_statistics(self, task: int, probe: Sequence[Tensor]) -> None:
+        if self.move_statistics is True:
+            self.statistics[task].write(running_statistics(self.extractor))
+            for old_task in range(task):
+                self._follow_own_drift(old_task, probe)
+        elif task > 0:
+            blend_statistics(self.extractor, self.old_state.read(), probe[0], 1 / (task + 1))
+
     def _fit_heads(self, lesson: Lesson) -> None:
         features = Features.of(self.extractor, lesson, wide=self.wide_features)
         new = features.under({})
         if self.solve_head:
-            solve_head(self.heads[lesson.task], new, features.labels)
+            l2 = L2 if self.solve_head is True else self.solve_head
+            solve_head(self.heads[lesson.task], new, features.labels, l2)
+        if lesson.task > 0:
+            self._follow_drift(features, new)
         if self.gaussian_head:
-            if self.gaussians.fitted:
-                self.gaussians.follow(features.under(self.old_state.read()), new)
             self.gaussians.add(new, features.labels, lesson.classes, lesson.device)
 
-    def _follow_drift(self, task: int, probe: Sequence[Tensor]) -> None:
+    def _follow_drift(self, features: Features, new: Tensor) -> None:
+        """One pass under the old weights serves all that was fitted under shared statistics."""
+        realign = self.realign_heads and self.move_statistics is not True
+        if realign or self.gaussians.fitted:
+            old = features.under(self.old_state.read())
+            if realign:
+                realign_heads((self.heads[task] for task in range(features.lesson.task)), old, new)
+            if self.gaussians.fitted:
+                self.gaussians.follow(old, new)
+
+    def _follow_own_drift(self, task: int, probe: Sequence[Tensor]) -> None:
         statistics = self.statistics[task]
         moved, old, new = move_statistics(
             self.extractor, self.old_state.read(), statistics.read(), probe, wide=self.wide_features
         )
         statistics.write(moved)
         if self.realign_heads:
-            realign_head(self.heads[task], old, new)
+            realign_heads([self.heads[task]], old, new)
 
 
 class _LearnerPhase(Phase):

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from rp2f.errors import InputError
 from rp2f.networks.normalisation import measuring
+
+Wide = bool | Literal["fine"]
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,11 @@ class Backbone(nn.Module):
     """A feature extractor: RGB images [N, 3, H, W] in, [N, features] out."""
 
     # One that sets `inner_features` also takes `wide=True`, and then appends that many numbers
-    # from its earlier layers. One that sets `pretrained` overrides `load_pretrained`.
+    # from its earlier layers. Likewise for `fine_features` and `wide="fine"`.
+    # One that sets `pretrained` overrides `load_pretrained`.
 
     inner_features = 0
+    fine_features = 0
     pretrained = False
     preprocessing = Preprocessing()
 
@@ -50,10 +55,18 @@ class Backbone(nn.Module):
         """Parts that give the features when each takes the output of the one before."""
         return [self]
 
-    def under(self, state: Mapping[str, Tensor], images: Tensor, *, wide: bool = False) -> Tensor:
+    def appended(self, wide: Wide) -> int:
+        """How many numbers `under` appends to the features."""
+        return {False: 0, True: self.inner_features, "fine": self.fine_features}[self._has(wide)]
+
+    def under(self, state: Mapping[str, Tensor], images: Tensor, *, wide: Wide = False) -> Tensor:
         """The features that the network would give if it had these weights or statistics."""
-        options = {"wide": True} if wide and self.inner_features else {}
+        options = {"wide": kind} if (kind := self._has(wide)) else {}
         return torch.func.functional_call(self, dict(state), images, options)
+
+    def _has(self, wide: Wide) -> Wide:
+        """The nearest kind of features that this backbone offers."""
+        return wide if wide == "fine" and self.fine_features else bool(wide and self.inner_features)
 
 
 def require_fitting(backbone: Backbone, size: tuple[int, int]) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.errors import InputError, require_range
-from rp2f.networks.backbone import Backbone
+from rp2f.networks.backbone import Backbone, Wide
 
 BLOCKS_BY_DEPTH = {
     10: (1, 1, 1, 1),
@@ -42,6 +42,7 @@ class ResNet(Backbone):
         require_range("backbone.width", width, at_least=1, at_most=512)
         blocks = BLOCKS_BY_DEPTH[depth]
         super().__init__(features=width * 2 ** (len(blocks) - 1))
+        first = width
         self.stem = nn.Sequential(
             nn.Conv2d(3, width, 3, padding=1, bias=False),
             nn.BatchNorm2d(width),
@@ -52,16 +53,23 @@ class ResNet(Backbone):
             self.stages.append(_stage(width, 2 * width, count, stride=2))
             width *= 2
         self.inner_features = 2 * 2 * (width // 4 + width // 2)
+        self.fine_features = 2 * 2 * (width // 2) + 3 * 3 * (width // 2 - first)
         for layer in self.modules():
             if kaiming and isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
 
-    def forward(self, images: Tensor, wide: bool = False) -> Tensor:
-        """`wide` appends the outputs of the two stages before the last, each pooled to 2x2."""
+    def forward(self, images: Tensor, wide: Wide = False) -> Tensor:
+        """`wide` appends the outputs of the two stages before the last, each pooled to 2x2.
+
+        `fine` appends every stage's before the last, and gives the early ones a 3x3 grid of
+        overlapping windows, each half as wide as the image.
+        """
         x, inner = self.stem(images), []
         for index, stage in enumerate(self.stages, start=-len(self.stages)):
             x = stage(x)
-            if wide and index in (-3, -2):
+            if wide == "fine" and index < -2:
+                inner.append(F.avg_pool2d(F.adaptive_avg_pool2d(x, 4), 2, stride=1).flatten(1))
+            elif wide and index in (-3, -2):
                 inner.append(F.adaptive_avg_pool2d(x, 2).flatten(1))
         return torch.cat([x.mean(dim=(2, 3)), *inner], dim=1)
 

@@ -8,12 +8,12 @@ from torch.nn import functional as F
 from harness import changed, random_lesson, snapshot
 from probes import Perceptron
 from rp2f.maths.regression import logistic
-from rp2f.methods.parts.alignment import realign_head
+from rp2f.methods.parts.alignment import realign_heads
 from rp2f.methods.parts.features import Features
 from rp2f.methods.parts.gaussian_head import GaussianHead
 from rp2f.methods.parts.heads import solve_head
 from rp2f.methods.parts.importance import Importance
-from rp2f.methods.parts.statistics import move_statistics, recompute_statistics
+from rp2f.methods.parts.statistics import blend_statistics, move_statistics, recompute_statistics
 from rp2f.methods.recipe import Recipe
 from rp2f.networks import ResNet
 from rp2f.networks.normalisation import running_statistics
@@ -79,7 +79,7 @@ def test_an_unchanged_extractor_moves_neither_statistics_nor_head(extractor):
     before = snapshot(head)
     images = torch.rand(40, 3, 8, 8) + 1
     moved, old, new = move_statistics(extractor, snapshot(extractor), statistics, [images])
-    realign_head(head, old, new)
+    realign_heads([head], old, new)
     torch.testing.assert_close(moved, statistics)
     torch.testing.assert_close(head.state_dict(), before)
 
@@ -96,11 +96,46 @@ def test_moved_statistics_undo_rescaled_channels_for_images_never_seen(extractor
     torch.testing.assert_close(extractor(old_images), expected, rtol=0.01, atol=0.01)
 
 
+def test_shared_statistics_are_the_mean_of_all_tasks_under_the_newest_weights(extractor):
+    tasks = [torch.rand(40, 3, 8, 8) * task + task for task in (1, 2, 3)]
+    convolution, norm = extractor.stem[:2]
+    for count, images in enumerate(tasks, start=1):
+        old_state = snapshot(extractor)
+        convolution.weight.data *= 1 + torch.rand(4, 1, 1, 1)
+        recompute_statistics(extractor, images)
+        blend_statistics(extractor, old_state, images, own_share=1 / count)
+    outputs = torch.stack([convolution(images) for images in tasks]).double()
+    variances, means = torch.var_mean(outputs, dim=(1, 3, 4))
+    torch.testing.assert_close(norm.running_mean, means.mean(0).float(), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(norm.running_var, variances.mean(0).float(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("depth", [8, 10])
+def test_fine_features_are_means_over_windows_of_each_stage(depth):
+    network, images = ResNet(depth, 4).eval(), torch.rand(2, 3, 16, 16)
+    x, expected = network.stem(images), []
+    for stage in network.stages[:-1]:
+        x = stage(x)
+        half = x.shape[-1] // 2
+        starts = (0, half) if stage is network.stages[-2] else (0, half // 2, half)
+        windows = [x[..., i : i + half, j : j + half].mean((2, 3)) for i in starts for j in starts]
+        expected.append(torch.stack(windows, dim=2).flatten(1))
+    found = network.under({}, images, wide="fine")
+    torch.testing.assert_close(found, torch.cat([network(images), *expected], dim=1))
+    assert found.shape[1] == network.features + network.appended("fine")
+
+
+def test_a_backbone_without_fine_features_gives_its_wide_ones(extractor):
+    extractor.fine_features, images = 0, torch.rand(2, 3, 8, 8)
+    assert torch.equal(extractor.eval().under({}, images, wide="fine"), extractor(images, True))
+    assert extractor.appended("fine") == extractor.inner_features
+
+
 def test_a_realigned_head_undoes_an_affine_drift():
     head, old = nn.Linear(6, 3), torch.randn(200, 6)
     new = old @ (torch.eye(6) + 0.2 * torch.randn(6, 6)) + 1
     expected = head(old)
-    realign_head(head, old, new, shrinkage=1e-9)
+    realign_heads([head], old, new, shrinkage=1e-9)
     torch.testing.assert_close(head(new), expected, rtol=0, atol=1e-4)
 
 

@@ -86,12 +86,9 @@ def test_the_prior_weight_is_rescaled_to_the_feature_width():
 @pytest.mark.parametrize(
     ("addition", "affected"),
     [
-        (
-            "warm_head",
-            {"learner", "extractor", "old_importance", "heads", "statistics", "gaussians"},
-        ),
+        ("warm_head", {"learner", "extractor", "old_importance", "heads", "gaussians"}),
         ("solve_head", {"heads"}),
-        ("move_statistics", {"heads", "statistics"}),
+        ("move_statistics", {"extractor", "heads", "gaussians"}),
         ("realign_heads", {"heads"}),
         ("wide_features", {"heads", "gaussians"}),
         ("gaussian_head", {"gaussians"}),
@@ -102,6 +99,25 @@ def test_each_addition_can_be_switched_off(images, finished, tmp_path, addition,
     without, full = saved(tmp_path)["state_dict"], saved(finished())["state_dict"]
     differing = [n for n in full if n not in without or not torch.equal(full[n], without[n])]
     assert {name.split(".")[1] for name in differing} == affected
+
+
+def test_statistics_for_each_task_are_kept_and_moved_on_request(images, finished, tmp_path):
+    states = []
+    for task in (1, 2):
+        options = ["--method.move_statistics", "true", "--stop_after_task", task]
+        succeed(*tiny_fit(images, tmp_path, *options))
+        states.append(saved(tmp_path)["state_dict"])
+    for name in ("method.statistics.0.stem/1/running_mean", "method.heads.tasks.0.weight"):
+        assert not torch.equal(states[0][name], states[1][name])
+    assert not [name for name in saved(finished())["state_dict"] if "statistics" in name]
+
+
+@pytest.mark.parametrize(("given", "l2"), [("true", 1e-4), ("1e-2", 1e-2), ("1", 1)])
+def test_the_solved_head_takes_its_weight_from_the_option(images, tmp_path, monkeypatch, given, l2):
+    asked = []
+    monkeypatch.setattr("rp2f.methods.rp2f.solve_head", lambda *args: asked.append(args[-1]))
+    succeed(*tiny_fit(images, tmp_path, "--stop_after_task", 1, "--method.solve_head", given))
+    assert asked == [l2]
 
 
 def test_the_paper_form_never_changes_an_old_head(images, finished, tmp_path):

@@ -1,4 +1,6 @@
-"""Keeping an old head right while the features under it drift: addition D."""
+"""Keeping old heads right while the features under them drift: addition D."""
+
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -7,8 +9,12 @@ from rp2f.maths.regression import ridge_towards_identity
 
 
 @torch.no_grad()
-def realign_head(head: nn.Linear, old: Tensor, new: Tensor, shrinkage: float = 0.03) -> None:
-    """Fold into the head the affine map that best recovers `old` features from `new` ones."""
+def realign_heads(
+    heads: Iterable[nn.Linear], old: Tensor, new: Tensor, shrinkage: float = 0.03
+) -> None:
+    """Fold into each head the affine map that best recovers `old` features from `new` ones."""
     weight, bias = ridge_towards_identity(new, old, shrinkage)
-    head.bias.add_(head.weight @ bias)
-    head.weight.copy_(head.weight @ weight)
+    for head in heads:
+        own = head.weight.to(weight)
+        head.bias.add_((own @ bias).to(head.bias))
+        head.weight.copy_(own @ weight)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rp2f.data.batches import Lesson
-from rp2f.networks.backbone import Backbone
+from rp2f.networks.backbone import Backbone, Wide
 from rp2f.networks.normalisation import measuring
 
 _MOST_NUMBERS = 2**25
@@ -19,12 +19,12 @@ class Features:
 
     extractor: Backbone
     lesson: Lesson
-    wide: bool
+    wide: Wide
     rows: Tensor
 
     @classmethod
-    def of(cls, extractor: Backbone, lesson: Lesson, *, wide: bool) -> "Features":
-        width = extractor.features + (extractor.inner_features if wide else 0)
+    def of(cls, extractor: Backbone, lesson: Lesson, *, wide: Wide) -> "Features":
+        width = extractor.features + extractor.appended(wide)
         rows = lesson.balanced(_MOST_NUMBERS // max(width, lesson.classes))
         return cls(extractor, lesson, wide, rows)
 

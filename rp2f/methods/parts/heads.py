@@ -13,6 +13,8 @@ from rp2f.methods.base import Method
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
 
+L2 = 1e-4
+
 
 def head_losses(extractor: nn.Module, head: nn.Module, batch: Batch) -> Losses:
     """Cross-entropy whose gradient reaches only the head."""
@@ -31,7 +33,7 @@ def head_warmup(method: Method, lesson: Lesson, recipe: Recipe, lr: float | None
 
 
 @torch.no_grad()
-def solve_head(head: nn.Linear, features: Tensor, labels: Tensor, l2: float = 1e-4) -> None:
+def solve_head(head: nn.Linear, features: Tensor, labels: Tensor, l2: float = L2) -> None:
     """Addition B: fit the head to convergence, and scale it so that its softmax is calibrated."""
 
     def logits_of(kept: Tensor, held: Tensor) -> Tensor:

@@ -35,8 +35,8 @@ class Importance:
     """
 
     estimator: Literal["one-pass", "perturbation", "fisher", "identity"] = "one-pass"
-    batches: int = 2
-    batch_size: int = 512
+    batches: int = 4
+    batch_size: int = 64
     shift: float = 1e-3
     floor: float = 1e-6
 

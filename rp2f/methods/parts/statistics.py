@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rp2f.networks.backbone import Backbone
+from rp2f.networks.backbone import Backbone, Wide
 from rp2f.networks.convolutions import watching
 from rp2f.networks.normalisation import batch_norms, measuring, running_statistics
 
@@ -42,7 +42,7 @@ def move_statistics(
     statistics: Mapping[str, Tensor],
     batches: Sequence[Tensor],
     *,
-    wide: bool = False,
+    wide: Wide = False,
 ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
     """Addition C: carry an earlier task's statistics from `old_state` to the present weights.
 
@@ -69,13 +69,24 @@ def move_statistics(
     return moved, old, new
 
 
+def blend_statistics(
+    extractor: Backbone, old_state: Mapping[str, Tensor], images: Tensor, own_share: float
+) -> None:
+    """Addition C for one shared set: blend the extractor's statistics with `old_state`'s, moved."""
+    own = running_statistics(extractor)
+    if own:
+        old = {name: old_state[name] for name in own}
+        for name, moved in move_statistics(extractor, old_state, old, [images])[0].items():
+            own[name].copy_(moved.lerp(own[name], own_share))
+
+
 @torch.no_grad()
 def _run(
     extractor: Backbone,
     state: Mapping[str, Tensor],
     batches: Sequence[Tensor],
     observe: Callable[[str, Moments], None],
-    wide: bool = False,
+    wide: Wide = False,
 ) -> Tensor:
     """Features under `state`.
 
