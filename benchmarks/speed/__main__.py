@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import platform
+import shlex
 import subprocess
 import sys
 from collections.abc import Callable
@@ -35,16 +36,19 @@ class Comparison:
     ratios: list[tuple[str, str, str]]
 
 
-def comparisons(small: Trial) -> dict[str, Comparison]:
+def comparisons(small: Trial, options: list[str]) -> dict[str, Comparison]:
     def rp2f(config: str, importance_batch: int) -> list[str]:
         batch = f"--method.importance.batch_size={small.part(importance_batch)}"
-        return ["ours", f"--config={config}.yaml", batch]
+        return ["ours", f"--config={config}.yaml", batch, *options]
 
     def forms(trial: Trial) -> dict[str, tuple[Trial, list[str]]]:
         paper = rp2f("rp2f-paper", 1024)
         return {"plain": (trial, ["plain"]), "paper": (trial, paper), "default": (trial, default)}
 
-    default, finetune = rp2f("rp2f", Importance.batch_size), ["ours", "--config=finetune.yaml"]
+    default, finetune = (
+        rp2f("rp2f", Importance.batch_size),
+        ["ours", "--config=finetune.yaml", *options],
+    )
     two = replace(small, learnt=2)
     return {
         "epoch": Comparison(
@@ -128,8 +132,10 @@ def main() -> None:
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
+    parser.add_argument("--ours", default="", help="more options for rp2f fit, as one string")
     args = parser.parse_args()
-    known = comparisons(Trial("cifar100-small", 10, 10, 5, args.share, args.root, args.device, 0))
+    small = Trial("cifar100-small", 10, 10, 5, args.share, args.root, args.device, 0)
+    known = comparisons(small, shlex.split(args.ours))
     if not set(args.names) <= set(known):
         parser.error(f"the comparisons are {', '.join(known)}")
     if args.rounds < 1 or not 0.04 <= args.share <= 1:
@@ -140,6 +146,8 @@ def main() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     print(f"{hardware(args.device)}; threads: {torch.get_num_threads()}; torch {torch.__version__}")
     print(f"Rounds: {args.rounds}, of which the median is shown; share of the work: {args.share}")
+    if args.ours:
+        print(f"Only rp2f has these options: {args.ours}")
     for name in args.names or known:
         compare(known[name], args.rounds)
 

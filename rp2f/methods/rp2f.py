@@ -39,7 +39,7 @@ from rp2f.networks.store import TaskStores, TensorStore
 class RP2F(Method):
     """Train a learner on the new task alone, then fuse it with the old weights by importance."""
 
-    lasting_options = ("move_statistics", "wide_features", "gaussian_head")
+    lasting_options = ("move_statistics", "wide_features", "gaussian_head", "fusion")
 
     def __init__(
         self,
@@ -56,6 +56,7 @@ class RP2F(Method):
         wide_features: Wide = "fine",
         gaussian_head: bool = True,
         probe_images: int = 1000,
+        fusion: bool = True,
     ) -> None:
         """
         Args:
@@ -78,6 +79,7 @@ class RP2F(Method):
             gaussian_head: Addition F. Choose among all classes by their stored statistics, not by
                 the tasks' heads side by side.
             probe_images: How many of the current task's images measure statistics.
+            fusion: False trains every task as the first: fine-tuning with the prior and A to F.
         """
         super().__init__()
         require_range("method.prior_weight", prior_weight, at_least=0)
@@ -99,6 +101,7 @@ class RP2F(Method):
         self.wide_features = wide_features
         self.gaussian_head = gaussian_head
         self.probe_images = probe_images
+        self.fusion = fusion
 
     def build(self, backbone: Backbone) -> None:
         self.extractor = backbone  # the fused network, the one that predicts
@@ -116,8 +119,9 @@ class RP2F(Method):
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         if lesson.task == 0:
-            return [FirstTask(self, lesson, recipe)]
-        main = (FourSteps if self.order == "epoch" else PerBatch)(self, lesson, recipe)
+            return [Unfused(self, lesson, recipe)]
+        fused = FourSteps if self.order == "epoch" else PerBatch
+        main = (fused if self.fusion else Unfused)(self, lesson, recipe)
         return [head_warmup(self, lesson, recipe, self.head_lr), main] if self.warm_head else [main]
 
     def begin_task(self, lesson: Lesson) -> None:
@@ -128,7 +132,7 @@ class RP2F(Method):
         """The learner's objective (Eq. 19 and 20)."""
         features = self.learner(batch.images)
         head = self.heads[lesson.task]
-        logits = head(features) if lesson.task == 0 else head.held(features)
+        logits = head.held(features) if self.fusion and lesson.task > 0 else head(features)
         losses = {"cross_entropy": F.cross_entropy(logits, batch.labels)}
         if self.prior_weight:
             weight = self.prior_weight * (511 / (self.learner.features - 1)) ** 2
@@ -153,7 +157,7 @@ class RP2F(Method):
             weights[name].copy_(fused)
 
     def end_task(self, lesson: Lesson) -> None:
-        if lesson.task == 0:
+        if self.fusion and lesson.task == 0:
             self.estimate_importance(lesson)
         self.old_importance.accumulate(self.new_importance.read())
 
@@ -233,8 +237,8 @@ class _LearnerPhase(Phase):
         super().__init__(method, lesson, recipe, losses=losses, groups=groups)
 
 
-class FirstTask(_LearnerPhase):
-    """Eq. 19: learner and head train together, and the fused extractor is a copy."""
+class Unfused(_LearnerPhase):
+    """Eq. 19, for the first task: learner and head train together, and the extractor is a copy."""
 
     def on_train_epoch_end(self) -> None:
         self.method.extractor.load_state_dict(self.method.learner.state_dict())

@@ -26,7 +26,12 @@ HARMLESS = (
 
 # Options that stored runs may lack, each with the value that does what those runs did. At that
 # value an option counts as unset, so such runs keep their folder's name and their row in reports.
-ADDED = {"backbone.kaiming": False, "method.prefixes": False, "method.task_statistics": False}
+ADDED = {
+    "backbone.kaiming": False,
+    "method.fusion": True,
+    "method.prefixes": False,
+    "method.task_statistics": False,
+}
 
 
 def differences(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:

@@ -120,6 +120,14 @@ def test_the_solved_head_takes_its_weight_from_the_option(images, tmp_path, monk
     assert asked == [l2]
 
 
+def test_without_fusion_the_extractor_is_the_learner(images, tmp_path, steps):
+    succeed(*tiny_fit(images, tmp_path, "--method.fusion", "false"))
+    state = saved(tmp_path)["state_dict"]
+    assert torch.equal(state[f"method.extractor.{STEM}"], state[f"method.learner.{STEM}"])
+    assert not steps
+    assert results(tmp_path)["task_il"]["acc"] > 70
+
+
 def test_the_paper_form_never_changes_an_old_head(images, finished, tmp_path):
     succeed(*tiny_fit(images, tmp_path, "--config", "rp2f-paper.yaml", "--stop_after_task", 1))
     early, late = saved(tmp_path)["state_dict"], saved(finished("rp2f-paper"))["state_dict"]

@@ -1,0 +1,41 @@
+"""`torch.compile` for the training steps, as a callback that users add to the Trainer."""
+
+from typing import Literal
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from rp2f.data.batches import Batch
+from rp2f.errors import InputError
+from rp2f.methods import RP2F, Finetune, Joint
+from rp2f.methods.phase import Losses, Phase
+
+
+class Compile(Callback):
+    """Compiles each phase's losses, and nothing else.
+
+    A compiled network would ignore the hooks by which its statistics are measured.
+    """
+
+    def __init__(self, mode: Literal["default", "reduce-overhead"] = "default") -> None:
+        """
+        Args:
+            mode: `reduce-overhead` also replays the steps as CUDA graphs.
+        """
+        self.mode = mode
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        assert isinstance(pl_module, Phase)
+        if not isinstance(pl_module.method, RP2F | Finetune | Joint):
+            raise InputError(
+                f"Compile is for rp2f, finetune and joint, not {pl_module.method.name}."
+            )
+        torch.compiler.reset()  # or else later phases would reach the limit on recompiling
+        compiled = torch.compile(pl_module.losses, mode=self.mode, dynamic=False)
+
+        def losses(batch: Batch) -> Losses:
+            torch.compiler.cudagraph_mark_step_begin()
+            # The terms are logged later, when a CUDA graph has overwritten its outputs.
+            return {name: term.clone() for name, term in compiled(batch).items()}
+
+        pl_module.losses = losses
