@@ -30,6 +30,7 @@ class Method(nn.Module):
     needs_unrelated = False  # whether its lessons come with unrelated images
     cannot_learn_more = ""  # why not, if `learn` must refuse it
     cannot_distribute = ""  # why not, if it needs a single device
+    compilable = False  # whether the `Compile` callback is known to leave its losses as they are
 
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
         """Refuse data that the method cannot learn. `classes` counts those of all tasks."""

@@ -10,6 +10,7 @@ class Finetune(OneExtractor):
     """The lower bound: train on each task in turn, with nothing against forgetting."""
 
     name = "finetune"
+    compilable = True
 
 
 class Joint(Method):
@@ -17,6 +18,7 @@ class Joint(Method):
 
     name = "joint"
     cannot_learn_more = "it needs all images at once"
+    compilable = True
 
     def __init__(self, prefixes: bool = False) -> None:
         """

@@ -40,6 +40,7 @@ class RP2F(Method):
     """Train a learner on the new task alone, then fuse it with the old weights by importance."""
 
     lasting_options = ("move_statistics", "wide_features", "gaussian_head", "fusion")
+    compilable = True
 
     def __init__(
         self,
@@ -165,7 +166,7 @@ class RP2F(Method):
         recompute_statistics(self.extractor, probe[0])
         if self.move_statistics:
             self._move_statistics(lesson.task, probe)
-        if self.solve_head or self.realign_heads or self.gaussian_head:
+        if self.solve_head or self.gaussian_head or (self._realigns_together and lesson.task > 0):
             self._fit_heads(lesson)
 
         self.old_state.write({})
@@ -189,8 +190,16 @@ class RP2F(Method):
         state = self.old_state.read() | statistics
         return self.extractor.under(state, images, wide=self.wide_features)
 
+    @property
+    def _statistics_per_task(self) -> bool:
+        return self.move_statistics is True
+
+    @property
+    def _realigns_together(self) -> bool:
+        return self.realign_heads and not self._statistics_per_task
+
     def _move_statistics(self, task: int, probe: Sequence[Tensor]) -> None:
-        if self.move_statistics is True:
+        if self._statistics_per_task:
             self.statistics[task].write(running_statistics(self.extractor))
             for old_task in range(task):
                 self._follow_own_drift(old_task, probe)
@@ -210,10 +219,9 @@ class RP2F(Method):
 
     def _follow_drift(self, features: Features, new: Tensor) -> None:
         """One pass under the old weights serves all that was fitted under shared statistics."""
-        realign = self.realign_heads and self.move_statistics is not True
-        if realign or self.gaussians.fitted:
+        if self._realigns_together or self.gaussians.fitted:
             old = features.under(self.old_state.read())
-            if realign:
+            if self._realigns_together:
                 realign_heads((self.heads[task] for task in range(features.lesson.task)), old, new)
             if self.gaussians.fitted:
                 self.gaussians.follow(old, new)

@@ -7,7 +7,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from rp2f.data.batches import Batch
 from rp2f.errors import InputError
-from rp2f.methods import RP2F, Finetune, Joint
+from rp2f.methods.base import Method
 from rp2f.methods.phase import Losses, Phase
 
 
@@ -26,10 +26,10 @@ class Compile(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         assert isinstance(pl_module, Phase)
-        if not isinstance(pl_module.method, RP2F | Finetune | Joint):
-            raise InputError(
-                f"Compile is for rp2f, finetune and joint, not {pl_module.method.name}."
-            )
+        method = pl_module.method
+        assert isinstance(method, Method)
+        if not method.compilable:
+            raise InputError(f"{method.name} cannot be compiled. Leave out the Compile callback.")
         torch.compiler.reset()  # or else later phases would reach the limit on recompiling
         compiled = torch.compile(pl_module.losses, mode=self.mode, dynamic=False)
 

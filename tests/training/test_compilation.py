@@ -24,7 +24,7 @@ def test_compiled_steps_learn_what_plain_ones_do(images, finished, tmp_path, mon
 
 def test_other_methods_are_refused_by_name(images, tmp_path):
     options = ["--config", "lwm.yaml", "--trainer.callbacks+", COMPILE]
-    assert "not lwm" in refused(*tiny_fit(images, tmp_path, *options))
+    assert "lwm cannot be compiled" in refused(*tiny_fit(images, tmp_path, *options))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
