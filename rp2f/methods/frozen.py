@@ -23,7 +23,7 @@ class Frozen(Method):
 
     def build(self, backbone: Backbone) -> None:
         self.extractor = backbone
-        self.heads = Heads(backbone.features, backbone.inner_features)
+        self.heads = Heads(backbone.features, backbone.appended(wide=True))
         self.gaussians = GaussianHead()
 
     def trains_extractor(self, task: int) -> bool:

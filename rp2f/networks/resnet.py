@@ -42,18 +42,19 @@ class ResNet(Backbone):
         require_range("backbone.width", width, at_least=1, at_most=512)
         blocks = BLOCKS_BY_DEPTH[depth]
         super().__init__(features=width * 2 ** (len(blocks) - 1))
-        first = width
         self.stem = nn.Sequential(
             nn.Conv2d(3, width, 3, padding=1, bias=False),
             nn.BatchNorm2d(width),
             nn.ReLU(inplace=True) if stem_relu else nn.Identity(),
         )
         self.stages = nn.Sequential(_stage(width, width, blocks[0], stride=1))
+        channels = [width]
         for count in blocks[1:]:
             self.stages.append(_stage(width, 2 * width, count, stride=2))
             width *= 2
-        self.inner_features = 2 * 2 * (width // 4 + width // 2)
-        self.fine_features = 2 * 2 * (width // 2) + 3 * 3 * (width // 2 - first)
+            channels.append(width)
+        self.inner_features = 2 * 2 * sum(channels[-3:-1])
+        self.fine_features = 2 * 2 * channels[-2] + 3 * 3 * sum(channels[:-2])
         for layer in self.modules():
             if kaiming and isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
