@@ -45,10 +45,8 @@ def comparisons(small: Trial, options: list[str]) -> dict[str, Comparison]:
         paper = rp2f("rp2f-paper", 1024)
         return {"plain": (trial, ["plain"]), "paper": (trial, paper), "default": (trial, default)}
 
-    default, finetune = (
-        rp2f("rp2f", Importance.batch_size),
-        ["ours", "--config=finetune.yaml", *options],
-    )
+    default = rp2f("rp2f", Importance.batch_size)
+    finetune = ["ours", "--config=finetune.yaml", *options]
     two = replace(small, learnt=2)
     return {
         "epoch": Comparison(

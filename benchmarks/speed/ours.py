@@ -16,13 +16,14 @@ from rp2f.results.record import Record
 from rp2f.results.scores import acc
 from rp2f.training import callbacks
 
-TIMED = {
-    "phase": (Trainer, "fit"),
-    "epoch_start": (callbacks.Lifecycle, "on_train_epoch_start"),
-    "task_end": (RP2F, "end_task"),
-    "alignment": (RP2F, "_follow_drift"),
-    "scoring": (callbacks, "score"),
-}
+TIMED = [
+    ("phase", Trainer, "fit"),
+    ("epoch_start", callbacks.Lifecycle, "on_train_epoch_start"),
+    ("task_end", RP2F, "end_task"),
+    ("alignment", RP2F, "_move_statistics"),
+    ("alignment", RP2F, "_follow_drift"),
+    ("scoring", callbacks, "score"),
+]
 
 
 def main() -> None:
@@ -41,7 +42,7 @@ def main() -> None:
     def seconds(name: str, since: float = 0.0) -> float:
         return sum(end - start for start, end in spans[name] if start >= since)
 
-    for name, (owner, attribute) in TIMED.items():
+    for name, owner, attribute in TIMED:
         setattr(owner, attribute, timed(name, getattr(owner, attribute)))
     with tempfile.TemporaryDirectory() as folder:
         flags = {
