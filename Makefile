@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/installed
 	$(BIN)/rp2f fit --config digits.yaml
 
 test: .venv/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-all: .venv/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed

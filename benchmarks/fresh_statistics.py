@@ -29,7 +29,7 @@ def main() -> None:
         tasks = len(data.tasks)
         last = data.teach(range(tasks - 1, tasks), place)
         recompute_statistics(method.extractor, last.sample(1000)[0])
-        rows = score(method, data, tasks, place)
+        rows = score(method, data, tasks, place).rows
         print(path, *(f"{name} ACC {acc([rows[key]]):.2f}" for key, name in SETTINGS.items()))
 
 

@@ -96,7 +96,7 @@ def without_task_statistics(folder: Path) -> float | None:
     data.read_for_training()
     for task in range(TASKS):
         method.statistics[task].write({})
-    return acc([score(method, data, TASKS, Place(torch.device("cpu")))["task_il"]])
+    return acc([score(method, data, TASKS, Place(torch.device("cpu"))).rows["task_il"]])
 
 
 def main() -> None:

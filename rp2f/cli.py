@@ -2,11 +2,11 @@
 
 import argparse
 import gc
-import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -29,14 +29,13 @@ def main(args: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit status."""
     args = list(sys.argv[1:] if args is None else args)
     name = _command_name(args[:1] or ["--help"])
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be one that it cannot encode
-        sys.stdout.reconfigure(errors="backslashreplace")
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         # Page faults otherwise take much of the time that a large batch needs on a CPU.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         command = getattr(_imported(f"rp2f.commands.{name}"), name.capitalize())
-        command(name, COMMANDS[name], args[1:]).execute()
+        with _checked_output():
+            command(name, COMMANDS[name], args[1:]).execute()
     except (RunError, OSError) as error:
         print(f"rp2f {name}: {error}", file=sys.stderr)
         return getattr(error, "exit_status", 1)
@@ -44,6 +43,26 @@ def main(args: Sequence[str] | None = None) -> int:
         print(f"rp2f {name}: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
+
+
+@contextmanager
+def _checked_output() -> Iterator[None]:
+    """Standard output on which every failed write raises, and no name does.
+
+    Under PYTHONUNBUFFERED, Python's own takes a write that a full disk cut short for a success.
+    """
+    if (own := sys.__stdout__) is None or sys.stdout is not own:
+        yield
+        return
+    own.flush()
+    stream = open(own.fileno(), "w", 1, own.encoding, "backslashreplace", closefd=False)  # noqa: SIM115
+    try:
+        with redirect_stdout(stream):
+            yield
+        stream.flush()
+    finally:
+        with suppress(OSError):  # it has been raised once already
+            stream.close()
 
 
 def _imported(name: str) -> ModuleType:

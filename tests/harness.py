@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -30,6 +31,12 @@ METHODS = {
     for name, path in shipped_configs().items()
     if path.parent.name == "methods"
 }
+
+
+def methods_but(*left_out, quick):
+    """Parameters for a long test of every method. Only `make test-all` runs more than `quick`."""
+    marks = {name: () if name in quick else pytest.mark.slow for name in METHODS}
+    return [pytest.param(name, marks=marks[name]) for name in METHODS if name not in left_out]
 
 
 @dataclass
@@ -97,8 +104,8 @@ def tiny_fit(root, run_dir, *more):
 
 
 def folder_fit(root, run_dir, *more):
-    """`tiny_fit` on a user's own folders."""
-    return tiny_fit(root, run_dir, "--data.dataset", "folders", *more)
+    """`tiny_fit` on a user's own folders, which it mirrors alike."""
+    return tiny_fit(root, run_dir, "--data.dataset", "folders", "--data.flip", "true", *more)
 
 
 def predicted(run_dir, images, *more):

@@ -16,6 +16,8 @@ from rp2f.networks import Backbone
 class AtBatch(Callback):
     """Acts on one process, after the second batch of an epoch of a task's main phase."""
 
+    only_watches = True  # the run that continues is as if it had not been there
+
     def __init__(self, task: int, epoch: int, action: str, rank: int = 0):
         self.moment = (task, epoch, 1, rank)
         self.action = action
@@ -39,6 +41,7 @@ class AtBatch(Callback):
 class StopEveryEpoch(Callback):
     """Lets one epoch finish in each start of the program, and interrupts the next."""
 
+    only_watches = True
     epochs = 0
 
     def on_train_batch_end(self, trainer, phase, outputs, batch, index):
@@ -52,6 +55,8 @@ class StopEveryEpoch(Callback):
 
 class Dump(Checkpoint):
     """Saves each process's own state after the module's end-of-epoch work and again at its end."""
+
+    only_watches = True
 
     def __init__(self, folder: str):
         self.folder = Path(folder)
@@ -85,3 +90,49 @@ class Perceptron(Backbone):
 
     def forward(self, images):
         return self.layers(images)
+
+
+class Shrink(Callback):
+    """Changes the training."""
+
+    def on_train_batch_end(self, trainer, phase, outputs, batch, index):
+        for weight in phase.method.parameters():
+            weight.data *= 0.99
+
+
+class Separable(Backbone):
+    def __init__(self):
+        super().__init__(features=16)
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3, groups=8), nn.ReLU(), nn.Conv2d(8, 16, 1))
+        )
+
+    def forward(self, images):
+        return self.layers(images).mean(dim=(2, 3))
+
+
+class HalfFrozen(Backbone):
+    """It freezes two weights and thaws one: when it is built, and when its weights are loaded."""
+
+    pretrained = True
+
+    def __init__(self):
+        super().__init__(features=4)
+        self.layers = nn.Sequential(*(nn.Conv2d(n, 4, 3, 1, 1, bias=False) for n in (3, 4, 4, 4)))
+        self.layers[0].requires_grad_(False)
+        self.layers[2].requires_grad_(False)
+
+    def load_pretrained(self):
+        for weight in self.parameters():
+            nn.init.normal_(weight, std=0.2, generator=torch.Generator().manual_seed(0))
+        self.layers[1].requires_grad_(False)
+        self.layers[2].requires_grad_(True)
+
+    def forward(self, images):
+        return self.layers(images).mean(dim=(2, 3))
+
+
+class AllFrozen(HalfFrozen):
+    def load_pretrained(self):
+        super().load_pretrained()
+        self.requires_grad_(False)

@@ -1,26 +1,127 @@
-"""Runs that earlier releases wrote must stay usable. Each was stopped in the middle of a task."""
+"""Runs that earlier releases wrote must stay usable. None of them is complete.
 
+Each has the predictions that its release made on `stored/images`, which are from the UCI digits.
+"""
+
+import csv
 import shutil
+from pathlib import Path
 
 import pytest
+import torch
+import yaml
 
-from harness import TESTS, checkpoint_of, results, succeed
+from harness import (
+    CLASSES,
+    TESTS,
+    checkpoint_of,
+    copy_classes,
+    predicted,
+    probe,
+    refused,
+    results,
+    saved,
+    succeed,
+)
 from rp2f.commands.preflight import Preflight
 from rp2f.results.settings import decisive
+from rp2f.training.checkpoint import read_checkpoint
+
+STORED = TESTS / "stored"
+every_run = pytest.mark.parametrize("name", sorted(p.name for p in STORED.glob("format-*")))
 
 
-@pytest.mark.parametrize("stored", sorted((TESTS / "stored").iterdir()), ids=lambda path: path.name)
-def test_a_stored_run_is_scored_and_continued(stored, tmp_path):
-    run = shutil.copytree(stored, tmp_path / "run")
-    matrix = results(stored)["task_il"]["matrix"]
+@pytest.fixture(autouse=True)
+def _beside_their_images(_isolated):
+    shutil.copytree(STORED / "images", "images")
+
+
+def copied(name):
+    return Path(shutil.copytree(STORED / name, "run"))
+
+
+@every_run
+def test_a_stored_model_predicts_as_it_did(name):
+    with (STORED / name / "predictions.csv").open(encoding="utf-8") as file:
+        expected = [row | {"confidence": float(row["confidence"])} for row in csv.DictReader(file)]
+    rows = predicted(STORED / name, "images")
+    found = [row | {"confidence": float(row["confidence"])} for row in rows]
+    assert found == [pytest.approx(row, abs=2e-3) for row in expected]
+
+
+@every_run
+def test_a_stored_run_is_scored_and_continued(name, tmp_path):
+    run, matrix = copied(name), results(STORED / name)["task_il"]["matrix"]
     succeed("test", "--ckpt_path", checkpoint_of(run), "--output", "results.json")
     assert results(tmp_path)["task_il"]["matrix"] == [pytest.approx(matrix[-1], abs=1.5)]
-    succeed("fit", "--config", run / "config.yaml", "--run_dir", run, "--stop_after_task", 3)
+    command = ["fit", "--config", run / "config.yaml", "--run_dir", run, "--stop_after_task"]
+    for _ in range(2):
+        succeed(*command, len(matrix) + 1)
     assert results(run)["task_il"]["matrix"][:-1] == matrix
+    assert results(run)["scored"][:-1] == [None] * len(matrix)
+    assert results(run)["releases"][0] == "0.1.0"
 
 
-def test_options_that_came_later_leave_a_stored_run_its_folder_and_its_row():
-    stored = TESTS / "stored" / "format-1"
+@pytest.mark.parametrize("name", ["format-1-default", "format-1-frozen", "format-1-derpp"])
+def test_a_stored_model_learns_new_classes(name, images, tmp_path):
+    new = copy_classes(images, tmp_path / "new", CLASSES[:2])
+    succeed(
+        "learn", "--ckpt_path", checkpoint_of(STORED / name), "--data.root", new, "--run_dir", "v2"
+    )
+    assert results(tmp_path / "v2")["tasks"][-1] == CLASSES[:2]
+    assert None not in results(tmp_path / "v2")["class_il"]["matrix"][-1]
+
+
+def test_without_digests_only_the_held_out_images_of_a_training_folder_count(tmp_path):
+    command = ["test", "--ckpt_path", checkpoint_of(STORED / "format-1-frozen"), "--data.root"]
+    succeed(*command, shutil.copytree("images", "moved"), "--output", "results.json")
+    assert results(tmp_path)["scored"] == [[4]]
+
+
+def test_a_stored_run_notices_what_it_can():
+    command = ["fit", "--config", "run/config.yaml", "--run_dir", copied("format-1-frozen")]
+    assert "probes.Shrink" in refused(*command, *probe("Shrink"))
+    shutil.copy("images/0/0.png", "images/0/00.png")
+    assert "other classes or images" in refused(*command)
+
+
+def test_stored_scores_keep_their_definition_and_say_so():
+    run = copied("format-1-default")
+    out = succeed(
+        "fit", "--config", run / "config.yaml", "--run_dir", run, "--stop_after_task", 2
+    ).out
+    assert "a mean over tasks" in out
+    assert results(run)["class_il"] == results(STORED / "format-1-default")["class_il"]
+
+
+@pytest.mark.parametrize(
+    ("name", "scale"),
+    [
+        ("format-1-default", 1),
+        ("format-1", (288 / 64) ** 1.5),
+        ("format-1-paper", (288 / 1024) ** 1.5),
+    ],
+)
+def test_stored_importance_is_brought_to_todays_scale(name, scale):
+    """A task of the digits has about 288 images, which was the size of the larger batches."""
+    was, now = saved(STORED / name)["state_dict"], read_checkpoint(checkpoint_of(STORED / name))
+    floor, key = now.state.record.learnt * 1e-6, "old_importance.stem/0/weight"
+    expected = (was[f"method.{key}"] - floor) * scale
+    torch.testing.assert_close(now.weights[key] - floor, expected, rtol=0.01, atol=1e-11)
+    assert (now.weights["old_importance.stem/1/weight"] == now.state.record.learnt).all()
+
+
+def test_options_that_came_later_leave_a_stored_run_its_folder():
+    stored = STORED / "format-1"
     today = Preflight("", ["--config", str(stored / "config.yaml")], runs_here=True).settings
     assert today != results(stored)["config"]
     assert decisive(today) == decisive(results(stored)["config"])
+
+
+def test_a_stored_config_with_listed_tasks_keeps_their_order():
+    mark, _, text = (STORED / "format-1" / "config.yaml").read_text().partition("\n")
+    config = yaml.safe_load(text)
+    config["data"] |= {"tasks": [["3", "2"], ["1", "0"]], "class_order_seed": 7}
+    Path("config.yaml").write_text(f"{mark}\n{yaml.safe_dump(config)}")
+    succeed("fit", "--config", "config.yaml", "--run_dir", "run", "--stop_after_task", 1)
+    assert results(Path("run"))["tasks"] == [["3", "2"], ["1", "0"]]

@@ -7,6 +7,7 @@ data:
   batch_size: 32
   eval_batch_size: 32
   crop_padding: 8
+  # Training images are mirrored only with flip: true, which suits animals, and not arrows or text.
 backbone:
   class_path: Pretrained
   init_args: {name: timm/resnet18.a1_in1k}

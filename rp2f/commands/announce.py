@@ -1,13 +1,16 @@
-"""What a user is told about the data before any work on it."""
+"""What a user is told around a run: of its data, its start and its end."""
 
 import sys
 from collections.abc import Sequence
 
-from rp2f.data.module import TaskData
+from rp2f.data.module import Place, TaskData
 from rp2f.data.reader import Reader
 from rp2f.errors import counted, some
 from rp2f.methods import Method
-from rp2f.training.progress import hours_on_cpu
+from rp2f.results.record import Record
+from rp2f.results.tables import summary
+from rp2f.training.folder import RunFolder
+from rp2f.training.progress import duration, hours_on_cpu
 
 
 def announce_data(data: TaskData, known_tasks: int) -> None:
@@ -23,11 +26,48 @@ def announce_data(data: TaskData, known_tasks: int) -> None:
     announce_gaps(data)
 
 
+def announce_start(
+    record: Record, data: TaskData, place: Place, folder: RunFolder, continues: bool
+) -> None:
+    copies = f"{place.processes} x " if place.processes > 1 else ""
+    print(
+        f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
+        f"{counted(len(data.tasks), 'task')}, {len(data.train):,} training images, "
+        f"seed {record.seed}, on {copies}{place.device.type}"
+    )
+    if continues:
+        print(f"Continuing from task {record.learnt + 1} in {folder.path}")
+    elif folder.config.exists():
+        print(f"Starting from the beginning, as {folder.checkpoint} does not exist")
+    else:
+        print(f"Starting a run in {folder.path}")
+
+
+def announce_end(record: Record, folder: RunFolder, *, restarted: bool) -> None:
+    flags = "--stop_after_task or --restart" if restarted else "--stop_after_task"
+    ending = (
+        f"The run is complete; it took {duration(record.seconds)}."
+        if record.finished
+        else f"Stopped after task {record.learnt} of {len(record.tasks)}. "
+        f"The same command without {flags} continues."
+    )
+    print(f"\n{summary(record)}\n\n{ending}")
+    print(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
+    if folder.tensorboard.exists():
+        print(f"Curves:     tensorboard --logdir {folder.tensorboard}")
+
+
 def announce_gaps(data: TaskData) -> None:
     tell_notes(data.reader)
     missing = [repr(n) for task in data.scored_sets for n, c in task.counts().items() if not c]
     if missing:
         note(f"Not measured, for lack of test images: {some(missing)}.")
+
+
+def announce_lost(reader: Reader) -> None:
+    if reader.lost:
+        files = counted(len(reader.lost), "file")
+        note(f"Skipped {files} that went missing or changed meanwhile: {some(reader.lost)}.")
 
 
 def tell_notes(reader: Reader) -> None:

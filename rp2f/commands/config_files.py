@@ -1,6 +1,5 @@
 """Finding the file that a `--config` names, and checking that it can mean only one thing."""
 
-import json
 from difflib import get_close_matches
 from importlib import resources
 from itertools import pairwise
@@ -10,6 +9,8 @@ from typing import Any
 import yaml
 
 from rp2f.errors import InputError
+from rp2f.results.migration import ignored_its_seed
+from rp2f.results.settings import CONFIG_MARK
 
 MAX_BYTES = 2**20
 
@@ -20,25 +21,20 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def with_configs_located(args: list[str]) -> list[str]:
-    """The command line with each configuration's name replaced by its path.
-
-    A shipped method file is followed by what the last `tuned` key before it holds for it.
-    """
+    """The command line with each configuration's name replaced by its path."""
     located: list[str] = []
-    tuned: dict[str, Any] = {}
     for arg in args:
         if arg.startswith("--config="):
             located.append("--config")
             arg = arg.removeprefix("--config=")
         if located[-1:] not in (["--config"], ["-c"]):
             located.append(arg)
-        elif not (settings := _read(path := _locate(arg))):
+        elif not (settings := read_config(path := _locate(arg))):
             located.append("{}")
         else:
             located.append(str(path))
-            if path in _shipped_methods() and path.stem in tuned:
-                located += ["--config", json.dumps({"method": {"init_args": tuned[path.stem]}})]
-            tuned = _checked(path, settings.get("tuned", tuned))
+            if ignored_its_seed(settings) and path.read_bytes().startswith(CONFIG_MARK.encode()):
+                located.append("--data.class_order_seed=null")
     return located
 
 
@@ -47,19 +43,8 @@ def setting_in_configs(args: list[str], key: str) -> str | None:
     found = None
     for flag, file in pairwise(with_configs_located(args)):
         if flag in ("--config", "-c") and not file.startswith("{"):
-            found = _read(Path(file)).get(key, found)
+            found = read_config(Path(file)).get(key, found)
     return None if found is None else str(found)
-
-
-def _shipped_methods() -> list[Path]:
-    return [path for path in shipped_configs().values() if path.parent.name == "methods"]
-
-
-def _checked(path: Path, tuned: Any) -> dict[str, Any]:
-    names = [method.stem for method in _shipped_methods()]
-    if not isinstance(tuned, dict) or not all(name in names for name in tuned):
-        raise InputError(f"{path}: the keys under tuned must be among {', '.join(names)}.")
-    return tuned
 
 
 def _locate(name: str) -> Path:
@@ -73,7 +58,7 @@ def _locate(name: str) -> Path:
     raise InputError(f"There is no configuration file {name}. {hint}")
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     """A file's settings with every value left as text, which the parser converts as a flag's."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for a configuration.")

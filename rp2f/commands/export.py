@@ -3,7 +3,12 @@
 from lightning.pytorch.cli import LightningArgumentParser
 
 from rp2f.atomic import write_atomically
-from rp2f.commands.outputs import open_checkpoint, output_file
+from rp2f.commands.outputs import (
+    add_checkpoint_arguments,
+    add_output_arguments,
+    open_checkpoint,
+    output_file,
+)
 from rp2f.commands.parser import Command
 from rp2f.inference.network import Network
 from rp2f.inference.onnx_file import to_onnx
@@ -11,14 +16,14 @@ from rp2f.inference.onnx_file import to_onnx
 
 class Export(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add_checkpoint_arguments(parser)
+        add_output_arguments(parser, "The ONNX file to write.", required=True)
         add = parser.add_argument
-        add("--ckpt_path", type=str, required=True, help="A run's checkpoints/last.ckpt.")
-        add("--output", type=str, required=True, help="The ONNX file to write.")
         add("--task", type=int | None, help="Choose among this task's classes, not among all.")
 
     def execute(self) -> None:
-        saved = open_checkpoint(self.config.ckpt_path)
-        output = output_file(self.config.output, saved.path)
+        saved = open_checkpoint(self.config)
+        output = output_file(self.config, ".onnx")
         network, task = Network(saved), self.config.task
         write_atomically(output, to_onnx(network, task))
         assert network.preprocessing.size is not None

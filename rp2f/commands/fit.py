@@ -2,37 +2,48 @@
 
 import os
 from contextlib import nullcontext
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from jsonargparse import Namespace
 from lightning import Trainer
-from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser
 
-from rp2f.commands.announce import announce_data, warn_if_slow
+from rp2f.commands.announce import (
+    announce_data,
+    announce_end,
+    announce_lost,
+    announce_start,
+    warn_if_slow,
+)
+from rp2f.commands.config_files import with_configs_located
+from rp2f.commands.method_choice import with_method_settled
+from rp2f.commands.outputs import add_switch
 from rp2f.commands.parser import Command, Parser
+from rp2f.commands.settings import CONFIG_FORMAT, places_of, settings_of
+from rp2f.commands.staleness import changes_since, remaining_images
 from rp2f.data.module import TaskData
-from rp2f.data.sources.unrelated import fingerprint, located
-from rp2f.errors import InputError, RunError, Stopped, counted, require_range
+from rp2f.data.sources.unrelated import fingerprint
+from rp2f.errors import InputError, RunError, Stopped, require_range
 from rp2f.methods import Method
 from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import require_fitting
+from rp2f.results.inputs import IMAGES
 from rp2f.results.record import Record
-from rp2f.results.tables import summary
 from rp2f.training.checkpoint import Saved
-from rp2f.training.experiment import add_experiment_arguments, assemble
+from rp2f.training.experiment import add_experiment_arguments, assemble, own_method_name
 from rp2f.training.folder import RunFolder
-from rp2f.training.progress import Progress, duration
+from rp2f.training.progress import Progress
+from rp2f.training.provenance import named_inputs, release
 from rp2f.training.run import Run
 from rp2f.training.sequence import learn_tasks
 from rp2f.training.signals import Signals
 from rp2f.training.state import RunState
-from rp2f.training.trainers import DEFAULTS, Trainers
+from rp2f.training.trainers import Trainers
 
-CONFIG_FORMAT = 1
 _LEADER_PID = "RP2F_LEADER_PID"
 
 
@@ -51,6 +62,7 @@ class Fit(Command):
             type=int | None,
             help="End early, once this task is learnt.",
         )
+        add_switch(parser, "--restart", "Move the run in that folder aside, and train again.")
         add("--format", type=int, default=CONFIG_FORMAT, help="The configuration format's version.")
         add(
             "--protocol",
@@ -67,13 +79,26 @@ class Fit(Command):
             "--tuned",
             type=dict[str, dict[str, Any]],
             default={},
-            help="In a protocol file: settings that shipped method files get on that protocol.",
+            help="In a protocol file: settings that rp2f's methods get on that protocol.",
         )
         add("--seed_everything", type=int, default=0, help="Seeds weights, batches and crops.")
         add_experiment_arguments(parser)
         parser.add_class_arguments(Recipe, "optimizer")
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({"trainer.devices": 1})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        assert isinstance(args, list)
+        self._parse_after(parser, [], args)
+
+    def _parse_after(
+        self, parser: LightningArgumentParser, defaults: list[str], args: list[str]
+    ) -> None:
+        def method_name(args: list[str]) -> str | None:
+            self._parse(parser, [*defaults, *args])
+            return own_method_name(self.config.method)
+
+        self._parse(parser, defaults + with_method_settled(with_configs_located(args), method_name))
 
     def execute(self) -> None:
         method, data = self._assembled()
@@ -85,18 +110,25 @@ class Fit(Command):
             self.folder = RunFolder.named_after(self.settings, method.name)
         else:
             self.folder = RunFolder(Path(self.config.run_dir).expanduser())
+        self.folder.require_apart(data)
+        # A requeued job has the same command line, and must go on with what it began.
+        requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+        self.restarts = self.config.restart and not requeued and self.folder.holds_run
+        if self.restarts:
+            self.folder.require_movable(places_of(self.settings))
 
         if self.leads:
             os.environ[_LEADER_PID] = str(os.getpid())
         signals = Signals(self.trainers.place.processes)
         try:
             with signals.handled(), self.folder.locked() if self.leads else nullcontext():
-                saved = self.folder.saved_run(self.settings)
+                saved = None if self.restarts else self.folder.saved_run(self.settings)
                 if saved and saved.state.record.learnt >= self.until:
-                    if self._names_other_folders(saved, method, data):
-                        self._planned(method, data)
-                        self._require_same_images(saved.state, data)
-                    self._say("Nothing to train.")
+                    read = partial(self._read, data, saved)
+                    remaining = remaining_images(data, read, saved.state.record)
+                    self._require_same_inputs(saved.state, remaining)
+                    if self.leads:
+                        print("Nothing to train.")
                     self._report(saved.state.record)
                 else:
                     self._report(self._train(method, data, saved, signals))
@@ -106,6 +138,9 @@ class Fit(Command):
                 "--method.importance.batch_size and --method.probe_images."
             ) from error
         except Stopped as stopped:
+            if self.leads and self.config.restart and stopped.exit_status > 128:
+                advice = f"{stopped} Leave out --restart when you type it again."
+                raise Stopped(advice, stopped.exit_status) from None
             if self.leads:
                 raise
             # The leader explains. If it started this process, Lightning would answer a non-zero
@@ -129,9 +164,9 @@ class Fit(Command):
             raise InputError(f"{method.name} needs a single device: {method.cannot_distribute}.")
         return method, data
 
-    def _planned(self, method: Method, data: TaskData) -> list[range]:
+    def _planned(self, method: Method, data: TaskData, saved: Saved | None) -> list[range]:
         """Read and check the images, and return the tasks of each lesson."""
-        self._read(data)
+        self._read(data, saved)
         require_fitting(method.extractor, data.train.size)
         return self._lessons(method, data)
 
@@ -147,13 +182,16 @@ class Fit(Command):
     def _train(
         self, method: Method, data: TaskData, saved: Saved | None, signals: Signals
     ) -> Record:
-        plan = self._planned(method, data)
+        plan = self._planned(method, data, saved)
         if self.leads:
             announce_data(data, self.known_tasks)
         state = self._continued(saved, method, data) if saved else self._new(method, data)
+        state.record.note_release(release(), method.revision)
         work = self.trainers.epochs * sum(map(data.image_count, plan))
         if self.leads:
-            self._announce(state, data, continues=saved is not None)
+            if self.restarts:
+                print(f"The earlier run is now in {self.folder.set_aside()}")
+            announce_start(state.record, data, self.trainers.place, self.folder, saved is not None)
             self.folder.write_config(self.settings, self.name)
             if saved and state.record.learnt:  # a kill may have come before the results
                 state.record.write(self.folder.results)
@@ -163,29 +201,15 @@ class Fit(Command):
         progress = Progress(work, show=self.leads and self.trainers.show_progress)
         run = Run(method, data, state, self.folder, self.trainers.place, progress)
         learn_tasks(run, self.recipe, self.trainers, signals, self.until)
+        announce_lost(data.reader)
         return state.record
 
     def _settings(self) -> dict[str, Any]:
-        """The options that make up the run, as plain values."""
-        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
-        del config["run_dir"], config["stop_after_task"], config["tuned"]
-        if config["format"] != CONFIG_FORMAT:
-            raise InputError(
-                f"The configuration has format {config['format']}; this rp2f reads {CONFIG_FORMAT}."
-            )
-        require_range("seed_everything", config["seed_everything"], at_least=0, below=2**32)
-        config["data"]["root"] = str(Path(config["data"]["root"]).expanduser().absolute())
-        if config["data"]["unrelated"]:
-            config["data"]["unrelated"] = located(config["data"]["unrelated"])
-        if str(devices := config["trainer"]["devices"]).isdecimal():  # a flag gives it as text
-            config["trainer"]["devices"] = int(devices)
-        # Lightning's defaults are left out, so that the file outlives options that it drops.
-        config["trainer"] = {
-            key: value
-            for key, value in config["trainer"].items()
-            if value != DEFAULTS[key] or key == "devices"
-        }
-        return config
+        return settings_of(self.parser, self.config)
+
+    def inputs(self, data: TaskData | None) -> dict[str, str | None]:
+        """What else decides the result. `data` has read its images, or is None if they are gone."""
+        return (data.fingerprints if data else dict.fromkeys(IMAGES)) | named_inputs(self.settings)
 
     def _trainer_options(self) -> dict[str, Any]:
         return dict(_trainer_parser().instantiate(Namespace(trainer=self.config.trainer)).trainer)
@@ -196,75 +220,42 @@ class Fit(Command):
     def _check(self, method: Method) -> None:
         """Refuse what only this command cannot do."""
 
-    def _read(self, data: TaskData) -> None:
-        data.read_for_training()
+    def _read(self, data: TaskData, saved: Saved | None) -> None:
+        if saved and saved.state.preprocessing.bits:
+            data.bit_depth = saved.state.preprocessing.bits
+            data.prepare_like(data.preprocessing)
+        data.read_for_training(resumed=saved.state.origins[-1] if saved else None)
 
     def _new(self, method: Method, data: TaskData) -> RunState:
+        state = self._blank(method, data)
+        before = {name: weight.requires_grad for name, weight in method.named_parameters()}
         method.load_pretrained()
-        return self._blank(method, data)
+        now = {name: weight.requires_grad for name, weight in method.named_parameters()}
+        return replace(state, trainable=dict(sorted(now.items() - before.items())))
 
     def _blank(self, method: Method, data: TaskData) -> RunState:
         split = "validation" if data.validation else "test"
         record = Record(method.name, self.config.seed_everything, data.tasks, split, self.settings)
         record.unrelated = fingerprint(data.unrelated) if data.unrelated else None
+        record.inputs = self.inputs(data)
         return RunState(record, data.preprocessing, data.origins)
 
     def _continued(self, saved: Saved, method: Method, data: TaskData) -> RunState:
         state = saved.state
-        self._require_same_images(state, data)
+        self._require_same_inputs(state, data)
         saved.restore(method)
+        state.record.inputs = state.record.inputs or self.inputs(data)
         state.record.config, state.origins = self.settings, data.origins
         return state
 
-    def _names_other_folders(self, saved: Saved, method: Method, data: TaskData) -> bool:
-        """Whether a complete run's results might be taken for those of other images."""
-        was, now = saved.state.record.config["data"], self.settings["data"]
-        own = data.dataset == "folders" and was["root"] != now["root"] and data.root.exists()
-        return own or (method.needs_unrelated and was["unrelated"] != now["unrelated"])
-
-    def _require_same_images(self, state: RunState, data: TaskData) -> None:
-        began = f"than the run in {self.folder.path} began with. Choose another --run_dir."
-        was = (state.record.tasks, state.preprocessing, state.origins[-1].held_out)
-        if (data.tasks, data.preprocessing, data.origins[-1].held_out) != was:
-            raise InputError(f"{data.root} holds other classes or images {began}")
-        if data.unrelated and fingerprint(data.unrelated) != state.record.unrelated:
-            raise InputError(f"data.unrelated: {data.unrelated_source} holds other images {began}")
-
-    def _announce(self, state: RunState, data: TaskData, continues: bool) -> None:
-        record, place = state.record, self.trainers.place
-        copies = f"{place.processes} x " if place.processes > 1 else ""
-        self._say(
-            f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
-            f"{counted(len(data.tasks), 'task')}, {data.image_count(range(len(data.tasks))):,} "
-            f"training images, seed {record.seed}, on {copies}{place.device.type}"
-        )
-        if continues:
-            self._say(f"Continuing from task {record.learnt + 1} in {self.folder.path}")
-        elif self.folder.config.exists():
-            self._say(f"Starting from the beginning, as {self.folder.checkpoint} does not exist")
-        else:
-            self._say(f"Starting a run in {self.folder.path}")
+    def _require_same_inputs(self, state: RunState, data: TaskData | None) -> None:
+        changes = changes_since(state, self.settings, self.inputs(data), data)
+        self.folder.refuse("other inputs", changes)
 
     def _report(self, record: Record) -> None:
         if self.leads:
             record.write(self.folder.results)
-        ending = (
-            f"The run is complete; it took {duration(record.seconds)}."
-            if record.finished
-            else f"Stopped after task {record.learnt} of {len(record.tasks)}. "
-            "The same command without --stop_after_task continues."
-        )
-        self._say(
-            f"\n{summary(record)}\n\n{ending}\n"
-            f"Results:    {self.folder.results}\n"
-            f"Checkpoint: {self.folder.checkpoint}"
-        )
-        if self.folder.tensorboard.exists():
-            self._say(f"Curves:     tensorboard --logdir {self.folder.tensorboard}")
-
-    def _say(self, text: str) -> None:
-        if self.leads:
-            print(text, flush=True)
+            announce_end(record, self.folder, restarted=self.config.restart)
 
 
 @cache

@@ -2,28 +2,41 @@
 
 import argparse
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser
 
-from rp2f.commands.config_files import setting_in_configs, with_configs_located
+from rp2f.commands.config_files import setting_in_configs
 from rp2f.commands.fit import Fit
+from rp2f.commands.outputs import add_checkpoint_arguments
 from rp2f.data.module import TaskData
+from rp2f.data.sources.unrelated import DOWNLOADS, needs_download
 from rp2f.errors import InputError
 from rp2f.methods import Method
+from rp2f.methods.recipe import Recipe
+from rp2f.results.record import SETTINGS
 from rp2f.results.settings import differences
-from rp2f.training.checkpoint import read_checkpoint
+from rp2f.training.checkpoint import Saved, read_checkpoint
+from rp2f.training.experiment import reassemble
 from rp2f.training.folder import RunFolder
 from rp2f.training.state import RunState
 
-# These described the old data, or the machine that the old run was on.
-_FORGOTTEN = {
-    "data": ("root", "class_order_seed", "skip_broken"),
+# Besides the model, only options that take plain values are inherited. None of those names a class
+# or a place to write, or describes the old data or the machine that the old run was on.
+_INHERITED: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("backbone", "method"), ("class_path", "init_args", "dict_kwargs")),
+    "data": (
+        *("validation", "holdout", "batch_size", "eval_batch_size", "crop_padding", "flip"),
+        *("image_size", "mean", "std", "unrelated", "bit_depth"),
+    ),
+    "optimizer": tuple(field.name for field in fields(Recipe)),
     "trainer": (
-        *("accelerator", "devices", "num_nodes", "strategy"),
-        *("callbacks", "logger", "plugins", "profiler"),
+        *("max_epochs", "precision", "limit_train_batches", "log_every_n_steps"),
+        *("gradient_clip_val", "gradient_clip_algorithm", "deterministic", "benchmark"),
+        *("enable_progress_bar", "enable_model_summary", "detect_anomaly"),
     ),
 }
 _LASTING = ("backbone.", "method.class_path", "data.image_size", "data.mean", "data.std")
@@ -32,18 +45,18 @@ _LASTING = ("backbone.", "method.class_path", "data.image_size", "data.mean", "d
 class Learn(Fit):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         help = "The model to start from. Its settings are the defaults, and it is left as it is."
-        parser.add_argument("--ckpt_path", type=str, required=True, help=help)
+        add_checkpoint_arguments(parser, help)
         super().add_arguments_to_parser(parser)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
         assert isinstance(args, list)
         stored: dict[str, Any] = {"data": {"dataset": "folders"}}
-        if (path := _checkpoint_path(args)) is not None:
-            self.parent = read_checkpoint(Path(path).expanduser())
-            self.known_tasks = self.parent.state.record.learnt
-            stored = _inherited(self.parent.state.record.config)
+        if parent := _checkpoint_in(args):
+            reassemble(parent, {})  # so its backbone and method name nothing that is not trusted
+            self.parent, self.known_tasks = parent, parent.state.record.learnt
+            stored = _inherited(parent.state.record.config)
         parser.set_defaults({"data.root": ""})
-        self._parse(parser, ["--config", json.dumps(stored), *with_configs_located(args)])
+        self._parse_after(parser, ["--config", json.dumps(stored)], args)
 
     def _settings(self) -> dict[str, Any]:
         if not self.config.data.root:
@@ -56,47 +69,64 @@ class Learn(Fit):
         own = RunFolder(Path(self.config.run_dir or "runs").expanduser()).checkpoint
         if own.resolve() == self.parent.path.resolve():
             raise InputError(f"{self.parent.path} would be overwritten. Choose another --run_dir.")
-        return super()._settings() | {"ckpt_path": str(self.parent.path.absolute())}
+        settings = super()._settings() | {"ckpt_path": str(self.parent.path.absolute())}
+        del settings["trust"]
+        return settings
 
     def _check(self, method: Method) -> None:
         lasting = (*_LASTING, *(f"method.{option}" for option in method.lasting_options))
         changes = differences(self.parent.state.record.config, self.settings)
-        if refused := [line for key, line in changes.items() if key.startswith(lasting)]:
+        refused = [line for key, line in changes.items() if key.startswith(lasting)]
+        was, now = self.parent.state.preprocessing.bits, self.config.data.bit_depth
+        if was and now and was != now:
+            refused.append(f"  data.bit_depth: was {was}, now {now}")
+        if refused:
             raise InputError("\n".join(["These cannot change in a trained model:", *refused]))
         if method.cannot_learn_more:
             raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
 
-    def _read(self, data: TaskData) -> None:
+    def inputs(self, data: TaskData | None) -> dict[str, str | None]:
+        return super().inputs(data) | {"starting model": self.parent.fingerprint()}
+
+    def _read(self, data: TaskData, saved: Saved | None) -> None:
         data.prepare_like(self.parent.state.preprocessing)
-        known = {name for task in self.parent.tasks for name in task}
-        origins = [
-            replace(origin, classes=[name for name in origin.classes if name in known])
-            for origin in self.parent.state.origins
-        ]
-        data.read_for_training(self.parent.tasks, origins)
+        known = set(chain(*self.parent.tasks))
+        origins = [origin.limited_to(known) for origin in self.parent.state.origins]
+        data.read_for_training(
+            self.parent.tasks, origins, saved.state.origins[-1] if saved else None
+        )
 
     def _new(self, method: Method, data: TaskData) -> RunState:
         self.parent.restore(method)
         old, new = self.parent.state, self._blank(method, data)
         if old.record.split == new.record.split:
-            new.record.matrices = old.record.matrices
+            new.record.matrices, new.record.scored = old.record.matrices, old.record.scored
         else:
-            for matrix in new.record.matrices.values():
-                matrix.extend([None] * (task + 1) for task in range(self.known_tasks))
+            for task in range(1, self.known_tasks + 1):
+                new.record.add_row({key: [None] * task for key in SETTINGS}, [0] * task)
         new.record.seconds, new.record.analyses = old.record.seconds, old.record.analyses
-        return replace(new, heads=old.heads, lesson=old.lesson, step=old.step)
+        new.record.releases, new.record.revisions = old.record.releases, old.record.revisions
+        position = {name: getattr(old, name) for name in ("heads", "lesson", "step", "trainable")}
+        return replace(new, **position)
 
 
-def _checkpoint_path(args: list[str]) -> str | None:
-    """Found ahead of the other options, as their defaults come from it."""
-    scout = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+def _checkpoint_in(args: list[str]) -> Saved | None:
+    """Opened ahead of the other options, as their defaults come from it."""
+    scout = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     scout.add_argument("--ckpt_path", nargs="?")
-    return scout.parse_known_args(args)[0].ckpt_path or setting_in_configs(args, "ckpt_path")
+    scout.add_argument("--trust", nargs="?", action="append", default=[])
+    found = scout.parse_known_args(args)[0]
+    path = found.ckpt_path or setting_in_configs(args, "ckpt_path")
+    return read_checkpoint(Path(path).expanduser(), [*filter(None, found.trust)]) if path else None
 
 
 def _inherited(config: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in config.items() if key not in ("ckpt_path", "variant")}
-    for group, keys in _FORGOTTEN.items():
-        kept[group] = {key: value for key, value in config[group].items() if key not in keys}
-    kept["data"] |= {"dataset": "folders", "tasks": 1}
-    return kept
+    kept = {key: config.get(key) for key in ("protocol", "seed_everything")}
+    plain = {
+        group: {key: config[group][key] for key in keys if key in config[group]}
+        for group, keys in _INHERITED.items()
+    }
+    plain["data"] |= {"dataset": "folders", "tasks": 1}
+    if needs_download(plain["data"].get("unrelated"), DOWNLOADS):  # which is the user's to ask for
+        del plain["data"]["unrelated"]
+    return kept | plain

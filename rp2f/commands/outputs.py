@@ -1,7 +1,11 @@
 """The files that a command reads a model from and writes its answer to."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+
+from jsonargparse import ActionYesNo, Namespace
+from lightning.pytorch.cli import LightningArgumentParser
 
 from rp2f.commands.announce import note
 from rp2f.data.pictures import SUFFIXES
@@ -10,26 +14,66 @@ from rp2f.training.checkpoint import Saved, read_checkpoint
 from rp2f.training.folder import RunFolder
 
 
-def open_checkpoint(text: str) -> Saved:
-    saved = read_checkpoint(Path(text).expanduser())
+def add_switch(parser: LightningArgumentParser, flag: str, help: str) -> None:
+    """An option that is off unless it stands alone, or with `true`."""
+    parser.add_argument(flag, action=ActionYesNo, nargs="?", default=False, help=help)
+
+
+def add_checkpoint_arguments(
+    parser: LightningArgumentParser, help: str = "A run's checkpoints/last.ckpt."
+) -> None:
+    parser.add_argument("--ckpt_path", type=str, required=True, help=help)
+    parser.add_argument(
+        "--trust",
+        action="append",
+        metavar="MODULE",
+        help="Let the checkpoint import this module, for a class of your own. It may be repeated.",
+    )
+
+
+def add_output_arguments(
+    parser: LightningArgumentParser, help: str, required: bool = False
+) -> None:
+    parser.add_argument(
+        "--output", type=str if required else str | None, required=required, help=help
+    )
+    add_switch(parser, "--overwrite", "Let --output replace a file.")
+
+
+def open_checkpoint(options: Namespace) -> Saved:
+    saved = read_checkpoint(Path(options.ckpt_path).expanduser(), trusted(options.trust))
     if saved.mid_task:
         note(f"{saved.path} was saved in the middle of task {saved.state.record.learnt + 1}.")
     return saved
 
 
-def output_file(text: str, checkpoint: Path) -> Path:
-    """Refuse, before any work, a place that cannot be written or holds something of value."""
-    output = Path(text).expanduser()
+def trusted(given: list[str] | str | None) -> list[str]:
+    return [given] if isinstance(given, str) else given or []
+
+
+def output_file(options: Namespace, suffix: str, inputs: Iterable[Path] = ()) -> Path:
+    """Refuse, before any work, a place that cannot be written or holds something of value.
+
+    In a folder among the `inputs`, only a file with the output's usual `suffix` is none itself.
+    """
+    output, checkpoint = (Path(text).expanduser() for text in (options.output, options.ckpt_path))
     if output.is_dir():
         raise InputError(f"--output {output} is a folder; it should name a file.")
     if output.exists() and not output.is_file():
         raise InputError(f"--output {output} is not an ordinary file.")
-    run = RunFolder(checkpoint.resolve().parent.parent)
+    real, run = Path(os.path.realpath(output)), RunFolder(checkpoint.resolve().parent.parent)
     own = (run.results, run.config) if run.checkpoint.exists() else ()
-    if output.resolve() in (checkpoint.resolve(), *own):
+    if real in (checkpoint.resolve(), *own):
         raise InputError(f"--output {output} would overwrite a file of the run itself.")
-    if output.exists() and output.suffix.lower() in (".ckpt", *SUFFIXES):
-        raise InputError(f"--output {output} would overwrite a checkpoint or an image.")
+    if os.path.lexists(output):
+        configs = [Path(file.absolute) for file in options.config or [] if file]
+        for read in (path.resolve() for path in (*inputs, *configs)):
+            if real == read or (real.is_relative_to(read) and real.suffix.lower() != suffix):
+                raise InputError(f"--output {output} would overwrite an input of this command.")
+        if output.suffix.lower() in (".ckpt", *SUFFIXES):
+            raise InputError(f"--output {output} would overwrite a checkpoint or an image.")
+        if not options.overwrite:
+            raise InputError(f"--output {output} exists. Pass --overwrite true to replace it.")
     folder = next(parent for parent in output.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"--output {output} cannot be written, as {folder} is no writable folder.")

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rp2f.commands.fit import Fit
+from rp2f.commands.staleness import remaining_images
 from rp2f.data.module import TaskData
 from rp2f.errors import InputError
 
@@ -16,15 +17,21 @@ class Preflight(Fit):
         self.label, self.runs_here = label, runs_here
         with self._named():
             super().__init__("fit", "", args)
-            self._assembled()
+            self.data = self._assembled()[1]
 
     def check_inputs(self) -> TaskData:
         """Read the images and weights. So they are downloaded once, not by every run at once."""
         with self._named():
             method, data = self._assembled()
-            self._planned(method, data)
+            self._planned(method, data, None)
             method.load_pretrained()
         return data
+
+    def remaining_images(self) -> TaskData | None:
+        """For runs that are complete, and so can do without them."""
+        _, data = self._assembled()
+        with self._named():
+            return remaining_images(data, lambda: self._read(data, None))
 
     def check_method(self, data: TaskData) -> None:
         """Check this variant against the images that one with the same data options has read."""

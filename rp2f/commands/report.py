@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from rp2f.atomic import write_atomically
 from rp2f.errors import InputError, counted
 from rp2f.reports import markup
 from rp2f.reports.finding import find_runs
+from rp2f.reports.folder import PAGE, TABLES, write_report
 from rp2f.reports.grouping import Protocol, group, printable
 from rp2f.reports.tables import Table, average_table, protocol_table
 
@@ -18,6 +18,14 @@ class Report:
         add = parser.add_argument
         add("places", nargs="+", metavar="DIR", help="Runs, or folders with runs at any depth.")
         add("--output", metavar="DIR", help="Write Markdown, CSV, LaTeX, figures and HTML here.")
+        add(
+            "--overwrite",
+            nargs="?",
+            const="true",
+            type=str.lower,
+            choices=("true", "false"),
+            help="Let --output replace files that no report wrote.",
+        )
         add("--average", action="store_true", help="Add a table that averages over the data sets.")
         self.options = parser.parse_intermixed_args(args)
 
@@ -26,7 +34,8 @@ class Report:
         output = None if options.output is None else Path(options.output).expanduser()
         if output and output.exists() and not output.is_dir():
             raise InputError(f"--output {output} is a file; it should name a folder.")
-        found = find_runs([Path(place).expanduser() for place in options.places])
+        places = [Path(place).expanduser() for place in options.places]
+        found = find_runs(places)
         left_out = [printable(line) for line in found.left_out + found.unreadable]
         if not found.records:
             problem = f"There is no finished run in {', '.join(options.places)}."
@@ -38,27 +47,22 @@ class Report:
             tables.append(average_table(protocols))
         print(markup.terminal(tables, left_out), flush=True)
         if output:
-            _write(output, protocols, tables, left_out)
-            print(f"\nTables and figures are in {output}. {output / 'report.html'} shows them all.")
+            files = _files(protocols, tables, left_out)
+            write_report(output, files, places, overwrite=options.overwrite == "true")
+            print(f"\nTables and figures are in {output}. {output / PAGE} shows them all.")
         if found.unreadable:
             raise InputError(f"{counted(len(found.unreadable), 'file')} could not be read.")
 
 
-def _write(
-    output: Path, protocols: Sequence[Protocol], tables: Sequence[Table], left_out: Sequence[str]
-) -> None:
+def _files(
+    protocols: Sequence[Protocol], tables: Sequence[Table], left_out: Sequence[str]
+) -> dict[str, bytes]:
     from rp2f.reports.figures import draw_all  # matplotlib takes longer than all the rest
     from rp2f.reports.page import page
 
-    texts = {
-        "tables.md": markup.markdown(tables, left_out),
-        "tables.csv": markup.csv(tables),
-        "tables.tex": markup.latex(tables),
-    }
-    for name, text in texts.items():
-        write_atomically(output / name, text.encode())
+    texts = (markup.markdown(tables, left_out), markup.csv(tables), markup.latex(tables))
+    files = {name: text.encode() for name, text in zip(TABLES, texts, strict=True)}
     pictures = draw_all(protocols)
     for picture in pictures:
-        write_atomically(output / f"{picture.name}.png", picture.png)
-        write_atomically(output / f"{picture.name}.pdf", picture.pdf)
-    write_atomically(output / "report.html", page(tables, pictures, left_out).encode())
+        files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
+    return files | {PAGE: page(tables, pictures, left_out).encode()}

@@ -12,6 +12,7 @@ from lightning.pytorch.cli import ArgsType, LightningArgumentParser
 from rp2f.commands.config_files import with_configs_located
 from rp2f.commands.parser import Command
 from rp2f.commands.preflight import Preflight
+from rp2f.data.module import TaskData
 from rp2f.errors import InputError, RunError, Stopped, counted, require_range
 from rp2f.results.settings import differences
 from rp2f.studies.job import Job
@@ -19,6 +20,7 @@ from rp2f.studies.local import run_here, slots
 from rp2f.studies.plan import Study
 from rp2f.studies.slurm import Array
 from rp2f.training.folder import RunFolder
+from rp2f.training.provenance import changed_inputs
 
 STUDY_FORMAT = 1
 _FOR_FIT = ("--data", "--backbone", "--method", "--optimizer", "--trainer")
@@ -79,11 +81,14 @@ class Sweep(Command):
         array = None if here else Array(self.folder, self.config.slurm, self._trainers())
         jobs = [job for jobs in self.checked.values() for job in jobs]
         left = [job for job in jobs if not job.finished]
-        self._refuse_changed_runs()
+        for variant in self.checked:
+            RunFolder(self.folder).require_apart(variant.data)
+            self._refuse_changed_runs(variant, None)
         print(
             f"{counted(len(jobs), 'run')}, of which {len(jobs) - len(left)} finished.", flush=True
         )
         if not left:
+            self._check_inputs()
             return
         failures = []
         with RunFolder(self.folder).locked():
@@ -101,27 +106,33 @@ class Sweep(Command):
             heading = f"{len(failures)} of {counted(len(jobs), 'run')} failed."
             raise RunError("\n".join([f"{heading} The same command tries them again.", *failures]))
 
-    def _refuse_changed_runs(self) -> None:
-        for variant, jobs in self.checked.items():
-            for job in jobs:
-                record, settings = job.record(), variant.settings | {"seed_everything": job.seed}
-                if record and (changes := differences(record.config, settings).values()):
-                    advice = (
-                        "Use the same settings, rename the variant or choose another --run_dir."
-                    )
-                    heading = f"{job.folder} holds a run with other settings:"
+    def _refuse_changed_runs(self, variant: Preflight, data: TaskData | None) -> None:
+        inputs = variant.inputs(data)
+        for job in self.checked[variant]:
+            if not (record := job.record()):
+                continue
+            settings = variant.settings | {"seed_everything": job.seed}
+            for what, changes in (
+                ("settings", [*differences(record.config, settings).values()]),
+                ("inputs", changed_inputs(record, settings, inputs)),
+            ):
+                if changes:
+                    advice = "Undo that, rename the variant or choose another --run_dir."
+                    heading = f"{job.folder} holds a run with other {what}:"
                     raise InputError("\n".join([heading, *changes, advice]))
 
     def _check_inputs(self) -> None:
         alike: dict[str, list[Preflight]] = {}
-        for variant, jobs in self.checked.items():
-            if not all(job.finished for job in jobs):
-                inputs = [variant.settings[key] for key in ("data", "backbone", "trainer")]
-                alike.setdefault(json.dumps(inputs), []).append(variant)
-        for first, *others in alike.values():
-            data = first.check_inputs()
-            for variant in others:
-                variant.check_method(data)
+        for variant in self.checked:
+            inputs = [variant.settings[key] for key in ("data", "backbone", "trainer")]
+            alike.setdefault(json.dumps(inputs), []).append(variant)
+        for variants in alike.values():
+            left = [v for v in variants if not all(job.finished for job in self.checked[v])]
+            data = left[0].check_inputs() if left else variants[0].remaining_images()
+            for variant in variants:
+                self._refuse_changed_runs(variant, data)
+                if data and variant in left[1:]:
+                    variant.check_method(data)
 
     def _trainers(self) -> list[dict[str, object]]:
         return [variant.settings["trainer"] for variant in self.checked]

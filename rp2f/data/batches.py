@@ -59,7 +59,7 @@ class Lesson:
     def largest_batch(self) -> int:
         """How many images a measurement may put through a network at once."""
         _, height, width, _ = self.pixels(torch.arange(1)).shape
-        return max(2, _MOST_PIXELS // (height * width))
+        return largest_batch(height, width)
 
     def __len__(self) -> int:
         return len(batch_sizes(len(self.labels), self.batch_size, self.processes))
@@ -128,6 +128,10 @@ class Lesson:
             rows = chosen[share]
             images = self.augmentation.apply(self.pixels(rows), drawn[share])
             yield Batch(self.normalise(images), self.labels[rows], rows)
+
+
+def largest_batch(height: int, width: int) -> int:
+    return max(2, _MOST_PIXELS // (height * width))
 
 
 def batch_sizes(count: int, size: int, processes: int = 1) -> list[int]:

@@ -3,13 +3,16 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from rp2f.data.digests import FILE, of_pixels
+from rp2f.errors import InputError
 
 MAX_RESIDENT_BYTES = 2**31
 _MAX_THREADS = 8
@@ -33,6 +36,7 @@ class OnDemand:
 
     image: Callable[[int], np.ndarray]
     shape: tuple[int, ...]
+    lost: set[int] = field(default_factory=set)  # rows for which `image` has given a blank
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         images = np.empty((len(rows), *self.shape[1:]), dtype=np.uint8)
@@ -49,24 +53,52 @@ class ImageSet:
     rows: Tensor
     labels: Tensor
     classes: list[str]
+    source_digests: Tensor | None = None
 
     @classmethod
-    def of(cls, source: Tensor | OnDemand, labels: Tensor, classes: list[str]) -> "ImageSet":
-        return cls(source, torch.arange(len(labels)), labels, classes)
+    def of(
+        cls,
+        source: Tensor | OnDemand,
+        labels: Tensor,
+        classes: list[str],
+        digests: Tensor | None = None,
+    ) -> "ImageSet":
+        return cls(source, torch.arange(len(labels)), labels, classes, digests)
 
     @classmethod
     def empty(cls, classes: Sequence[str]) -> "ImageSet":
-        return cls.of(torch.empty(0, 0, 0, 3), torch.empty(0, dtype=torch.long), list(classes))
+        none = torch.empty(0, dtype=torch.long)
+        return cls.of(torch.empty(0, 0, 0, 3), none, list(classes), none.view(0, 2))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, positions: Tensor) -> Tensor:
-        return self.source[self.rows[positions.cpu()]]
+        """An image whose file is lost gives way to the next one of its class in this set."""
+        positions = positions.cpu()
+        images = self.source[self.rows[positions]]
+        for index in self._lost(positions).nonzero().flatten().tolist():
+            position = int(positions[index])
+            peers = (self.labels == self.labels[position]).nonzero().flatten()
+            if not len(peers := peers[~self._lost(peers)]):
+                name = self.classes[self.labels[position]]
+                raise InputError(f"Every image of the class {name!r} is gone since the run began.")
+            images[index] = self[peers[[int((peers < position).sum()) % len(peers)]]][0]
+        return images
+
+    def remaining(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of these images whose files are not lost, and their positions."""
+        images, there = self.source[self.rows[positions]], ~self._lost(positions)
+        return images[there], positions[there]
 
     @property
     def images(self) -> Tensor:
-        return self.source[self.rows]
+        return self[torch.arange(len(self))]
+
+    @property
+    def digests(self) -> Tensor:
+        assert self.source_digests is not None
+        return self.source_digests[self.rows]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -81,6 +113,19 @@ class ImageSet:
         counts = torch.bincount(self.labels, minlength=len(self.classes))
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
+    def with_digests(self) -> "ImageSet":
+        """Images that came from no file have their pixels' digest in its place."""
+        if self.source_digests is not None:
+            return self
+        digests = torch.zeros(self.source.shape[0], 2, dtype=torch.long)
+        for rows in self.rows.split(256):
+            digests[rows] = torch.tensor([[of_pixels(x)] for x in self.source[rows].numpy()])
+        return replace(self, source_digests=digests)
+
+    def digests_by_class(self) -> dict[str, Tensor]:
+        ordered = self.digests[self.labels.argsort(stable=True)]
+        return dict(zip(self.classes, ordered.split([*self.counts().values()]), strict=True))
+
     def select(self, classes: Sequence[str]) -> "ImageSet":
         """The images of the named classes, relabelled in that order."""
         position = {name: label for label, name in enumerate(classes)}
@@ -88,8 +133,20 @@ class ImageSet:
         labels = known[self.labels]
         return replace(self, labels=labels, classes=list(classes)).take(labels >= 0)
 
-    def split(self, share: float) -> tuple["ImageSet", "ImageSet"]:
-        """What remains after holding out a share of every class, and that share.
+    def split_by_content(self, share: float, draw: Literal[0, 1]) -> tuple["ImageSet", "ImageSet"]:
+        """What remains after holding out about a share of the images, and those.
+
+        Each file's own digest is its lot, so no image moves when others come or go. A class whose
+        every image would be held out keeps the one that came closest to staying. A digest has
+        lots for two independent draws.
+        """
+        lots = ((self.digests[:, FILE] >> 32 * draw) & (2**32 - 1)).double() / 2**32
+        highest = lots.new_zeros(len(self.classes)).scatter_reduce(0, self.labels, lots, "amax")
+        held = (lots < share) & (lots < highest[self.labels])
+        return self.take(~held), self.take(held)
+
+    def split_by_position(self, share: float) -> tuple["ImageSet", "ImageSet"]:
+        """The same with an exact share of every class, for data that never grows.
 
         A class's name seeds the choice, so it is the same in every run and beside any other
         classes. Each part gets at least one image of a class of two.
@@ -105,3 +162,7 @@ class ImageSet:
     def take(self, chosen: Tensor) -> "ImageSet":
         """The images at some positions, or under a mask."""
         return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])
+
+    def _lost(self, positions: Tensor) -> Tensor:
+        lost = self.source.lost if isinstance(self.source, OnDemand) else ()
+        return torch.isin(self.rows[positions], torch.tensor([*lost], dtype=torch.long))

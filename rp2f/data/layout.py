@@ -1,18 +1,17 @@
-"""Finding splits, classes and files in folders as people keep them. Nothing is opened here."""
+"""Whether a folder's sub-folders are classes, or splits that hold the classes."""
 
-import os
-import unicodedata
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rp2f.errors import InputError
+from rp2f.data.listing import loose_files, subfolders
+from rp2f.data.names import TRAIN, SplitName, reading, split_name
+from rp2f.data.pictures import SUFFIXES
+from rp2f.errors import InputError, some
 
-_SYSTEM_NAMES = {
-    *("__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"),
-    *("thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
-}
-_TEST_NAMES = ("test", "val", "valid", "validation")
+_Inside = Mapping[Path, set[str]]  # how the names of each folder's own sub-folders read
+_UNLESS_CLASSES = "If they are classes, pass --data.layout classes."
 
 
 @dataclass(frozen=True)
@@ -20,63 +19,98 @@ class Layout:
     """The folders that hold the class folders. In a flat layout, `train` is the root."""
 
     train: Path | None
-    test: Path | None
-    unused: list[Path]
+    test: Path | None = None
+    unused: Sequence[Path] = ()
 
     @classmethod
-    def of(cls, root: Path) -> "Layout":
-        """A class may itself be called "train" or "test", so the names alone do not decide."""
-        folders = subfolders(root)
-        named = {f.name.lower(): f for f in folders if f.name.lower() in ("train", *_TEST_NAMES)}
-        nested = [folder for folder in named.values() if subfolders(folder)]
-        if not (len(named) == len(folders) > 0 or len(nested) > 1):
-            return cls(root, None, [])
-        train = named.get("train")
-        test = next((named[name] for name in _TEST_NAMES if named.get(name) in nested), None)
-        return cls(train, test, [folder for folder in folders if folder not in (train, test)])
+    def of(cls, root: Path, known: Collection[str] = ()) -> "Layout":
+        """A class may itself be called "train" or "test", so the names alone do not decide.
+
+        `known` are names that are sure to be those of classes.
+        """
+        inside = {folder: _names_in(folder) for folder in subfolders(root)}
+        classes = set(map(reading, known))
+        here = sum(reading(folder.name) in classes for folder in inside)
+        if here and all(here >= len(names & classes) for names in inside.values()):
+            return cls(root)
+        if not (splits := _splits(inside)):
+            _refuse_doubt(root, inside)
+            return cls(root)
+        train = _best({f: name for f, name in splits.items() if name.role == TRAIN})
+        test = _best({f: name for f, name in splits.items() if name.role != TRAIN and inside[f]})
+        return cls(train, test, [folder for folder in inside if folder not in (train, test)])
 
 
-def subfolders(folder: Path) -> list[Path]:
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}.")
-    return [Path(entry.path) for entry in _visible(folder) if entry.is_dir()]
+def among_classes(path: Path, root: Path) -> bool:
+    """Whether a path is the data folder, or would be read as a class or as part of one."""
+    if not root.is_dir():
+        return False
+    try:
+        layout = Layout.of(root)
+    except InputError:
+        layout = Layout(root)
+    splits, real = [split for split in (layout.train, layout.test) if split], path.resolve()
+    read = [folder.resolve() for split in splits for folder in (split, *subfolders(split))]
+    below = [real.relative_to(folder).parts for folder in read if real.is_relative_to(folder)]
+    return real == root.resolve() or any(all(p[0] != "." for p in parts) for parts in below)
 
 
-def class_folders(folder: Path) -> dict[str, Path]:
-    """By class name, in sorted order."""
-    classes: dict[str, Path] = {}
-    for path in subfolders(folder):
-        name = class_name(path.name)
-        if name.encode(errors="replace").decode() != name:
-            raise InputError(f"The name of the folder {os.fsencode(path)!r} is not UTF-8.")
-        if name in classes:
-            raise InputError(f"{folder} has two folders whose names read {name!r}. Merge them.")
-        classes[name] = path
-    return dict(sorted(classes.items()))
+def _splits(inside: _Inside) -> dict[Path, SplitName]:
+    named = {folder: name for folder in inside if (name := split_name(folder.name))}
+    rests = Counter(name.rest for name in named.values())
+    # cats_train is a split beside cats_test, but a steam train is none beside a test tube.
+    splits = {f: n for f, n in named.items() if not n.rest or (rests[n.rest] > 1 and inside[f])}
+    nested, trains = (
+        [f for f in splits if inside[f]],
+        [f for f in splits if splits[f].role == TRAIN],
+    )
+    convincing = (
+        len(nested) > 1
+        or (len(splits) == len(inside) and (nested or trains))
+        or (len(splits) > 1 and any(_holds_classes(folder, inside) for folder in trains))
+    )
+    return splits if convincing else {}
 
 
-def class_name(text: str) -> str:
-    """macOS and Linux spell accented names differently."""
-    return unicodedata.normalize("NFC", text)
+def _best(splits: Mapping[Path, SplitName]) -> Path | None:
+    ranks = {f: (name.role, bool(name.rest), not f.name.isalpha()) for f, name in splits.items()}
+    best = [folder for folder, rank in ranks.items() if rank == min(ranks.values())]
+    if best[1:]:
+        raise InputError(
+            f"Cannot tell which of {some([str(folder) for folder in best])} to use. "
+            f"Merge them, or move all but one away. {_UNLESS_CLASSES}"
+        )
+    return next(iter(best), None)
 
 
-def loose_files(folder: Path) -> int:
-    return sum(not entry.is_dir() for entry in _visible(folder))
+def _refuse_doubt(root: Path, inside: _Inside) -> None:
+    """Stop at folders that would be learnt as classes, and look as if they held the classes."""
+    holders = [folder for folder in inside if _holds_classes(folder, inside)]
+    uses = Counter(name for folder in holders for name in inside[folder])
+    shared = {name for name, count in uses.items() if count > 1}
+    alike = [f for f in holders if len(inside[f] & shared) > max(1, len(inside[f]) / 2)]
+    if alike[1:] and 2 * len(alike) >= len(inside):
+        raise InputError(
+            f"In {root}, {some([repr(folder.name) for folder in alike])} hold folders of the same "
+            f"names ({some(sorted(shared))}), and rp2f cannot tell which level has the classes. "
+            f"If the former are splits, call them train and test. {_UNLESS_CLASSES}"
+        )
+    for folder in holders:
+        if (name := split_name(folder.name)) and not name.rest:
+            raise InputError(
+                f"Cannot tell whether the folders in {root} are classes, as {folder} looks like a "
+                f"split. If it is one, point --data.root at it. {_UNLESS_CLASSES}"
+            )
 
 
-def files_under(folder: str | Path, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every file at any depth, in sorted order, through links that do not lead in a circle."""
-    if (real := os.path.realpath(folder)) in above:
-        return
-    for entry in _visible(folder):
-        if entry.is_dir():
-            yield from files_under(entry.path, above | {real})
-        elif entry.is_file() or entry.is_symlink():  # a dead link is reported when it is read
-            yield entry.path
+def _holds_classes(folder: Path, inside: _Inside) -> bool:
+    return len(inside[folder]) > 1 and not any(
+        name.lower().endswith(SUFFIXES) for name in loose_files(folder)
+    )
 
 
-def _visible(folder: str | Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        shown = [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_NAMES]
-    return sorted(shown, key=lambda entry: class_name(entry.name))
+def _names_in(folder: Path) -> set[str]:
+    try:
+        return {reading(inner.name) for inner in subfolders(folder)}
+    except OSError:  # it is reported if it is read
+        return set()

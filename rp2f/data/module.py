@@ -2,23 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import torch
 from lightning import LightningDataModule
 
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Batch, Lesson, batch_sizes
+from rp2f.data.digests import FILE, PIXELS, Seen, fingerprint
 from rp2f.data.images import ImageSet
-from rp2f.data.layout import class_name
-from rp2f.data.origin import Origin, images_to_score
-from rp2f.data.reader import MAX_SIDE, Reader
-from rp2f.data.sources import READERS, DatasetName
-from rp2f.data.sources.folders import HeldOut, read_training_folder, training_classes
-from rp2f.data.sources.unrelated import read_unrelated, require_apart
-from rp2f.data.tasks import check_listed, split_classes
+from rp2f.data.layout import Layout
+from rp2f.data.names import class_name, reading
+from rp2f.data.origin import Origin, images_to_score, seen_by
+from rp2f.data.reader import Reader
+from rp2f.data.sources import DatasetName
+from rp2f.data.sources.folders import training_classes
+from rp2f.data.sources.unrelated import DOWNLOADS, read_unrelated, require_apart
+from rp2f.data.splits import folder_split, public_split, require_images
+from rp2f.data.tasks import check_listed, require_within_limits, split_classes
 from rp2f.errors import InputError, require_range, some
-from rp2f.networks.backbone import Preprocessing
+from rp2f.networks.backbone import MAX_SIDE, Preprocessing
+from rp2f.results.inputs import SCORED, TRAINED
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,11 @@ class Place:
     device: torch.device
     rank: int = 0
     processes: int = 1
+
+
+def mirrors(dataset: str, flip: bool | None) -> bool:
+    """Mirroring would merge a user's left and right arrows, and harm text."""
+    return dataset != "folders" if flip is None else flip
 
 
 class TaskData(LightningDataModule):
@@ -45,11 +56,13 @@ class TaskData(LightningDataModule):
         batch_size: int = 32,
         eval_batch_size: int = 128,
         crop_padding: int = 4,
-        flip: bool = True,
+        flip: bool | None = None,
         image_size: int | None = None,
         mean: tuple[float, float, float] | None = None,
         std: tuple[float, float, float] | None = None,
         unrelated: str | None = None,
+        layout: Literal["auto", "classes"] = "auto",
+        bit_depth: Literal[8, 10, 12, 14, 16] | None = None,
     ) -> None:
         """
         Args:
@@ -59,18 +72,21 @@ class TaskData(LightningDataModule):
             class_order_seed: Shuffles the classes before dealing. Null keeps their label order.
             validation: The share of each class's training images to hold out. Above 0, the run is
                 scored on them and never reads the test images.
-            holdout: The share of each class that becomes its test images, in folders without any.
+            holdout: The share of the images that become test images, in folders without any.
             skip_broken: Leave out images that cannot be read, instead of refusing to start.
             batch_size: Images in a training step, over all devices together.
             eval_batch_size: Images that are scored at once.
             crop_padding: Pixels of padding before a random crop. 0 turns cropping off.
-            flip: Whether training images are mirrored at random.
+            flip: Whether training images are mirrored at random. Null mirrors a public data set,
+                and not your own folders.
             image_size: The side of the square that images are scaled to. Null is a pretrained
                 backbone's own size, or else the size of the first image.
             mean: Subtracted from each channel, on a scale of 0 to 1. Null is the backbone's own.
             std: Divides each channel after that. Null is the backbone's own.
             unrelated: Images of no task's classes, which only MUC reads: a folder, `svhn` to
                 download those, or `photos` for patches of two bundled photographs.
+            layout: `classes` takes every folder in `root` for a class, whatever it looks like.
+            bit_depth: How many bits of 16-bit files are in use. Null asks the training images.
         """
         super().__init__()
         require_range("data.tasks", tasks if isinstance(tasks, int) else len(tasks), at_least=1)
@@ -86,6 +102,11 @@ class TaskData(LightningDataModule):
             require_range("data.mean", centre, at_least=0, at_most=1)
         for spread in std or ():
             require_range("data.std", spread, above=0)
+        if class_order_seed is not None and not isinstance(tasks, int):
+            raise InputError(
+                "data.tasks lists the classes in an order, and data.class_order_seed would shuffle "
+                "them. Pass --data.class_order_seed null, or a number of tasks."
+            )
         self.dataset = dataset
         self.root = Path(root).expanduser()
         self.division = tasks
@@ -94,8 +115,10 @@ class TaskData(LightningDataModule):
         self.holdout = holdout
         self.batch_size = batch_size
         self.eval_batch_size = eval_batch_size
-        self.augmentation = Augmentation(crop_padding, flip)
+        self.augmentation = Augmentation(crop_padding, mirrors(dataset, flip))
         self.image_size, self.mean, self.std = image_size, mean, std
+        self.bit_depth: int | None = bit_depth
+        self.flat = layout == "classes"
         self.unrelated_source = unrelated
         self.unrelated: ImageSet | None = None
         self.reader = Reader(skip_broken=skip_broken)
@@ -103,6 +126,7 @@ class TaskData(LightningDataModule):
         self.train = ImageSet.empty([])
         self.scored_sets: list[ImageSet] = []
         self.origins: list[Origin] = []
+        self.fingerprints: dict[str, str] = {}
         self.lesson: Lesson | None = None
 
     @property
@@ -116,6 +140,11 @@ class TaskData(LightningDataModule):
         return self.division if isinstance(self.division, int) else len(self.division)
 
     @property
+    def is_there(self) -> bool:
+        """Whether `root` has anything of the data set. A public one's may hold other sets too."""
+        return self.root.exists() and (self.dataset == "folders" or (self.root / "train").exists())
+
+    @property
     def preprocessing(self) -> Preprocessing:
         return self.reader.preprocessing
 
@@ -123,66 +152,88 @@ class TaskData(LightningDataModule):
         """Prepare images in the given way, except where this module's options say otherwise."""
         size = (self.image_size,) * 2 if self.image_size else usual.size
         mean, std = tuple(self.mean or usual.mean), tuple(self.std or usual.std)
-        self.reader.preprocessing = replace(usual, size=size, mean=mean, std=std)
+        bits = self.bit_depth or usual.bits
+        self.reader.preprocessing = replace(usual, size=size, mean=mean, std=std, bits=bits)
 
     def read_for_training(
-        self, known: Sequence[Sequence[str]] = (), origins: Sequence[Origin] = ()
+        self,
+        known: Sequence[Sequence[str]] = (),
+        origins: Sequence[Origin] = (),
+        resumed: Origin | None = None,
     ) -> None:
-        """Read the tasks under `root`. They follow a model's `known` tasks, from its `origins`."""
-        held_out: HeldOut = {}
-        if self.dataset == "folders":
-            tasks = self._divide(training_classes(self.root), known)
-            train, scored, held_out = read_training_folder(
-                self.root,
-                [name for task in tasks for name in task],
-                self.reader,
-                self.holdout,
-                with_test=not self.validation,
-            )
-        else:
-            train = READERS[self.dataset](self.root, "train", self.reader)
-            tasks = self._divide(train.classes, known)
-            if not self.validation:
-                scored = READERS[self.dataset](self.root, "test", self.reader)
-                self._require_images(train.select(scored.classes), "training")
-                self._require_images(scored.select(train.classes), "test")
-        classes = [name for task in tasks for name in task]
-        self._require_images(train.select(classes), "training")
-        if self.validation:
-            train, scored = train.split(self.validation)
-        self.train = train
-        self.scored_sets = [ImageSet.empty(task) for task in known]
-        if not self.validation:
-            self.read_for_testing(known, origins, may_download=False)
-        self.scored_sets += [scored.select(task) for task in tasks]
-        self.origins = [*origins, Origin(self.dataset, str(self.root), classes, held_out)]
+        """Read the tasks under `root`. They follow a model's `known` tasks, from its `origins`.
 
-    def read_for_testing(
-        self, tasks: Sequence[Sequence[str]], origins: Sequence[Origin], *, may_download: bool
-    ) -> None:
-        """Read whichever of the tasks' test images are still where they were."""
-        self.reader.may_download = may_download
-        found: dict[str, ImageSet] = {}
+        A run that continues splits its images as it did when they became `resumed`.
+        """
+        by_position = self.dataset != "folders" or bool(resumed and resumed.held_out is not None)
+        if self.dataset == "folders":
+            sure = [*(resumed.classes if resumed else ()), *chain(*self._listed())]
+            layout = Layout(self.root) if self.flat else Layout.of(self.root, sure)
+            tasks = self._divide(training_classes(self.root, layout), known)
+            options = (layout, [*chain(*tasks)], self.reader, self.holdout)
+            split = folder_split(self.root, *options, by_position=by_position)
+        else:
+            split = public_split(self.dataset, self.root, self.reader)
+            tasks = self._divide(split.train.classes, known)
+        classes = [*chain(*tasks)]
+        require_images(taught := split.train.select(classes), self.root, "training")
+        own = Origin(
+            self.dataset, str(self.root), classes, taught.digests_by_class(), split.held_out
+        )
+        self.origins = [*origins, own]
+
+        if share := self.validation:
+            self.train, scored = (
+                taught.split_by_position(share)
+                if by_position
+                else taught.split_by_content(share, 1)
+            )
+            self.reader.seen = seen_by(origins, self.train.digests)
+            scored, self.scored_sets = self.reader.unseen(scored), [*map(ImageSet.empty, known)]
+        else:
+            self.reader.seen = seen_by(self.origins)
+            self.train, scored = taught, split.test()
+            self.read_for_testing(known, origins)
+        self.scored_sets += [scored.select(task) for task in tasks]
+        self.fingerprints = {
+            TRAINED: self._fingerprint([self.train]),
+            SCORED: self._fingerprint(self.scored_sets[len(known) :]),
+        }
+        self.reader.seen = Seen()
+
+    def read_for_testing(self, tasks: Sequence[Sequence[str]], origins: Sequence[Origin]) -> None:
+        """Read whichever of the tasks' test images are still where they were.
+
+        A checkpoint names those places, so nothing is downloaded into them.
+        """
+        reader, found = self.reader, dict[str, ImageSet]()
+        allowed, reader.may_download = reader.may_download, False
+        reader.seen = seen_by(self.origins or origins)
         for origin in origins:
-            broken = len(self.reader.broken)
+            broken = len(reader.broken)
             try:
-                found |= dict.fromkeys(origin.classes, origin.test_images(self.reader))
+                found |= dict.fromkeys(origin.classes, origin.test_images(reader))
             except (InputError, OSError) as error:
-                del self.reader.broken[broken:]
-                self.reader.note(f"No test images from {origin.root}: {error}")
+                del reader.broken[broken:]
+                reader.note(f"No test images from {origin.root}: {error}")
+        reader.may_download = allowed
         self.scored_sets = [found.get(task[0], ImageSet.empty([])).select(task) for task in tasks]
 
     def read_for_testing_in(
         self, root: Path, tasks: Sequence[Sequence[str]], origins: Sequence[Origin]
     ) -> None:
         """Read whichever of the tasks' classes a folder holds."""
+        self.reader.seen = seen_by(origins)
         found = images_to_score(root, origins, self.reader)
         self.scored_sets = [found.select(task) for task in tasks]
+
+    def scored_fingerprint(self) -> str:
+        return self._fingerprint(self.scored_sets)
 
     def read_unrelated(self) -> None:
         """After the tasks' images, whose size they take."""
         assert self.unrelated_source
-        downloads = Path("data") if self.dataset == "folders" else self.root
+        downloads = DOWNLOADS if self.dataset == "folders" else self.root
         try:
             if self.dataset != "digits":
                 require_apart(self.unrelated_source, self.root, self.train.classes)
@@ -231,25 +282,32 @@ class TaskData(LightningDataModule):
         share = order[place.rank :: place.processes]
         normalise = Normalisation(self.preprocessing, place.device)
         for chosen in share.split(batch_sizes(len(share), self.eval_batch_size)):
+            pixels, chosen = scored.remaining(chosen)
             if len(chosen):
-                images = normalise(scored[chosen].to(place.device))
+                images = normalise(pixels.to(place.device))
                 yield Batch(images, scored.labels[chosen].to(place.device), chosen)
 
+    def _fingerprint(self, sets: Sequence[ImageSet]) -> str:
+        """A public data set comes as an archive or as files, so its pixels tell it apart."""
+        classes = {name: own for each in sets for name, own in each.digests_by_class().items()}
+        return fingerprint(classes, FILE if self.dataset == "folders" else PIXELS)
+
+    def _listed(self) -> list[list[str]]:
+        if isinstance(self.division, int):
+            return []
+        return [[class_name(str(name)) for name in task] for task in self.division]
+
     def _divide(self, classes: Sequence[str], known: Sequence[Sequence[str]]) -> list[list[str]]:
-        listed = None
-        if not isinstance(self.division, int):
-            listed = [[class_name(str(name)) for name in task] for task in self.division]
+        if listed := self._listed():
             check_listed(listed, classes)
-            classes = [name for task in listed for name in task]
-        old = {name for task in known for name in task}
-        if again := [repr(name) for name in classes if name in old]:
+            classes = [*chain(*listed)]
+        old = {reading(name) for name in chain(*known)}
+        if again := [repr(name) for name in classes if reading(name) in old]:
             raise InputError(
                 f"The model already knows {some(again)}. A class is learnt once, as its old images "
                 "are gone and two classes of one name could not be told apart. "
                 f"Move those folders out of {self.root}, or rename them if they are other classes."
             )
-        return listed or split_classes(classes, self.own_task_count, self.class_order_seed)
-
-    def _require_images(self, images: ImageSet, kind: str) -> None:
-        if empty := [repr(name) for name, count in images.counts().items() if not count]:
-            raise InputError(f"{self.root} has no {kind} images of the class {some(empty)}.")
+        tasks = listed or split_classes(classes, self.own_task_count, self.class_order_seed)
+        require_within_limits([*known, *tasks])
+        return tasks

@@ -1,36 +1,103 @@
 """Where a model's classes came from, and what is left there to score them on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torch import Tensor
+
+from rp2f.data.digests import Seen
 from rp2f.data.images import ImageSet
+from rp2f.data.layout import Layout
 from rp2f.data.reader import Reader
-from rp2f.data.sources import READERS
-from rp2f.data.sources.folders import HeldOut, holds_any, read_test_folder
+from rp2f.data.sources import READERS, is_official
+from rp2f.data.sources.folders import holds_any, scored_folder
+
+Files = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The data that one `fit` or `learn` read. A checkpoint has one for each."""
+    """The data that one `fit` or `learn` read. A checkpoint has one for each.
+
+    Args:
+        seen: The digests of each class's training and validation images. Format 1 has none.
+        held_out: What format 1 has instead: the path and CRC-32 of each file that was held out of
+            a training folder, by its position there. None in later formats.
+    """
 
     dataset: str
     root: str
     classes: list[str]
-    held_out: HeldOut = field(default_factory=dict)
+    seen: dict[str, Tensor] | None
+    held_out: dict[str, int] | None = None
+
+    def limited_to(self, classes: Collection[str]) -> "Origin":
+        kept = [name for name in self.classes if name in classes]
+        return replace(self, classes=kept, seen=self.seen and {n: self.seen[n] for n in kept})
 
     def test_images(self, reader: Reader) -> ImageSet:
-        root = Path(self.root)
         if self.dataset == "folders":
-            return read_test_folder(root, self.classes, reader, self.held_out, trained_on=True)
-        return READERS[self.dataset](root, "test", reader)
+            return _from_folder(Path(self.root), self.classes, [self], reader)
+        return public_test_images(self.dataset, Path(self.root), reader)
+
+    def unlearnt(self, folder: Path, files: Files, reader: Reader) -> Files:
+        """For lack of digests: where the model trained, only the held-out files are safe."""
+        if self.seen is not None or not (own := [name for name in self.classes if name in files]):
+            return files
+        held = {(Path(name).name, crc) for name, crc in (self.held_out or {}).items()}
+        names = {name for name, _ in held}
+
+        def is_held(file: Path) -> bool:
+            return file.name in names and file.is_file() and (file.name, checksum(file)) in held
+
+        kept = {name: [file for file in files[name] if is_held(Path(file))] for name in own}
+        root = Path(self.root)
+        layout = Layout.of(root, self.classes) if root.is_dir() else Layout(None)
+        if any(kept.values()) or (layout.train and layout.train.samefile(folder)):
+            reader.note(f"The model trained on {folder}, so only the images held out there count.")
+            return files | kept
+        if not (layout.test and layout.test.samefile(folder)):
+            reader.note(
+                f"rp2f 0.1 did not record which images it learnt. Make sure that {folder} has none."
+            )
+        return files
+
+
+def checksum(file: Path) -> int:
+    return zlib.crc32(file.read_bytes())
+
+
+def seen_by(origins: Iterable[Origin], *more: Tensor) -> Seen:
+    return Seen([*more, *(each for origin in origins for each in (origin.seen or {}).values())])
+
+
+def public_test_images(dataset: str, root: Path, reader: Reader) -> ImageSet:
+    """An official test set is scored whole, as in the literature, though CIFAR-100's has twins."""
+    seen, reader.seen = reader.seen, Seen()
+    try:
+        images = READERS[dataset](root, "test", reader).with_digests()
+    finally:
+        reader.seen = seen
+    return images if is_official(images) else reader.unseen(images)
 
 
 def images_to_score(root: Path, origins: Sequence[Origin], reader: Reader) -> ImageSet:
     """From a folder that the user names: class folders, or the public data set in a new place."""
-    classes = [name for origin in origins for name in origin.classes]
-    if origins[0].dataset != "folders" and not (root.is_dir() and holds_any(root, set(classes))):
-        return READERS[origins[0].dataset](root, "test", reader)
-    held_out = {name: crc for origin in origins for name, crc in origin.held_out.items()}
-    trained_on = any(root.resolve() == Path(origin.root).resolve() for origin in origins)
-    return read_test_folder(root, classes, reader, held_out, trained_on=trained_on)
+    first, classes = origins[0], [name for origin in origins for name in origin.classes]
+    if first.dataset != "folders":
+        moved = not origins[1:] and first.dataset.startswith("cifar") and (root / "test").is_dir()
+        if moved or not holds_any(root, classes):
+            return public_test_images(first.dataset, root, reader)
+    return _from_folder(root, classes, origins, reader)
+
+
+def _from_folder(
+    root: Path, classes: Sequence[str], origins: Sequence[Origin], reader: Reader
+) -> ImageSet:
+    folder = scored_folder(root, classes)
+    files = reader.list_classes(folder, classes)
+    for origin in origins:
+        files = origin.unlearnt(folder, files, reader)
+    return reader.unseen(reader.read(files)[0])

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rp2f.errors import InputError, some
+from rp2f.errors import InputError, require_range, some
+
+MAX_CLASSES = 100_000
+MAX_TASKS = 10_000
+
+
+def require_within_limits(tasks: Sequence[Sequence[str]]) -> None:
+    require_range("The number of tasks", len(tasks), at_least=1, at_most=MAX_TASKS)
+    require_range("The number of classes", sum(map(len, tasks)), at_most=MAX_CLASSES)
 
 
 def split_classes(classes: Sequence[str], tasks: int, order_seed: int | None) -> list[list[str]]:

@@ -1,22 +1,19 @@
 """The Python interface: what `rp2f.load` returns."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from rp2f.data.pictures import decode, prepare
+from rp2f.data.given import Given, each_image, pixels_of
 from rp2f.inference.network import Network, Prediction
 from rp2f.training.checkpoint import read_checkpoint
 
-Picture = str | os.PathLike[str] | Image.Image
-
 
 class Classifier:
-    def __init__(self, checkpoint: str | os.PathLike[str], device: str) -> None:
-        self._network = Network(read_checkpoint(Path(checkpoint).expanduser()), device)
+    def __init__(
+        self, checkpoint: str | os.PathLike[str], device: str, trust: Sequence[str]
+    ) -> None:
+        self._network = Network(read_checkpoint(Path(checkpoint).expanduser(), trust), device)
 
     @property
     def tasks(self) -> list[list[str]]:
@@ -24,14 +21,11 @@ class Classifier:
         return [list(task) for task in self._network.tasks]
 
     def predict(
-        self, images: Picture | Iterable[Picture], *, task: int | None = None, batch_size: int = 32
+        self, images: Given | Iterable[Given], *, task: int | None = None, batch_size: int = 32
     ) -> list[Prediction]:
-        """A prediction for each file or Pillow image, among all classes or among one task's."""
-        if isinstance(images, str | os.PathLike | Image.Image):
-            images = [images]
-        return list(self._network.predict(map(self._pixels, images), task, batch_size))
+        """A prediction for each image, among all classes or among one task's.
 
-    def _pixels(self, image: Picture) -> np.ndarray:
-        if isinstance(image, Image.Image):
-            return prepare(image, self._network.preprocessing)
-        return decode(os.fspath(image), self._network.preprocessing)
+        An image is a file's path or bytes, a Pillow image or an array.
+        """
+        pixels = (pixels_of(image, self._network.preprocessing) for image in each_image(images))
+        return list(self._network.predict(pixels, task, batch_size))

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rp2f.errors import require_range
+from rp2f.errors import InputError, require_range
+from rp2f.networks.backbone import channels_last
 from rp2f.training.checkpoint import Saved
 from rp2f.training.experiment import reassemble
 
@@ -35,7 +36,7 @@ class Network(nn.Module):
         self.method, _ = reassemble(saved, {})
         self.register_buffer("mean", torch.tensor(self.preprocessing.mean).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(self.preprocessing.std).view(3, 1, 1))
-        self.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
+        channels_last(self.eval().requires_grad_(False).to(device))
 
     def choices(self, task: int | None) -> list[tuple[str, int]]:
         """The class and the task of each output."""
@@ -60,6 +61,8 @@ class Network(nn.Module):
         while batch := list(islice(images, batch_size)):
             pixels = torch.from_numpy(np.stack(batch)).to(self.mean.device).permute(0, 3, 1, 2)
             confidences, best = self(pixels / 255, task).max(dim=1)
+            if not confidences.isfinite().all():
+                raise InputError("The model answers NaN: its weights or statistics are damaged.")
             for index, confidence in zip(best.tolist(), confidences.tolist(), strict=True):
                 label, its_task = choices[index]
                 yield Prediction(label, its_task, confidence)

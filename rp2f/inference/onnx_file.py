@@ -50,6 +50,7 @@ def to_onnx(network: Network, task: int | None) -> bytes:
         "input_size": preprocessing.size,
         "crop": preprocessing.crop,
         "interpolation": preprocessing.interpolation,
+        "bit_depth": preprocessing.bits or 16,
     }
     model.metadata_props.update({k: json.dumps(v, ensure_ascii=False) for k, v in metadata.items()})
     return bytes(program.model_proto.SerializeToString())

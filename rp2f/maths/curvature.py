@@ -19,7 +19,10 @@ _GRADIENT_BUDGET = 2**26
 
 
 def gradient(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor]:
-    """The absolute gradient of each batch's mean loss, summed and divided by the image count."""
+    """The absolute gradient of a batch's mean loss x the root of its size, averaged over batches.
+
+    Near a minimum that gradient is the images' noise, which the root makes alike for any size.
+    """
     leaves = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
     totals = {name: torch.zeros_like(weight) for name, weight in weights.items()}
     for images, labels in batches:
@@ -28,9 +31,8 @@ def gradient(loss: Loss, weights: Weights, batches: Batches) -> dict[str, Tensor
         if value.requires_grad:  # it does not if the network never uses these weights
             parts = torch.autograd.grad(value, list(leaves.values()), materialize_grads=True)
             for name, part in zip(leaves, parts, strict=True):
-                totals[name] += part.abs()
-    count = sum(len(labels) for _, labels in batches)
-    return {name: total / count for name, total in totals.items()}
+                totals[name] += part.abs() * len(labels) ** 0.5
+    return {name: total / len(batches) for name, total in totals.items()}
 
 
 def perturbation(loss: Loss, weights: Weights, batches: Batches, shift: float) -> dict[str, Tensor]:

@@ -29,10 +29,10 @@ class Gaussians:
         covariance = torch.lerp(self.covariance, later.covariance, later.count / count)
         return Gaussians(torch.cat([self.means, later.means]), covariance, count)
 
-    def mapped(self, weight: Tensor, bias: Tensor) -> "Gaussians":
-        """What `fit` would give on the features after an affine map."""
+    def mapped(self, weight: Tensor) -> "Gaussians":
+        """What `fit` would give on the features after a linear map."""
         covariance = weight @ self.covariance @ weight.T
-        return Gaussians(self.means @ weight.T + bias, covariance, self.count)
+        return Gaussians(self.means @ weight.T, covariance, self.count)
 
     def discriminant(self) -> tuple[Tensor, Tensor]:
         """The (weight, bias) whose outputs are log-posteriors, for equally likely classes."""

@@ -47,16 +47,6 @@ def divergence(target: Tensor, logits: Tensor) -> Tensor:
     return F.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
 
 
-def within(logits: Tensor, own: Tensor) -> Tensor:
-    """Logits whose softmax gives nothing to the classes outside each row's `own`."""
-    return _wide(logits).masked_fill(~own, -1e9)  # -inf would make a divergence NaN
-
-
-def squared_error_within(logits: Tensor, target: Tensor, own: Tensor) -> Tensor:
-    """The mean squared difference, over the entries that are `own`."""
-    return ((_wide(logits) - target).square() * own).sum() / own.sum()
-
-
 def discrepancy(logits: Tensor) -> Tensor:
     """MUC's D for [classifiers, N, classes]: the mean absolute gap in probability of each pair."""
     probabilities = _wide(logits).softmax(dim=-1)

@@ -1,7 +1,7 @@
 """Linear models fitted to features.
 
 They are solved on the CPU in float64, which some accelerators lack, and returned in the features'
-own type and place as the (weight, bias) of an `nn.Linear`.
+own type and place, shaped as the weights of an `nn.Linear`.
 """
 
 import torch
@@ -9,22 +9,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def ridge_towards_identity(
-    source: Tensor, target: Tensor, shrinkage: float
-) -> tuple[Tensor, Tensor]:
-    """The affine map from `source` rows to `target` rows, pulled towards the identity.
+def ridge_towards_identity(source: Tensor, target: Tensor, pull: float) -> Tensor:
+    """The linear map from `source` rows to `target` rows, pulled towards the identity.
 
-    It minimises the mean squared error plus `shrinkage` x the mean variance of `source` x the
-    squared distance of the weight from the identity.
+    It minimises the summed squared error plus `pull` x the total variance of `source` x the squared
+    distance from the identity, so the pull counts for more when the rows are few. It has no bias,
+    which would move every vector: those at right angles to all of `source` stay as they are.
     """
     x, y = source.cpu().double(), target.cpu().double()
-    x_mean, y_mean = x.mean(dim=0), y.mean(dim=0)
-    x, y = x - x_mean, y - y_mean
-    covariance, cross = x.T @ x / len(x), x.T @ y / len(x)
-    strength = (shrinkage * covariance.diagonal().mean()).clamp(min=1e-12)
-    pull = strength * torch.eye(len(covariance), dtype=x.dtype)
-    weight = torch.linalg.solve(covariance + pull, cross + pull).T
-    return weight.to(source), (y_mean - weight @ x_mean).to(source)
+    spread = x.var(dim=0, correction=0).sum().clamp(min=1e-9 * x.square().mean().item() + 1e-30)
+    prior = pull * spread * torch.eye(x.shape[1], dtype=x.dtype)
+    return torch.linalg.solve(x.T @ x + prior, x.T @ y + prior).T.to(source)
 
 
 def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple[Tensor, Tensor]:

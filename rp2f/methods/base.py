@@ -26,11 +26,15 @@ class Method(nn.Module):
     # Tasks count from 0 here.
 
     name = "method"
+    revision = (
+        1  # raised when the same settings come to mean other results; reports keep them apart
+    )
     lasting_options: tuple[str, ...] = ()  # they shape what is remembered, so `learn` keeps them
     needs_unrelated = False  # whether its lessons come with unrelated images
     cannot_learn_more = ""  # why not, if `learn` must refuse it
     cannot_distribute = ""  # why not, if it needs a single device
     compilable = False  # whether the `Compile` callback is known to leave its losses as they are
+    adds_gradients = False  # whether `before_step` does, so that clipping must follow it
 
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
         """Refuse data that the method cannot learn. `classes` counts those of all tasks."""
@@ -119,7 +123,12 @@ class Training(Phase):
         self.progress = epochs / self.trainer.max_epochs
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
-        self.method.before_step(self)
+        if self.method.adds_gradients:
+            self.method.before_step(self)
+            self.clip(optimizer)
+        else:  # clipping by value would undo a projection
+            self.clip(optimizer)
+            self.method.before_step(self)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.method.after_step(self, batch)

@@ -50,6 +50,9 @@ class Phase(LightningModule):
         self.name = name
         self.epochs = epochs
         self.share = share
+        self.clip: Callable[[Optimizer], None] = lambda optimizer: (
+            None
+        )  # the Trainer's builder sets it
         self._tracked: dict[str, list[Tensor]] = defaultdict(list)
 
     def taught(self) -> Lesson:
@@ -57,9 +60,19 @@ class Phase(LightningModule):
         return self.lesson
 
     def setup(self, stage: str) -> None:
-        self.method.train().requires_grad_(False).zero_grad()
-        for module, _ in self.groups:
-            module.requires_grad_(True)
+        """Freezes for a while and never thaws, so the networks' own `requires_grad` holds."""
+        self.method.train().zero_grad()
+        trained = {weight for module, _ in self.groups for weight in module.parameters()}
+        self._held = [w for w in self.method.parameters() if w.requires_grad and w not in trained]
+        for weight in self._held:
+            weight.requires_grad_(False)
+
+    def teardown(self, stage: str) -> None:
+        for weight in self._held:
+            weight.requires_grad_(True)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        self.clip(optimizer)
 
     def configure_optimizers(self) -> Sequence[Optimizer]:
         return [self.recipe.optimizer(self.groups)]

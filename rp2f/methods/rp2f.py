@@ -22,7 +22,7 @@ from rp2f.errors import require_range
 from rp2f.maths.fusion import fuse, new_shares
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods.base import Method
-from rp2f.methods.parts.alignment import realign_heads
+from rp2f.methods.parts.alignment import drift_map, realign_heads
 from rp2f.methods.parts.features import Features
 from rp2f.methods.parts.gaussian_head import GaussianHead
 from rp2f.methods.parts.heads import L2, head_losses, head_warmup, solve_head
@@ -39,7 +39,11 @@ from rp2f.networks.store import TaskStores, TensorStore
 class RP2F(Method):
     """Train a learner on the new task alone, then fuse it with the old weights by importance."""
 
-    lasting_options = ("move_statistics", "wide_features", "gaussian_head", "fusion")
+    revision = 2
+    lasting_options = (
+        *("move_statistics", "wide_features", "gaussian_head", "fusion"),
+        *("importance.estimator", "importance.shift", "importance.floor"),  # they set its scale
+    )
     compilable = True
 
     def __init__(
@@ -220,11 +224,12 @@ class RP2F(Method):
     def _follow_drift(self, features: Features, new: Tensor) -> None:
         """One pass under the old weights serves all that was fitted under shared statistics."""
         if self._realigns_together or self.gaussians.fitted:
-            old = features.under(self.old_state.read())
+            lesson, old = features.lesson, features.under(self.old_state.read())
             if self._realigns_together:
-                realign_heads((self.heads[task] for task in range(features.lesson.task)), old, new)
+                heads = (self.heads[task] for task in range(lesson.task))
+                realign_heads(heads, drift_map(new, old, lesson.classes))
             if self.gaussians.fitted:
-                self.gaussians.follow(old, new)
+                self.gaussians.follow(drift_map(old, new, lesson.classes))
 
     def _follow_own_drift(self, task: int, probe: Sequence[Tensor]) -> None:
         statistics = self.statistics[task]
@@ -233,7 +238,7 @@ class RP2F(Method):
         )
         statistics.write(moved)
         if self.realign_heads:
-            realign_heads([self.heads[task]], old, new)
+            realign_heads([self.heads[task]], drift_map(new, old, self.heads[-1].out_features))
 
 
 class _LearnerPhase(Phase):
@@ -289,9 +294,10 @@ class FourSteps(_LearnerPhase):
     def _descend(self, losses: Losses, optimizer: int) -> None:
         optimizers = self.optimizers()
         assert isinstance(optimizers, list)
-        self.manual_backward(self.total(losses))
-        optimizers[optimizer].step()
-        optimizers[optimizer].zero_grad()
+        if (total := self.total(losses)).requires_grad:  # a backbone may freeze all of itself
+            self.manual_backward(total)
+            optimizers[optimizer].step()
+            optimizers[optimizer].zero_grad()
 
 
 class PerBatch(FourSteps):

@@ -1,16 +1,21 @@
 """What every feature extractor provides."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from rp2f.errors import InputError
+from rp2f.errors import InputError, require_range
 from rp2f.networks.normalisation import measuring
 
 Wide = bool | Literal["fine"]
+MAX_SIDE = 1024
+BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Preprocessing:
         interpolation: The name of the Pillow filter that scales it.
         mean: Subtracted from each channel, on a scale of 0 to 1.
         std: Divides each channel after that.
+        bits: How many of a 16-bit file's bits are in use. None is all, until training settles it.
     """
 
     size: tuple[int, int] | None = None
@@ -30,6 +36,21 @@ class Preprocessing:
     interpolation: str = "bicubic"
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    bits: int | None = None
+
+    def __post_init__(self) -> None:
+        for side in self.size or ():
+            require_range("The image size", operator.index(side), at_least=1, at_most=MAX_SIDE)
+        require_range("The crop", self.crop, at_least=0.01, at_most=1)
+        for centre, spread in zip(self.mean, self.std, strict=True):
+            require_range("The images' mean", centre, at_least=-255, at_most=255)
+            require_range("The images' standard deviation", spread, at_least=1e-6)
+        if len(self.mean) not in (1, 3) or (self.size is not None and len(self.size) != 2):
+            raise InputError("Images have two sides, and a mean for each of three channels.")
+        if self.interpolation.upper() not in Image.Resampling.__members__:
+            raise InputError(f"Pillow has no filter called {self.interpolation!r}.")
+        if self.bits not in (None, *BIT_DEPTHS):
+            raise InputError(f"The bit depth must be one of {BIT_DEPTHS}, not {self.bits}.")
 
 
 class Backbone(nn.Module):
@@ -79,3 +100,18 @@ def require_fitting(backbone: Backbone, size: tuple[int, int]) -> None:
             f"The backbone cannot take images of {size[1]}x{size[0]} "
             f"({str(error).splitlines()[0]}). Change --data.image_size."
         ) from error
+
+
+def require_trainable(backbone: Backbone, method: str) -> None:
+    """For a method that rewrites weights without training them."""
+    if frozen := [name for name, weight in backbone.named_parameters() if not weight.requires_grad]:
+        raise InputError(
+            f"{method} rewrites a backbone's weights, and this one freezes {frozen[0]}."
+        )
+
+
+def channels_last(network: nn.Module) -> None:
+    """`Module.to` would try it on tensors of five dimensions too, and fail."""
+    for tensor in chain(network.parameters(), network.buffers()):
+        if tensor.dim() == 4:
+            tensor.data = tensor.data.to(memory_format=torch.channels_last)

@@ -51,12 +51,6 @@ class Heads(nn.Module):
         first = sum(self[earlier].out_features for earlier in range(task))
         return slice(first, first + self[task].out_features)
 
-    def own(self, labels: Tensor) -> Tensor:
-        """For labels among all classes: which of all outputs belong to each one's own task."""
-        tasks = [task for task in range(len(self)) for _ in range(self[task].out_features)]
-        task_of = labels.new_tensor(tasks)
-        return task_of[labels, None] == task_of
-
     def forward(self, features: Tensor, tasks: Iterable[int] | None = None) -> Tensor:
         """The outputs of the given tasks' heads, or of all, side by side."""
         chosen = range(len(self)) if tasks is None else tasks

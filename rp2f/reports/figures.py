@@ -16,7 +16,7 @@ from rp2f.reports import canvas, muc_figures
 from rp2f.reports.grouping import Protocol, Series, Variant, swept
 from rp2f.results.plots import as_array, draw_matrix
 from rp2f.results.record import SETTINGS
-from rp2f.results.scores import acc, mean_matrix
+from rp2f.results.scores import mean_matrix
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollars is no formula
@@ -83,7 +83,9 @@ def mean_by_task(variants: Sequence[Variant], key: str) -> Figure:
     curves = []
     for variant in variants:
         runs = [run.matrices[key] for run in variant.runs]
-        means = np.array([[acc([row]) for row in matrix] for matrix in runs], dtype=float)
+        means = np.array(
+            [[r.acc(key, row) for row in range(len(runs[0]))] for r in variant.runs], dtype=float
+        )
         curves.append((variant.label, [len(row) for row in runs[0]], means))
     figure, (axes,) = canvas.curves(curves)
     axes.set(xlabel="Tasks learnt", ylabel=f"Mean {SETTINGS[key]} accuracy (%)")
@@ -131,7 +133,7 @@ def against(series: Series) -> Figure:
     figure = Figure(figsize=(7, 2.5), layout="constrained")
     places = range(len(series.points))
     for axes, (key, setting) in zip(figure.subplots(1, 2), SETTINGS.items(), strict=True):
-        scores = [[acc(run.matrices[key]) for run in each.runs] for _, each in series.points]
+        scores = [[run.acc(key) for run in each.runs] for _, each in series.points]
         mean, sd = zip(
             *(canvas.spread(np.array(each, dtype=float)) for each in scores), strict=True
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from rp2f.errors import InputError
 from rp2f.reports.grouping import identity
 from rp2f.results.record import Record
-from rp2f.results.settings import CONFIG_MARK
+from rp2f.results.settings import CONFIG_MARK, SET_ASIDE
 
 MAX_RUNS = 100_000
 
@@ -28,6 +28,9 @@ def find_runs(places: Sequence[Path]) -> Found:
         raise InputError(f"There are {len(paths):,} runs, and a report takes {MAX_RUNS:,}.")
     found, first = Found(), dict[tuple[str, int], Path]()
     for path in paths.values():
+        if SET_ASIDE in path.parent.name and not {path, path.parent} & set(places):
+            found.left_out.append(f"{path.parent}: replaced by a restart")
+            continue
         if not path.exists():
             found.left_out.append(f"{path.parent}: unfinished, no task learnt")
             continue

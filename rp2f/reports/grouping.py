@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from rp2f.results.inputs import IMAGES
 from rp2f.results.record import Record
 from rp2f.results.scores import Matrix, mean_matrix
 from rp2f.results.settings import decisive
@@ -15,7 +16,7 @@ T = TypeVar("T")
 
 _OF_PROTOCOL = (
     *("protocol", "data.", "backbone.", "trainer.max_epochs", "trainer.limit_train_batches"),
-    *("split", "batch_statistics"),
+    *("split", "batch_statistics", *IMAGES),
 )
 _FEWEST_SWEPT_VALUES = 3
 
@@ -66,7 +67,7 @@ class Series:
 
 
 def group(records: Iterable[Record]) -> list[Protocol]:
-    groups = _grouped(sorted(records, key=_order), _protocol_identity)
+    groups = _grouped(sorted(_with_public_images(records), key=_order), _protocol_identity)
     groups.sort(key=lambda runs: _protocol_name(runs[0]))
     titles = _told_apart([(_protocol_name(g[0]), _protocol_settings(g[0])) for g in groups])
     return [Protocol(title, _variants(runs)) for title, runs in zip(titles, groups, strict=True)]
@@ -79,7 +80,10 @@ def swept(protocols: Sequence[Protocol]) -> list[Series]:
         settings = _settings(variant.runs[0])
         for key, value in settings.items():
             if _is_number(value):
-                rest = _text(settings | {key: None, "method.name": None})
+                rest = _text(
+                    settings
+                    | dict.fromkeys((key, "method.name", *IMAGES * key.startswith("data.")))
+                )
                 candidates[key, rest][value] = variant
     series = []
     for (key, _), variants in candidates.items():
@@ -101,6 +105,16 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
+def _with_public_images(records: Iterable[Record]) -> Iterator[Record]:
+    """A format-1 run on a public data set is taken to have had the images that later runs had."""
+    for runs in _grouped(records, lambda run: _protocol_identity(replace(run, inputs=None))):
+        known = {tuple(map(run.inputs.get, IMAGES)) for run in runs if run.inputs}
+        assumed = None
+        if len(known) == 1 and _settings(runs[0]).get("data.dataset") != "folders":
+            assumed = dict(zip(IMAGES, known.pop(), strict=True))
+        yield from (replace(run, inputs=run.inputs or assumed) for run in runs)
+
+
 def _variants(records: list[Record]) -> list[Variant]:
     groups = _grouped(records, identity)
     labels = _told_apart([(_name(runs[0]), _settings(runs[0])) for runs in groups])
@@ -109,6 +123,7 @@ def _variants(records: list[Record]) -> list[Variant]:
 
 def _settings(record: Record) -> Settings:
     settings = decisive(record.config) | {"seed_everything": None, "format": None}
+    settings |= {"revision": "+".join(map(str, record.revisions)), **(record.inputs or {})}
     if record.unrelated:
         settings["unrelated"] = record.unrelated
     return settings | {"split": record.split, "batch_statistics": record.batch_statistics}

@@ -36,7 +36,13 @@ def old_against_new(variants: Sequence[Variant]) -> Figure:
     old, new = [], []
     for variant in variants:
         sizes = [len(task) for task in variant.runs[0].tasks]
-        rows = [[old_and_new(r, sizes) for r in run.matrices["class_il"]] for run in variant.runs]
+        rows = [
+            [
+                old_and_new(row, images or sizes)
+                for row, images in zip(run.matrices["class_il"], run.scored, strict=True)
+            ]
+            for run in variant.runs
+        ]
         values, tasks = np.array(rows, dtype=float), range(1, len(sizes) + 1)
         old.append((variant.label, tasks, values[..., 0]))
         new.append((variant.label, tasks, values[..., 1]))

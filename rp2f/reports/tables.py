@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from rp2f.errors import InputError
 from rp2f.reports.grouping import Protocol, Variant
 from rp2f.results.record import SETTINGS, Record
-from rp2f.results.scores import Row, acc, bwt, forgetting_ratio
+from rp2f.results.scores import Row, bwt, forgetting_ratio
 from rp2f.results.settings import decisive
 
 
@@ -41,6 +41,8 @@ class Table:
 
 def protocol_table(protocol: Protocol) -> Table:
     caption = "Mean ± sample standard deviation over seeds; ACC and BWT in percent."
+    if any(run.scored[-1] is None for variant in protocol.variants for run in variant.runs):
+        caption += " In runs that rp2f 0.1 scored, Class-IL ACC is a mean over tasks, not images."
     reference = None
     if joint := protocol.joint_matrix:
         reference = joint[-1]
@@ -82,7 +84,7 @@ def _line(variant: Variant, joint: Row | None) -> Line:
 def _measures(run: Record, joint: Row | None) -> dict[str, float | None]:
     measures: dict[str, float | None] = {}
     for key in SETTINGS:
-        measures |= {f"{key}_acc": acc(run.matrices[key]), f"{key}_bwt": bwt(run.matrices[key])}
+        measures |= {f"{key}_acc": run.acc(key), f"{key}_bwt": bwt(run.matrices[key])}
     if joint:
         last, classes = run.matrices["class_il"][-1], sum(map(len, run.tasks))
         measures["forgetting_ratio"] = forgetting_ratio(last, joint, classes)

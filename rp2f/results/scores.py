@@ -8,9 +8,9 @@ Row = list[float | None]
 Matrix = list[Row]
 
 
-def acc(matrix: Matrix) -> float | None:
-    """The mean of the last row."""
-    return _mean(matrix[-1]) if matrix else None
+def acc(matrix: Matrix, images: Sequence[int] | None = None) -> float | None:
+    """The mean of the last row: over its tasks or, given each one's number of them, over images."""
+    return _mean(matrix[-1], images) if matrix else None
 
 
 def bwt(matrix: Matrix) -> float | None:
@@ -35,12 +35,9 @@ def forgetting_ratio(row: Row, joint: Row, classes: int) -> float | None:
     )
 
 
-def old_and_new(row: Row, classes: Sequence[int]) -> tuple[float | None, float | None]:
-    """The accuracy on the earlier tasks, weighted by their numbers of classes, and on the last."""
-    each_class = [
-        cell for cell, count in zip(row[:-1], classes, strict=False) for _ in range(count)
-    ]
-    return _mean(each_class), row[-1]
+def old_and_new(row: Row, sizes: Sequence[int]) -> tuple[float | None, float | None]:
+    """The accuracy on the earlier tasks, weighted by their sizes, and on the last."""
+    return _mean(row[:-1], sizes[: len(row) - 1]), row[-1]
 
 
 def mean_matrix(matrices: Sequence[Matrix]) -> Matrix:
@@ -50,6 +47,6 @@ def mean_matrix(matrices: Sequence[Matrix]) -> Matrix:
     ]
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
+def _mean(values: Sequence[float | None], weights: Sequence[int] | None = None) -> float | None:
     measured = [value for value in values if value is not None]
-    return fmean(measured) if measured and len(measured) == len(values) else None
+    return fmean(measured, weights) if measured and len(measured) == len(values) else None

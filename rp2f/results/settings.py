@@ -3,14 +3,14 @@
 from typing import Any
 
 CONFIG_MARK = "# Written by rp2f."  # how a run's config.yaml begins
+SET_ASIDE = ".replaced-"  # joins a run's folder's name to a number, once --restart has moved it
 
-# Settings that may change when a run continues. Callbacks are trusted only to watch.
+# Settings that may change when a run continues.
 HARMLESS = (
-    "data.root",
-    "data.unrelated",  # a place too; the record's `unrelated` tells the images apart
+    # What these name or select is among the record's inputs, or in its `unrelated`.
+    *("data.root", "data.layout", "data.unrelated", "trainer.callbacks"),
     "data.eval_batch_size",
     "trainer.accelerator",
-    "trainer.callbacks",
     "trainer.detect_anomaly",
     "trainer.enable_checkpointing",
     "trainer.enable_model_summary",
@@ -28,6 +28,7 @@ HARMLESS = (
 # value an option counts as unset, so such runs keep their folder's name and their row in reports.
 ADDED = {
     "backbone.kaiming": False,
+    "data.bit_depth": None,
     "method.fusion": True,
     "method.prefixes": False,
     "method.task_statistics": False,

@@ -1,7 +1,7 @@
 """A record as text for the terminal."""
 
 from rp2f.results.record import SETTINGS, Record
-from rp2f.results.scores import Matrix, acc, bwt
+from rp2f.results.scores import Matrix, bwt
 
 
 def summary(record: Record) -> str:
@@ -10,14 +10,17 @@ def summary(record: Record) -> str:
     for key, title in SETTINGS.items():
         matrix = record.matrices[key]
         heading = f"{title} accuracy (%) on the {record.split} images"
+        if key == "class_il" and record.scored[-1] is None:
+            heading += ", with ACC as rp2f 0.1 had it: a mean over tasks"
         if record.batch_statistics:
             heading += ", WITH TEST-BATCH STATISTICS: predictions depend on the rest of the batch"
-        blocks.append("\n".join([heading, *_rows(matrix), headline(matrix)]))
+        blocks.append("\n".join([heading, *_rows(matrix), headline(record, key)]))
     return "\n\n".join(blocks)
 
 
-def headline(matrix: Matrix) -> str:
-    return f"ACC {_number(acc(matrix), '.2f')}   BWT {_number(bwt(matrix), '+.2f')}"
+def headline(record: Record, key: str) -> str:
+    change = bwt(record.matrices[key])
+    return f"ACC {_number(record.acc(key), '.2f')}   BWT {_number(change, '+.2f')}"
 
 
 def _rows(matrix: Matrix) -> list[str]:

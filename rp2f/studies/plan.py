@@ -11,7 +11,10 @@ from rp2f.errors import InputError, require_range
 from rp2f.studies.job import Job
 
 MAX_RUNS = 10_000
-_RESERVED = ("run_dir", "seed_everything", "variant", "stop_after_task", "print_config", "help")
+_RESERVED = (
+    *("run_dir", "seed_everything", "variant", "stop_after_task", "restart"),
+    *("print_config", "help"),
+)
 T = TypeVar("T")
 
 

@@ -12,7 +12,7 @@ from rp2f.methods.parts.features import Features
 from rp2f.methods.phase import Phase
 from rp2f.networks.normalisation import running_statistics
 from rp2f.results.record import SETTINGS
-from rp2f.results.scores import acc, bwt
+from rp2f.results.scores import bwt
 from rp2f.results.tables import headline
 from rp2f.training.board import Board
 from rp2f.training.checkpoint import embed
@@ -113,15 +113,14 @@ class AccuracyMatrices(RunCallback):
         run, learnt = self.run, self.stage.tasks.stop
         record = run.state.record
         scalars: dict[str, float | None] = {}
-        for key, row in score(run.method, run.data, learnt, run.place).items():
-            matrix = record.matrices[key]
-            matrix.append(row)
-            scalars |= {f"{key}/task_{task + 1:02}": cell for task, cell in enumerate(row)}
-            scalars |= {f"{key}/acc": acc(matrix), f"{key}/bwt": bwt(matrix)}
+        record.add_row(*score(run.method, run.data, learnt, run.place))
+        for key, matrix in record.matrices.items():
+            scalars |= {f"{key}/task_{task + 1:02}": cell for task, cell in enumerate(matrix[-1])}
+            scalars |= {f"{key}/acc": record.acc(key), f"{key}/bwt": bwt(matrix)}
         self.log_scalars(trainer, {n: value for n, value in scalars.items() if value is not None})
         if isinstance(trainer.logger, Board):
             trainer.logger.log_matrices()
-        both = (f"{title} {headline(record.matrices[key])}" for key, title in SETTINGS.items())
+        both = (f"{title} {headline(record, key)}" for key, title in SETTINGS.items())
         run.progress.say(f"After task {learnt}: {' | '.join(both)}")
 
 

@@ -17,6 +17,8 @@ class Compile(Callback):
     A compiled network would ignore the hooks by which its statistics are measured.
     """
 
+    only_watches = True  # it changes how the steps are computed, and not what they are
+
     def __init__(self, mode: Literal["default", "reduce-overhead"] = "default") -> None:
         """
         Args:

@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from rp2f.atomic import write_atomically
+from rp2f.data.layout import among_classes
+from rp2f.data.module import TaskData
 from rp2f.errors import InputError
-from rp2f.results.settings import CONFIG_MARK, decisive, differences
+from rp2f.results.settings import CONFIG_MARK, SET_ASIDE, decisive, differences
 from rp2f.training.checkpoint import Saved, read_checkpoint
+
+_OR_ANEW = "choose another --run_dir, or pass --restart true to train again."
 
 
 class RunFolder:
@@ -24,6 +29,7 @@ class RunFolder:
         self.results = path / "results.json"
         self.checkpoint = path / "checkpoints" / "last.ckpt"
         self.tensorboard = path / "tensorboard"
+        self._lock = path / ".lock"
 
     @classmethod
     def named_after(cls, config: dict[str, Any], method: str) -> "RunFolder":
@@ -36,7 +42,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder. The operating system releases the lock when its process dies."""
-        lock, is_new = self.path / ".lock", not self.path.exists()
+        lock, is_new = self._lock, not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             held = FileLock(lock).acquire(blocking=False)
@@ -53,29 +59,60 @@ class RunFolder:
                     lock.unlink(missing_ok=True)
                     self.path.rmdir()
 
+    @property
+    def holds_run(self) -> bool:
+        ours = self.config.is_file() and self.config.read_bytes().startswith(CONFIG_MARK.encode())
+        return ours or self.checkpoint.exists() or self.results.exists()
+
     def saved_run(self, config: dict[str, Any]) -> Saved | None:
         """The checkpoint to continue from, or None if there is nothing here to lose."""
         if not self.checkpoint.exists():
             if self.results.exists():
                 raise InputError(
                     f"{self.path} holds results, but {self.checkpoint} is missing. "
-                    "Restore it, or choose another --run_dir."
+                    f"Restore it, {_OR_ANEW}"
                 )
-            if self.config.exists() and not self.config.read_bytes().startswith(
-                CONFIG_MARK.encode()
-            ):
+            if self.config.exists() and not self.holds_run:
                 raise InputError(f"{self.config} would be overwritten. Choose another --run_dir.")
             return None
         try:
             saved = read_checkpoint(self.checkpoint)
         except InputError as error:
-            raise InputError(f"{error} Restore it, or choose another --run_dir.") from error
-        if changes := differences(saved.state.record.config, config).values():
-            advice = "Use the same settings to continue it, or choose another --run_dir."
-            raise InputError(
-                "\n".join([f"{self.path} holds a run with other settings:", *changes, advice])
-            )
+            raise InputError(f"{error} Restore it, {_OR_ANEW}") from error
+        self.refuse("other settings", differences(saved.state.record.config, config).values())
         return saved
+
+    def refuse(self, what: str, changes: Iterable[str]) -> None:
+        """Stop, if there are any changes."""
+        if lines := list(changes):
+            heading = f"{self.path} holds a run with {what}:"
+            raise InputError("\n".join([heading, *lines, f"Undo that to continue it, {_OR_ANEW}"]))
+
+    def require_apart(self, data: TaskData) -> None:
+        if data.dataset != "digits" and among_classes(self.path, data.root):
+            raise InputError(
+                f"The run's folder {self.path} would lie among the images in {data.root}. "
+                "Pass a --run_dir outside it."
+            )
+
+    def require_movable(self, needed: Iterable[Path]) -> None:
+        for path in needed:
+            if path.resolve().is_relative_to(self.path.resolve()):
+                raise InputError(
+                    f"--restart would move {self.path} aside, and {path} with it. "
+                    "Choose another --run_dir."
+                )
+
+    def set_aside(self) -> Path:
+        """Move everything to a new folder beside this one. The lock stays, and so stays held."""
+        real = self.path.resolve()
+        places = (real.with_name(f"{real.name}{SET_ASIDE}{number}") for number in count(1))
+        (aside := next(place for place in places if not place.exists())).mkdir()
+        # If this is cut short, what remains can still be continued.
+        for entry in sorted(self.path.iterdir(), key=lambda e: e == self.checkpoint.parent):
+            if entry != self._lock:
+                entry.rename(aside / entry.name)
+        return aside
 
     def write_config(self, config: dict[str, Any], command: str) -> None:
         header = f"{CONFIG_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"

@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
+from rp2f.networks.backbone import channels_last
+
 _LONG_RUN_SECONDS = 2 * 3600
 
 
@@ -70,7 +72,7 @@ def duration(seconds: float) -> str:
 
 def hours_on_cpu(extractor: nn.Module, image_size: tuple[int, int], images: int) -> float | None:
     """Time a few training passes on the CPU, and return the hours for `images` if they are many."""
-    network = deepcopy(extractor).train().requires_grad_(True).to(memory_format=torch.channels_last)
+    channels_last(network := deepcopy(extractor).train().requires_grad_(True))
     batch = torch.ones(16 if max(image_size) <= 64 else 2, *image_size, 3).permute(0, 3, 1, 2)
     timings = []
     for _ in range(3):

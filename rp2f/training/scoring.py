@@ -1,5 +1,7 @@
 """One row of the accuracy matrices."""
 
+from typing import NamedTuple
+
 import torch
 from torchmetrics.classification import MulticlassStatScores
 
@@ -10,10 +12,15 @@ from rp2f.results.record import SETTINGS
 from rp2f.results.scores import Row
 
 
+class Scores(NamedTuple):
+    rows: dict[str, Row]
+    images: list[int]  # how many were scored of each task
+
+
 @torch.no_grad()
 def score(
     method: Method, data: TaskData, tasks: int, place: Place, *, batch_statistics: bool = False
-) -> dict[str, Row]:
+) -> Scores:
     """Task-IL and Class-IL accuracy on each of the first `tasks` tasks, in float32.
 
     Each process scores its own share of the images, and torchmetrics adds up the counts.
@@ -22,6 +29,7 @@ def score(
     sizes = [len(classes) for classes in data.tasks[:tasks]]
     seen = sum(sizes)
     rows: dict[str, Row] = {key: [] for key in SETTINGS}
+    totals = []
     with measuring(method, batch_statistics=batch_statistics):
         for task in range(tasks):
             counts = {key: _counter(seen, place) for key in SETTINGS}
@@ -32,7 +40,8 @@ def score(
             for key, counter in counts.items():
                 correct, *_, total = counter.compute().flatten().tolist()
                 rows[key].append(100 * correct / total if total else None)
-    return rows
+            totals.append(total)
+    return Scores(rows, totals)
 
 
 def _counter(classes: int, place: Place) -> MulticlassStatScores:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-import torch
 from lightning.pytorch.loggers import Logger
 
 from rp2f.methods.phase import Phase
 from rp2f.methods.recipe import Recipe
+from rp2f.networks.backbone import channels_last
 from rp2f.training.board import Board
 from rp2f.training.callbacks import (
     AccuracyMatrices,
@@ -48,7 +48,7 @@ def _next_lesson(run: Run, recipe: Recipe, trainers: Trainers) -> Iterator[tuple
     run.reseed("grow", alike=True)
     method.grow(map(len, data.tasks[state.heads : tasks.stop]), data.train.size)
     state.heads = max(state.heads, tasks.stop)
-    method.to(memory_format=torch.channels_last)
+    channels_last(method)
 
     phases = method.phases(data.teach(tasks, run.place), recipe)
     for phase in phases[state.phase :]:

@@ -1,6 +1,6 @@
 """How far a run has come."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rp2f.data.origin import Origin
@@ -14,6 +14,7 @@ class RunState:
 
     `lesson`, `phase` and `epoch` count from 0 and name the next epoch to train. `step` counts
     training batches over the whole run. `heads` is how many tasks the method has been grown to.
+    `trainable` has the weights whose `requires_grad` changed when the pretrained ones were loaded.
     """
 
     record: Record
@@ -24,6 +25,7 @@ class RunState:
     phase: int = 0
     epoch: int = 0
     step: int = 0
+    trainable: dict[str, bool] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "RunState":

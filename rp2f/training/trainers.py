@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import GradClipAlgorithmType
-from torch.optim import Optimizer
 
 from rp2f.data.batches import batch_sizes
 from rp2f.data.module import Place, TaskData
@@ -97,8 +96,10 @@ class Trainers:
         self, phase: Phase, callbacks: Sequence[Callback], loggers: list[Logger], folder: Path
     ) -> Trainer:
         options = self._options()
-        if clip := options.pop("gradient_clip_val"):
-            callbacks = [*callbacks, _Clip(clip, options["gradient_clip_algorithm"] or "norm")]
+        # The Trainer refuses to clip under manual optimisation, so the phase does it.
+        if bound := options.pop("gradient_clip_val"):
+            how = GradClipAlgorithmType((options["gradient_clip_algorithm"] or "norm").lower())
+            phase.clip = lambda own: phase.trainer.precision_plugin.clip_gradients(own, bound, how)
         if isinstance(limit := options["limit_train_batches"], float):
             limit = max(1, int(limit * len(phase.taught())))  # a memory may fill few batches
         if self._distributed:
@@ -170,16 +171,3 @@ def _listed(value: Any) -> list[Any]:
     if value is None or isinstance(value, bool):
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-class _Clip(Callback):
-    """Gradient clipping, which the Trainer itself refuses under manual optimisation."""
-
-    def __init__(self, limit: float, algorithm: str) -> None:
-        self.limit = limit
-        self.algorithm = GradClipAlgorithmType(algorithm.lower())
-
-    def on_before_optimizer_step(
-        self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer
-    ) -> None:
-        trainer.precision_plugin.clip_gradients(optimizer, self.limit, self.algorithm)

@@ -1,10 +1,13 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from harness import CLASSES, checkpoint_of, folder_fit, predicted, refused, succeed
+from drawings import AWKWARD, half_transparent, in_16_bits
+from harness import CLASSES, TESTS, checkpoint_of, folder_fit, predicted, refused, succeed
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -43,6 +46,28 @@ def test_weights_of_a_tasks_own_are_exported(images, tmp_path):
     pixels = np.stack([Image.open(row["path"]) for row in rows]).transpose(0, 3, 1, 2) / 255
     (answers,) = onnxruntime.InferenceSession("m.onnx").run(None, {"images": np.float32(pixels)})
     assert answers.max(1) == pytest.approx([float(row["confidence"]) for row in rows], abs=1e-3)
+
+
+def test_the_manuals_recipe_answers_as_predict_does_on_every_kind_of_photo(images):
+    command = ["--data.tasks", 1, "--data.bit_depth", 12, "--config", "finetune"]
+    succeed(*folder_fit(images, "run", *command))
+    succeed("export", "--ckpt_path", checkpoint_of(Path("run")), "--output", "model.onnx")
+    photo = np.asarray(Image.open(images / "test/cat/00.png").resize((60, 44)))
+    Path("photos").mkdir()
+    for name, save in (AWKWARD | {"clear.png": half_transparent}).items():
+        save(f"photos/{name}", photo)
+    for bits in (12, 16):
+        in_16_bits(f"photos/grey {bits}.png", photo[..., 0], bits)
+        in_16_bits(f"photos/colour {bits}.png", photo, bits)
+    Image.fromarray(photo).save("a.jpg")
+
+    manual = (TESTS.parent / "docs" / "onnx.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], recipe := {})
+    rows = predicted(Path("run"), "photos")
+    assert len(rows) == 11
+    for row in rows:
+        expected = (row["label"], pytest.approx(float(row["confidence"]), abs=2e-4))
+        assert recipe["predict"](row["path"]) == expected, row["path"]
 
 
 def test_a_missing_extra_is_named(run, monkeypatch):

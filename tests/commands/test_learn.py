@@ -10,6 +10,7 @@ from harness import (
     checkpoint_of,
     copy_classes,
     folder_fit,
+    methods_but,
     probe,
     refused,
     results,
@@ -38,7 +39,9 @@ def flat(images, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("method", sorted(set(METHODS) - {"joint", "mind"}))
+@pytest.mark.parametrize(
+    "method", methods_but("joint", "mind", quick=("rp2f", "frozen", "derpp", "muc-lwf", "eft"))
+)
 def test_learning_without_the_old_images_matches_a_run_that_had_the_task(
     images, finished, tmp_path, method
 ):
@@ -85,6 +88,7 @@ def test_new_options_win_and_the_run_continues_and_repeats(flat, tmp_path):
         ("new", "--backbone.width 8", "backbone.width: was 4, now 8"),
         ("new", "--config finetune.yaml", "method.class_path"),
         ("new", "--method.gaussian_head false", "method.gaussian_head"),
+        ("new", "--method.importance.estimator fisher", "method.importance.estimator"),
         ("new", "--data.image_size 16", "data.image_size"),
     ],
 )
@@ -107,6 +111,6 @@ def test_unsuitable_checkpoints_and_folders_are_refused(flat, finished, images):
 def test_a_training_folder_is_scored_only_on_its_held_out_images(flat, tmp_path):
     moved = shutil.copytree(flat / "old", tmp_path / "moved")
     command = ["test", "--ckpt_path", checkpoint_of(flat / "v1"), "--output", "results.json"]
-    assert "only the images held out" in succeed(*command, "--data.root", moved).err
+    assert "that the model learnt" in succeed(*command, "--data.root", moved).err
     assert results(tmp_path)["task_il"] == results(flat / "v1")["task_il"]
-    assert "no test images of any class" in refused(*command, "--data.root", flat / "new")
+    assert "no test images of any class" in refused(*command[:3], "--data.root", flat / "new")

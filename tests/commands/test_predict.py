@@ -2,10 +2,13 @@ import csv
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import rp2f as package
+from drawings import turned
 from harness import (
     CLASSES,
     METHODS,
@@ -47,15 +50,30 @@ def test_an_answer_depends_on_neither_batch_nor_folder(images, finished):
         assert float(one["confidence"]) == pytest.approx(float(other["confidence"]), abs=2e-4)
 
 
-def test_python_gives_the_same_for_files_and_pillow_images(images, finished):
+def test_python_gives_the_same_for_files_bytes_pillow_images_and_arrays(images, finished):
     rows, model = predicted(finished(), images / "test"), package.load(checkpoint_of(finished()))
     assert model.tasks == results(finished())["tasks"]
-    for given in ([row["path"] for row in rows], (Image.open(row["path"]) for row in rows)):
+    paths = [Path(row["path"]) for row in rows]
+    arrays = np.stack([Image.open(path) for path in paths])
+    for given in (
+        *(paths, map(Path.read_bytes, paths), map(Image.open, paths), map(Image.fromarray, arrays)),
+        *(arrays, list(arrays / 255), torch.from_numpy(arrays).permute(0, 3, 1, 2)),
+    ):
         answers = [(p.label, str(p.task), f"{p.confidence:.4f}") for p in model.predict(given)]
         assert answers == [(row["label"], row["task"], row["confidence"]) for row in rows]
     assert [answer.task for answer in model.predict(Path(rows[0]["path"]), task=3)] == [3]
     with pytest.raises(package.InputError, match=r"absent\.png"):
         model.predict("absent.png")
+    assert model.predict(arrays[0]) == model.predict(paths[0])
+    for unclear in (arrays[0] * 1.0, arrays[0].astype(int), arrays[0].T, 7, [None], b"text"):
+        with pytest.raises(package.InputError):
+            model.predict(unclear)
+
+
+def test_a_pillow_image_is_read_as_its_file_is(images, finished):
+    turned("a.tif", np.asarray(Image.open(images / "test/ant/00.png"))[:5], "L")
+    model = package.load(checkpoint_of(finished()))
+    assert model.predict(Image.open("a.tif")) == model.predict(Path("a.tif").read_bytes())
 
 
 def test_names_stay_text_in_a_spreadsheet(images, tmp_path):

@@ -11,7 +11,8 @@ from rp2f.training.experiment import reassemble
 
 
 def scored(run_dir, *options):
-    outcome = succeed("test", "--ckpt_path", checkpoint_of(run_dir), "--output", "o.json", *options)
+    output = ["--output", "o.json", "--overwrite", "true"]
+    outcome = succeed("test", "--ckpt_path", checkpoint_of(run_dir), *output, *options)
     return json.loads(Path("o.json").read_text()), outcome
 
 
@@ -30,7 +31,7 @@ def test_the_checkpoint_reproduces_the_last_row_at_any_batch_size(finished, meth
 def test_the_matrices_equal_a_count_image_by_image(finished, method):
     checkpoint = read_checkpoint(checkpoint_of(finished(method)))
     model, data = reassemble(checkpoint, {})
-    data.read_for_testing(checkpoint.tasks, checkpoint.state.origins, may_download=False)
+    data.read_for_testing(checkpoint.tasks, checkpoint.state.origins)
     model.eval()
     for task, test in enumerate(data.scored_sets):
         told = untold = 0

@@ -2,16 +2,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import Image
 from torchvision import transforms
 
-from rp2f.data.pictures import BrokenImage, NotAnImage, decode
+from drawings import AWKWARD, COLOUR, GREY, RAMP, in_16_bits, turned
+from rp2f.data import pictures
+from rp2f.data.pictures import BrokenImage, NotAnImage
 from rp2f.networks.backbone import Preprocessing
 
 AS_IT_IS = Preprocessing()
-RAMP = np.add.outer(np.arange(24) * 6, np.arange(32) * 3).astype(np.uint8)
-GREY = np.stack([RAMP] * 3, axis=2)
-COLOUR = np.stack([RAMP, 255 - RAMP, RAMP // 2], axis=2)
+
+
+def decode(file, preprocessing):
+    return pictures.decode(file, preprocessing).pixels
 
 
 def assert_close(actual, expected, levels):
@@ -22,7 +25,7 @@ def assert_close(actual, expected, levels):
 @pytest.mark.parametrize(
     ("kind", "mode", "levels"),
     [
-        *[(kind, "RGB", 0) for kind in ("PNG", "BMP", "TIFF")],
+        *[(kind, "RGB", 0) for kind in ("PNG", "BMP", "TIFF", "PPM", "JPEG2000")],
         *[(kind, "RGB", 3) for kind in ("JPEG", "WEBP", "GIF")],
         *[("PNG", "RGBA", 0), ("PNG", "P", 1), ("TIFF", "CMYK", 0), ("JPEG", "CMYK", 3)],
         *[("PNG", "L", 0), ("PNG", "LA", 0), ("JPEG", "L", 3)],
@@ -35,7 +38,9 @@ def test_every_kind_of_file_gives_the_picture_under_any_name(kind, mode, levels)
     assert_close(decode("鳥 1.Txt", AS_IT_IS), expected, levels)
 
 
-@pytest.mark.parametrize(("name", "order"), [("a.png", "<"), ("a.tif", "<"), ("a.tif", ">")])
+@pytest.mark.parametrize(
+    ("name", "order"), [("a.png", "<"), ("a.tif", "<"), ("a.tif", ">"), ("a.pgm", "<")]
+)
 def test_16_bits_are_scaled_and_not_clipped(name, order):
     Image.fromarray((RAMP.astype(int) * 257).astype(f"{order}u2")).save(name)
     assert_close(decode(name, AS_IT_IS), GREY, 0)
@@ -43,10 +48,35 @@ def test_16_bits_are_scaled_and_not_clipped(name, order):
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif"])
 def test_exif_rotation_is_applied(name):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6  # a viewer turns it clockwise
-    Image.fromarray(np.rot90(COLOUR)).save(name, exif=exif)
+    turned(name, COLOUR)
     assert_close(decode(name, AS_IT_IS), COLOUR, 3)
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "CMYK", "I;16"])
+def test_a_turned_tiff_is_not_scrambled(mode):
+    grey = mode in ("L", "I;16")
+    turned(
+        "a.tif", RAMP.astype(np.uint16) * 257 if mode == "I;16" else RAMP if grey else COLOUR, mode
+    )
+    assert_close(decode("a.tif", AS_IT_IS), GREY if grey else COLOUR, 1)
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_files_are_read_as_a_viewer_shows_them(name):
+    AWKWARD[name](name, COLOUR)
+    assert_close(
+        decode(name, AS_IT_IS), COLOUR, 3 if name.endswith(("jpg", "heic", "avif")) else 0.5
+    )
+
+
+def test_a_damaged_profile_or_exif_block_is_ignored():
+    Image.fromarray(COLOUR).save("a.png", icc_profile=b"nonsense", exif=b"Exif\0\0nonsense")
+    assert_close(decode("a.png", AS_IT_IS), COLOUR, 0)
+
+
+def test_no_bit_of_a_16_bit_colour_is_lost():
+    in_16_bits("a.png", COLOUR, 10)
+    assert_close(decode("a.png", Preprocessing(bits=10)), COLOUR, 0)
 
 
 def test_what_is_transparent_is_white():

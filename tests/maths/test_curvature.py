@@ -50,11 +50,13 @@ def test_perturbation_shifts_one_layer_at_a_time():
     torch.testing.assert_close(measured, block_row_sums.abs())
 
 
-def test_gradient_sums_absolute_batch_gradients_over_the_image_count(problem):
+def test_gradient_averages_absolute_batch_gradients_times_the_roots_of_their_sizes(problem):
     weights, images, labels = problem
     batches = [(images[:40], labels[:40]), (images[40:], labels[40:])]
     first, second = (plain_gradients(weights, *batch) for batch in batches)
-    expected = {name: (first[name].abs() + second[name].abs()) / 70 for name in weights}
+    expected = {
+        name: (first[name].abs() * 40**0.5 + second[name].abs() * 30**0.5) / 2 for name in weights
+    }
     torch.testing.assert_close(curvature.gradient(network_loss, weights, batches), expected)
 
 

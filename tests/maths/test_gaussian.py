@@ -33,9 +33,9 @@ def test_joining_and_mapping_equal_a_fit_to_the_images_themselves(points):
     first = Gaussians.fit(features[old], labels[old], 2)
     second = Gaussians.fit(features[~old], labels[~old] - 2, 3)
     assert_same(first.joined(second), Gaussians.fit(*points, 5))
-    affine = torch.randn(7, 7).double(), torch.randn(7).double()
-    expected = Gaussians.fit(F.linear(features, *affine), labels, 5)
-    assert_same(Gaussians.fit(*points, 5).mapped(*affine), expected)
+    drift = torch.randn(7, 7).double()
+    expected = Gaussians.fit(F.linear(features, drift), labels, 5)
+    assert_same(Gaussians.fit(*points, 5).mapped(drift), expected)
 
 
 def test_the_discriminant_is_bayes_rule(points):

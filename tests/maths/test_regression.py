@@ -1,6 +1,7 @@
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
+from torch.nn import functional as F
 
 from rp2f.maths.regression import logistic, ridge_towards_identity
 
@@ -8,15 +9,20 @@ from rp2f.maths.regression import logistic, ridge_towards_identity
 def test_ridge_matches_scikit_learn_on_the_differences():
     source = torch.randn(60, 5).double() + 3
     target = source @ torch.randn(5, 5).double() - 1
-    weight, bias = ridge_towards_identity(source, target, 0.3)
-    alpha = 60 * 0.3 * source.numpy().var(axis=0).mean()
-    reference = Ridge(alpha).fit(source.numpy(), (target - source).numpy())
+    alpha = 0.3 * source.numpy().var(axis=0).sum()
+    reference = Ridge(alpha, fit_intercept=False).fit(source.numpy(), (target - source).numpy())
+    weight = ridge_towards_identity(source, target, 0.3)
     np.testing.assert_allclose(weight, reference.coef_ + np.eye(5), atol=1e-9)
-    np.testing.assert_allclose(bias, reference.intercept_, atol=1e-9)
+
+
+def test_ridge_leaves_alone_what_its_rows_do_not_span():
+    source = F.pad(torch.randn(60, 2).double() + 3, (0, 3))
+    weight = ridge_towards_identity(source, source + torch.randn(60, 5) + 4, 0.3)
+    torch.testing.assert_close(weight[:, 2:], torch.eye(5).double()[:, 2:])
 
 
 def test_ridge_on_dead_features_is_the_identity():
-    weight, _ = ridge_towards_identity(torch.zeros(4, 3), torch.zeros(4, 3), 0.03)
+    weight = ridge_towards_identity(torch.zeros(4, 3), torch.zeros(4, 3), 0.03)
     assert torch.equal(weight, torch.eye(3))
 
 

@@ -10,6 +10,7 @@ import torch
 from harness import (
     METHODS,
     TESTS,
+    methods_but,
     probe,
     refused,
     results,
@@ -34,7 +35,9 @@ def digits(tmp_path_factory):
     return fit
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if not re.match("finetune|joint|rp2f", m)])
+@pytest.mark.parametrize(
+    "method", methods_but("finetune", "joint", "rp2f", "rp2f-paper", quick=("frozen", "lwf"))
+)
 def test_digits_reach_80_percent_with_less_forgetting_than_finetuning(digits, method):
     assert digits(method)["acc"] >= 80
     assert digits(method)["bwt"] > digits("finetune")["bwt"]

@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from harness import changed, random_lesson, snapshot
 from probes import Perceptron
-from rp2f.maths.regression import logistic
-from rp2f.methods.parts.alignment import realign_heads
+from rp2f.maths.regression import logistic, ridge_towards_identity
+from rp2f.methods.parts.alignment import drift_map, realign_heads
 from rp2f.methods.parts.features import Features
 from rp2f.methods.parts.gaussian_head import GaussianHead
 from rp2f.methods.parts.heads import solve_head
@@ -44,7 +44,8 @@ def test_one_pass_importance_is_the_gradient_under_batch_statistics(extractor):
     importance = Importance(floor=1e-3).estimate(extractor, head, lesson)
     F.cross_entropy(head(extractor(lesson.normalise(lesson.images))), lesson.labels).backward()
     for name, weight in extractor.named_parameters():
-        expected = weight.grad.abs() / 24 + 1e-3 if weight.ndim == 4 else torch.ones_like(weight)
+        measured = weight.grad.abs() * (24 / 64) ** 0.5 / 64
+        expected = (measured + 1e-3) * 24 / 256 if weight.ndim == 4 else torch.ones_like(weight)
         torch.testing.assert_close(importance[name], expected, rtol=1e-3, atol=1e-7)
 
 
@@ -55,8 +56,32 @@ def test_perturbation_equals_a_whole_pass_for_each_shifted_layer(extractor):
         shifted = deepcopy(extractor)
         shifted.get_parameter(name).data += 0.05
         F.cross_entropy(head(shifted(lesson.normalise(lesson.images))), lesson.labels).backward()
-        expected = shifted.get_parameter(name).grad.abs() / 24
-        torch.testing.assert_close(importance[name], expected, rtol=1e-3, atol=1e-7)
+        expected = shifted.get_parameter(name).grad.abs() * (24 / 1024) ** 0.5 / 1024 * 24 / 256
+        torch.testing.assert_close(importance[name], expected, rtol=1e-3, atol=1e-11)
+
+
+def test_the_papers_form_has_the_authors_scale_on_their_two_batches_of_1024():
+    network, head, lesson = Perceptron().eval(), nn.Linear(12, 2), random_lesson(count=2048)
+    options = Importance("perturbation", 2, 1024, shift=1e-12, floor=1e-6)
+    importance = options.estimate(network, head, lesson)["layers.1.weight"]
+    total = 0
+    for images, labels, _ in random_lesson(count=2048).augmented(1024):
+        loss = F.cross_entropy(head(network(images)), labels)
+        total += torch.autograd.grad(loss, network.layers[1].weight)[0].abs()
+    torch.testing.assert_close(importance, total / 2048 + 1e-6, rtol=1e-3, atol=1e-10)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS[:3])
+def test_neither_a_small_task_nor_small_batches_raise_importance(extractor, estimator):
+    def total(count, size):
+        options = Importance(estimator, batch_size=size, floor=0)
+        found = options.estimate(extractor, head, random_lesson(count=count))
+        return sum(value.sum() for value in found.values() if value.ndim == 4)
+
+    head = nn.Linear(16, 2)
+    usual = total(256, 64)
+    assert total(8, 64) < usual / 10
+    assert total(256, 8) < 1.5 * usual
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[:3])
@@ -79,7 +104,7 @@ def test_an_unchanged_extractor_moves_neither_statistics_nor_head(extractor):
     before = snapshot(head)
     images = torch.rand(40, 3, 8, 8) + 1
     moved, old, new = move_statistics(extractor, snapshot(extractor), statistics, [images])
-    realign_heads([head], old, new)
+    realign_heads([head], drift_map(new, old, 2))
     torch.testing.assert_close(moved, statistics)
     torch.testing.assert_close(head.state_dict(), before)
 
@@ -131,11 +156,11 @@ def test_a_backbone_without_fine_features_gives_its_wide_ones(extractor):
     assert extractor.appended("fine") == extractor.inner_features
 
 
-def test_a_realigned_head_undoes_an_affine_drift():
+def test_a_realigned_head_undoes_a_linear_drift():
     head, old = nn.Linear(6, 3), torch.randn(200, 6)
-    new = old @ (torch.eye(6) + 0.2 * torch.randn(6, 6)) + 1
+    new = old @ (torch.eye(6) + 0.2 * torch.randn(6, 6))
     expected = head(old)
-    realign_heads([head], old, new, shrinkage=1e-9)
+    realign_heads([head], ridge_towards_identity(new, old, 1e-9))
     torch.testing.assert_close(head(new), expected, rtol=0, atol=1e-4)
 
 
@@ -171,13 +196,29 @@ def test_the_gaussian_head_is_calibrated_over_two_tasks():
 
 def test_the_gaussian_head_follows_a_drift_that_it_sees_only_on_other_classes():
     (features, labels), cpu = blobs(4000, width=6), torch.device("cpu")
-    drifted = features @ (torch.eye(6) + 0.3 * torch.randn(6, 6)).double() + 2
+    drifted = features @ (torch.eye(6) + 0.3 * torch.randn(6, 6)).double()
     old, head, expected = labels < 2, GaussianHead(), GaussianHead()
     head.add(features[old], labels[old], 2, cpu)
-    head.follow(features[~old], drifted[~old], shrinkage=1e-9)
+    head.follow(ridge_towards_identity(features[~old], drifted[~old], 1e-9))
     expected.add(drifted[old], labels[old], 2, cpu)
     for name in ("means", "covariance"):
         torch.testing.assert_close(head.read()[name], expected.read()[name])
+
+
+def test_a_narrow_tasks_drift_leaves_other_classes_as_they_were():
+    """Two tight classes are pulled apart, with noise that fits nothing."""
+    centres, labels, cpu = 3 * torch.eye(6, 40).double(), torch.arange(48) % 6, torch.device("cpu")
+    features, earlier = centres[labels] + 0.02 * torch.randn(48, 40), labels < 4
+    old = features[~earlier]
+    new = 2 * old + 0.05 * torch.randn_like(old)
+    head, gaussians = nn.Linear(40, 4).double(), GaussianHead()
+    solve_head(head, features[earlier], labels[earlier])
+    gaussians.add(features[earlier], labels[earlier], 4, cpu)
+    before = head(centres[:4])
+    realign_heads([head], drift_map(new, old, 2))
+    gaussians.follow(drift_map(old, new, 2))
+    assert (gaussians.read()["means"] - centres[:4]).norm(dim=1).max() < 0.15
+    assert (head(centres[:4]) - before).abs().max() < 0.05 * before.abs().max()
 
 
 def test_features_of_a_large_lesson_are_sampled_fairly(extractor, monkeypatch):

@@ -25,9 +25,9 @@ def test_row_4i_plus_r_is_image_i_turned_r_times_with_label_4y_plus_r():
         index, turns = divmod(row, 4)
         assert torch.equal(image, batch.images[index].rot90(turns, (1, 2)))
         features = method.extractor(image[None])
-        upright, turned = method.heads[1](features)[0], method.rotation_heads[1](features)[0]
-        logits = torch.stack([upright[0], *turned[:3], upright[1], *turned[3:]])
-        expected += F.cross_entropy(logits / 0.1, 4 * batch.labels[index] + turns) / 96
+        upright, turned = method.heads(features)[0], method.rotation_heads(features)[0]
+        logits = torch.stack([z for c in range(4) for z in (upright[c], *turned[3 * c :][:3])])
+        expected += F.cross_entropy(logits / 0.1, 4 * (2 + batch.labels[index]) + turns) / 96
     torch.testing.assert_close(method.losses(batch, lesson)["cross_entropy"], expected)
 
 
@@ -46,21 +46,20 @@ def test_pass_imagines_class_means_with_the_first_tasks_spread():
 
 
 @pytest.mark.parametrize("kind", [PASS, PRAKA])
-def test_prototypes_train_old_heads_alone_and_no_drift_gives_no_nan(kind):
+def test_prototypes_train_old_and_new_heads_alone_and_no_drift_gives_no_nan(kind):
     method, lesson = on_task_two(kind())
     losses = method.losses(batch_of(lesson), lesson)
-    assert gradients(losses["prototypes"], method.heads[0]).any()
-    for untouched in (method.extractor, method.heads[1]):
-        assert not gradients(losses["prototypes"], untouched).any()
+    assert all(gradients(losses["prototypes"], method.heads[task]).any() for task in (0, 1))
+    assert not gradients(losses["prototypes"], method.extractor).any()
     assert not gradients(losses["distillation"], method).any()
 
 
 def test_prakas_plain_head_learns_from_the_matching_rotations():
     method, _ = on_task_two(PRAKA())
     features, labels = torch.randn(5, 4, 8), torch.randint(2, 4, (5,))
-    joint = method.rotation_heads[1]
+    joint = method.rotation_heads
     target = sum(joint(features[:, turn])[:, turn::4] for turn in range(4)) / 4
-    p, q = target.softmax(dim=1), method.heads[1](features[:, 0]).softmax(dim=1)
+    p, q = target.softmax(dim=1), method.heads(features[:, 0]).softmax(dim=1)
     divergence = method.terms(features, labels)[2]
     torch.testing.assert_close(divergence, (p * (p / q).log()).sum() / 5)
     assert not gradients(divergence, method.rotation_heads).any()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from harness import changed, curves, random_lesson, snapshot, succeed, tiny_fit
+from harness import changed, curves, random_lesson, results, snapshot, succeed, tiny_fit
 from rp2f.data.augment import Augmentation
 from rp2f.methods import ABD, CLSER, DER
 from rp2f.methods.parts.reservoir import Reservoir
@@ -48,18 +48,20 @@ def test_der_stores_raw_images_with_the_logits_of_that_step_and_never_refreshes_
     held = method.memory.read()
     assert torch.equal(held["images"][:count], lesson.images[batch.rows])
     assert torch.equal(held["notes"][:count], logits)
+    method.memory.open(lesson, width=3)
+    assert torch.equal(method.memory.read()["notes"][:count, 2], logits.min(dim=1).values)
 
 
 @pytest.mark.parametrize("beta", [0, 0.5])
-def test_der_judges_each_old_image_by_its_own_head(beta):
+def test_der_has_one_softmax_over_all_classes(beta):
     method, old = built(DER(0.3, beta, memory=10), 2, 3).eval(), lesson_of(0)
     lesson, stored = lesson_of(1, batch_size=10), torch.randn(10, 5)
     method.begin_task(lesson)
     method.memory.offer(old, torch.arange(10), old.labels, stored)
-    logits = method(batch_of(old).images)[:, :2]
+    logits = method(batch_of(old).images)
     expected = {
-        "cross_entropy": F.cross_entropy(method(batch_of(lesson).images)[:, 2:], lesson.labels),
-        "logit_replay": 0.3 * (logits - stored[:, :2]).square().mean(),
+        "cross_entropy": F.cross_entropy(method(batch_of(lesson).images), lesson.labels + 2),
+        "logit_replay": 0.3 * (logits - stored).square().mean(),
     }
     if beta:
         expected["label_replay"] = beta * F.cross_entropy(logits, old.labels)
@@ -68,7 +70,7 @@ def test_der_judges_each_old_image_by_its_own_head(beta):
 
 def first_loss(images, method):
     pixels, labels = pixels_of(images, 0)
-    return F.cross_entropy(method.train()(pixels)[:, :2], labels)
+    return F.cross_entropy(method(pixels), labels)
 
 
 def test_logit_replay_pulls_towards_the_stored_logits(images):
@@ -81,8 +83,13 @@ def test_logit_replay_pulls_towards_the_stored_logits(images):
     assert gap(2) < gap(0) / 2
 
 
+def test_one_softmax_lets_replay_tell_the_tasks_apart():
+    succeed("fit", "--config", "digits.yaml", "--config", "derpp.yaml", "--run_dir", "run")
+    assert results(Path("run"))["class_il"]["acc"] > 60
+
+
 def test_label_replay_keeps_the_first_tasks_loss_low(images):
-    options = ["--method.logit_weight", 0, "--method.label_weight"]
+    options = ["--trainer.max_epochs", 6, "--method.logit_weight", 0, "--method.label_weight"]
     on, off = (first_loss(images, around_task_two(images, "derpp", *options, w)[1]) for w in (2, 0))
     assert on < off / 2
 
@@ -106,7 +113,7 @@ def test_clser_takes_the_surer_averages_logits_and_gives_both_statistics():
     target = method.target(images, labels)
     assert {name.split(".")[0] for name in changed(before, method)} == {"extractor", "plastic"}
     both = torch.stack([average(images) for average in method.averages])
-    surer = both[:, :, :2].softmax(dim=2)[:, range(10), labels].argmax(dim=0)
+    surer = both.softmax(dim=2)[:, range(10), labels].argmax(dim=0)
     assert set(surer.tolist()) == {0, 1}
     torch.testing.assert_close(target, both[surer, range(10)])
 
@@ -154,6 +161,12 @@ def test_abds_terms_reach_what_they_should(dreaming):
         "heads": ["old", "new"],
         "distillation": ["extractor"],
     }
+
+
+def test_abds_heads_share_one_softmax(dreaming):
+    method, lesson = dreaming
+    method.heads[1].bias.data += 100  # which no softmax within a task could notice
+    assert method.losses(batch_of(lesson), lesson)["heads"] > 20
 
 
 def test_the_generator_learns_the_teachers_statistics(images):

@@ -1,9 +1,10 @@
-import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 from harness import (
+    CLASSES,
     assert_same_run,
     changed,
     curves,
@@ -13,7 +14,9 @@ from harness import (
     snapshot,
     succeed,
     tiny_fit,
+    write_folders,
 )
+from rp2f.data.module import TaskData
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods import RP2F
 from rp2f.methods.rp2f import FourSteps
@@ -147,10 +150,23 @@ def test_a_backbone_without_convolutions_or_batch_norm_learns(images, tmp_path):
     assert results(tmp_path)["task_il"]["acc"] > 80
 
 
-def test_learning_later_tasks_ignores_the_first_tasks_images(images, finished, tmp_path):
-    root = shutil.copytree(images, tmp_path / "images")
-    succeed(*tiny_fit(root, tmp_path / "run", "--stop_after_task", 1))
-    for name in ("ant", "bee"):
-        shutil.copytree(root / "train" / "fox", root / "train" / name, dirs_exist_ok=True)
-    succeed(*tiny_fit(root, tmp_path / "run"))
-    assert_same_run(tmp_path / "run", finished())
+def test_learning_later_tasks_ignores_the_first_tasks_images(images, finished, monkeypatch):
+    def teach(data, tasks, place):
+        old = data.training_images(range(tasks.start))
+        old.source[old.rows] = 0
+        return whole(data, tasks, place)
+
+    expected, whole = finished(), TaskData.teach
+    monkeypatch.setattr(TaskData, "teach", teach)
+    succeed(*tiny_fit(images, "run"))
+    assert_same_run(Path("run"), expected)
+
+
+def test_a_task_of_eight_images_has_little_say_in_the_fusion(tmp_path):
+    root = write_folders(tmp_path / "photos", CLASSES[:4], train=130)
+    for file in root.glob("train/[cd]*/*.png"):
+        if int(file.stem) >= 4:
+            file.unlink()
+    succeed(*tiny_fit(root, "run", "--data.tasks", 2, "--data.batch_size", 32))
+    shares = [points[-1][1] for tag, points in curves(Path("run")).items() if "fusion/" in tag]
+    assert 0 < max(shares) < 0.5

@@ -17,3 +17,7 @@ from rp2f.results.scores import acc, bwt
 )
 def test_acc_and_bwt(matrix, expected):
     assert (acc(matrix), bwt(matrix)) == expected
+
+
+def test_acc_over_images_weighs_each_task_by_its_count():
+    assert acc([[90], [100, 50]], [10, 90]) == 55

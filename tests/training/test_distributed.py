@@ -75,6 +75,7 @@ def two_slurm_nodes():
         yield master | {f"SLURM_{key}": value for key, value in own.items()}
 
 
+@pytest.mark.slow
 def test_two_slurm_nodes_train_as_two_devices_do(whole, images, tmp_path):
     command = tiny_fit(images, tmp_path, "--trainer.num_nodes", 2)
     first, second = map(finish, [start(*command, **node) for node in two_slurm_nodes()])

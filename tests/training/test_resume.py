@@ -11,6 +11,7 @@ from harness import (
     checkpoint_of,
     finish,
     folder_fit,
+    methods_but,
     position,
     probe,
     results,
@@ -47,7 +48,7 @@ def test_interrupting_every_epoch_changes_nothing(images, finished, tmp_path, me
     assert_same_run(tmp_path, finished(method))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", methods_but(quick=("frozen", "derpp", "muc-mas", "mind")))
 def test_every_method_resumes_exactly_from_every_epoch_in_bf16(images, tmp_path, method):
     options = [*METHODS[method], "--trainer.precision", "bf16-mixed", "--stop_after_task", 2]
     succeed(*tiny_fit(images, "whole", *options))

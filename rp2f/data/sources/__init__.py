@@ -13,6 +13,8 @@ from rp2f.data.sources.cifar import read_cifar
 from rp2f.data.sources.digits import read_digits
 from rp2f.data.sources.tiny_imagenet import read_tiny_imagenet
 
+OFFICIAL_TEST_IMAGES = 10_000  # of CIFAR-10, CIFAR-100 and Tiny-ImageNet
+
 DatasetName = Literal["folders", "cifar10", "cifar100", "tiny-imagenet", "digits"]
 
 READERS: dict[str, Callable[[Path, str, Reader], ImageSet]] = {
@@ -21,3 +23,8 @@ READERS: dict[str, Callable[[Path, str, Reader], ImageSet]] = {
     "tiny-imagenet": read_tiny_imagenet,
     "digits": read_digits,
 }
+
+
+def is_official(test_images: ImageSet) -> bool:
+    """The same readers also take parts of those sets, and other classes in their layout."""
+    return len(test_images) == OFFICIAL_TEST_IMAGES

@@ -18,7 +18,9 @@ def read_cifar(official: type[CIFAR10], root: Path, split: str, reader: Reader) 
     if root.name == official.base_folder:
         root = root.parent
     unpacked = root / official.base_folder
-    if not unpacked.exists() and reader.may_download:
+    if not unpacked.exists():
+        if not reader.may_download:
+            raise InputError(f"{unpacked} does not exist.")
         alternative = "a folder with train/<class>/ and test/<class>/"
         fetch(official.url, official.tgz_md5, unpacked, alternative)
     try:

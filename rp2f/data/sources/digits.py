@@ -21,5 +21,5 @@ def read_digits(root: Path, split: str, reader: Reader) -> ImageSet:
         labels=torch.from_numpy(digits.target).long(),
         classes=[str(name) for name in digits.target_names],
     )
-    train, test = everything.split(_TEST_SHARE)
+    train, test = everything.split_by_position(_TEST_SHARE)
     return reader.adapt(train if split == "train" else test)

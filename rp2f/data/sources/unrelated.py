@@ -9,13 +9,15 @@ import torch
 from torchvision.datasets import SVHN
 
 from rp2f.data.images import ImageSet
-from rp2f.data.layout import class_name, files_under, subfolders
+from rp2f.data.listing import files_under, subfolders
+from rp2f.data.names import class_name, split_name
 from rp2f.data.reader import Reader
 from rp2f.data.sources.download import fetch
 from rp2f.errors import InputError, counted
 
 _SVHN_URL, _SVHN_FILE, _SVHN_MD5 = SVHN.split_list["train"]
 _PATCH = 32
+DOWNLOADS = Path("data")  # unless a public data set's root takes them
 
 
 def located(source: str) -> str:
@@ -25,12 +27,18 @@ def located(source: str) -> str:
     return source.lower() if is_name else str(folder.absolute())
 
 
+def needs_download(source: str | None, downloads: Path) -> bool:
+    return source == "svhn" and not (downloads / _SVHN_FILE).exists()
+
+
 def read_unrelated(source: str, downloads: Path, reader: Reader) -> ImageSet:
     """The images of a `located` source, at the size that `reader` has settled on."""
     if source == "photos":
         return reader.adapt(_unlabelled(_patches()))
     if source == "svhn":
-        if not (downloads / _SVHN_FILE).exists():
+        if needs_download(source, downloads):
+            if not reader.may_download:
+                raise InputError(f"{downloads / _SVHN_FILE} does not exist.")
             anything = "any folder of images"
             fetch(_SVHN_URL, _SVHN_MD5, downloads / _SVHN_FILE, anything, "--data.unrelated")
         return reader.adapt(_unlabelled(_svhn(downloads)))
@@ -50,8 +58,8 @@ def require_apart(source: str, root: Path, classes: Collection[str]) -> None:
     if not Path(source).is_absolute() or (folder / _SVHN_FILE).is_file():
         return
     below = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
-    own = {"train", "test", "val", *classes}
-    if root.is_relative_to(folder) or (below and class_name(below[0]) in own):
+    own = below and (class_name(below[0]) in classes or split_name(below[0]))
+    if root.is_relative_to(folder) or own:
         raise InputError(f"{source} holds images of the tasks themselves. Choose another folder.")
 
 

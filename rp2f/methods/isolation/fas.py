@@ -10,7 +10,7 @@ from torch.nn.utils import parametrize
 
 from rp2f.errors import require_range
 from rp2f.methods.isolation.per_task import PerTask
-from rp2f.networks.backbone import Backbone
+from rp2f.networks.backbone import Backbone, require_trainable
 from rp2f.networks.convolutions import convolutions
 
 
@@ -41,6 +41,7 @@ class FAS(PerTask):
                 self.shared[coefficients] = layer
 
     def load_pretrained(self) -> None:
+        require_trainable(self.extractor, self.name)
         if self.extractor.pretrained:
             atoms = {
                 layer: layer.get_parameter("parametrizations.weight.original1")

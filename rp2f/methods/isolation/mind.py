@@ -18,7 +18,7 @@ from rp2f.methods.isolation.per_task import PerTask
 from rp2f.methods.parts.teacher import Teacher
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
-from rp2f.networks.backbone import Backbone
+from rp2f.networks.backbone import Backbone, require_trainable
 from rp2f.networks.convolutions import convolutions
 from rp2f.networks.store import TensorStore
 
@@ -50,6 +50,10 @@ class MIND(PerTask):
     def build(self, backbone: Backbone) -> None:
         super().build(backbone)
         self.shared = self.layers = convolutions(backbone, self.name)
+
+    def load_pretrained(self) -> None:
+        super().load_pretrained()
+        require_trainable(self.extractor, self.name)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         teaching = _TeacherTraining(self, lesson, recipe.adam(self.teacher_lr))

@@ -8,13 +8,16 @@ from torch import Tensor, nn
 from rp2f.maths.regression import ridge_towards_identity
 
 
+def drift_map(source: Tensor, target: Tensor, classes: int) -> Tensor:
+    """From a task's features under one extractor to those under another.
+
+    The fewer classes the task has, the less its drift says about that of others.
+    """
+    return ridge_towards_identity(source, target, pull=2 / classes)
+
+
 @torch.no_grad()
-def realign_heads(
-    heads: Iterable[nn.Linear], old: Tensor, new: Tensor, shrinkage: float = 0.03
-) -> None:
-    """Fold into each head the affine map that best recovers `old` features from `new` ones."""
-    weight, bias = ridge_towards_identity(new, old, shrinkage)
+def realign_heads(heads: Iterable[nn.Linear], old_from_new: Tensor) -> None:
+    """Fold into each head the map that recovers the features which it was fitted on."""
     for head in heads:
-        own = head.weight.to(weight)
-        head.bias.add_((own @ bias).to(head.bias))
-        head.weight.copy_(own @ weight)
+        head.weight.copy_(head.weight.to(old_from_new) @ old_from_new)

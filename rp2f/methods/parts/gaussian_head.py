@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 from rp2f.maths.calibration import cross_validated, temperature
 from rp2f.maths.gaussian import Gaussians
-from rp2f.maths.regression import ridge_towards_identity
 from rp2f.networks.store import TensorStore
 
 
@@ -23,9 +22,9 @@ class GaussianHead(TensorStore):
         stored = self.read()
         return F.linear(features, stored["weight"], stored["bias"])
 
-    def follow(self, old: Tensor, new: Tensor, shrinkage: float = 0.01) -> None:
-        """Carry the statistics along the affine map from some images' old features to their new."""
-        moved = self._gaussians().mapped(*ridge_towards_identity(old, new, shrinkage))
+    def follow(self, new_from_old: Tensor) -> None:
+        """Carry the statistics along the features' drift."""
+        moved = self._gaussians().mapped(new_from_old)
         stored = self.read()
         stored["means"].copy_(moved.means)
         stored["covariance"].copy_(moved.covariance)

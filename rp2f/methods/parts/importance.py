@@ -19,6 +19,9 @@ from rp2f.networks.normalisation import measuring, normaliser_weights
 
 Tensors = dict[str, Tensor]
 
+_REFERENCE_BATCH = {"one-pass": 64, "perturbation": 1024}  # the latter is the authors'
+_FULL_SAY = 256  # images
+
 
 @dataclass
 class Importance:
@@ -46,6 +49,15 @@ class Importance:
         require_range("method.importance.shift", self.shift, above=0)
         require_range("method.importance.floor", self.floor, at_least=0)
 
+    @property
+    def unit(self) -> float:
+        """In batches of the reference size, a gradient is divided by that, as the authors do."""
+        return float(_REFERENCE_BATCH.get(self.estimator, 1) ** -1.5)
+
+    def say(self, images: float) -> float:
+        """A small task gets few steps, and so ends with large gradients that mean little."""
+        return min(1.0, images / _FULL_SAY)
+
     def estimate(self, extractor: Backbone, head: nn.Module, lesson: Lesson) -> dict[str, Tensor]:
         """An importance for each of the extractor's parameters, which are left as they are.
 
@@ -56,7 +68,7 @@ class Importance:
             size = min(self.batch_size, lesson.largest_batch)
             batches = [(x, y) for x, y, _ in islice(lesson.augmented(size), self.batches)]
             for name, value in self._measure(extractor, head, batches).items():
-                importance[name] = value + self.floor
+                importance[name] = (value * self.unit + self.floor) * self.say(len(lesson.labels))
             replicas.copy_first(importance.values())
         return importance
 

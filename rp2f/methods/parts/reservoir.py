@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from rp2f.data.batches import Lesson
 from rp2f.networks.store import TensorStore
@@ -13,7 +12,7 @@ from rp2f.networks.store import TensorStore
 class Replayed(NamedTuple):
     images: Tensor
     labels: Tensor  # among all classes
-    notes: Tensor  # what was offered with them, padded with zeros
+    notes: Tensor  # what was offered with them, padded with its least
 
 
 class Reservoir(TensorStore):
@@ -33,10 +32,12 @@ class Reservoir(TensorStore):
         held = self.read() or {
             "images": pixels.new_zeros(self.size, *pixels.shape[1:]),
             "labels": lesson.labels.new_zeros(self.size),
-            "notes": torch.zeros(self.size, 0, device=lesson.device),
+            "notes": torch.zeros(self.size, width, device=lesson.device),
             "offered": lesson.labels.new_zeros(()),
         }
-        self.write(held | {"notes": F.pad(held["notes"], (0, width - held["notes"].shape[1]))})
+        if more := width - (notes := held["notes"]).shape[1]:
+            held["notes"] = torch.cat([notes, notes.amin(1, keepdim=True).expand(-1, more)], dim=1)
+        self.write(held)
 
     def offer(
         self, lesson: Lesson, rows: Tensor, labels: Tensor, notes: Tensor | None = None

@@ -21,6 +21,8 @@ class SI(OneExtractor):
     """A weight is as important as its movement lowered the loss."""
 
     name = "si"
+    revision = 2
+    adds_gradients = True
 
     def __init__(
         self, weight: float = 0.5, damping: float = 1.0, clip: float | None = 1.0, **options: Any

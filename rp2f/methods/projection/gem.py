@@ -24,6 +24,8 @@ class GEM(OneExtractor):
     """Turn each gradient just enough that it raises no old task's loss on the kept images."""
 
     name = "gem"
+    revision = 2
+    adds_gradients = True
     lasting_options = ("memory", "task_statistics")
     cannot_distribute = "every device would repeat the passes over its memory, its main cost"
 
@@ -43,9 +45,9 @@ class GEM(OneExtractor):
         check_budget("method.memory", self.memory.options.budget, classes, image_size)
 
     def before_step(self, phase: Training) -> None:
-        if not phase.lesson.task:
-            return
         current = {w: w.grad for w in self.extractor.parameters() if w.grad is not None}
+        if not (phase.lesson.task and current):
+            return
         old = [self.gradient(task, phase.lesson, [*current]) for task in range(phase.lesson.task)]
         gradient = torch.cat([part.flatten() for part in current.values()])
         turned = without_conflict(gradient, torch.stack(old), self.margin, _RIDGE)

@@ -1,7 +1,7 @@
 """PASS: Zhu et al., "Prototype Augmentation and Self-Supervision for Incremental Learning", 2021.
 
-Departures: the authors start with half of all classes and have one softmax. Here the tasks are
-equal, each feature is judged by its own task's head, and the schedule is the protocol's.
+Departures: the authors start with half of all classes. Here the protocol sets the tasks and the
+schedule.
 """
 
 from typing import Any

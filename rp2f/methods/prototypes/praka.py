@@ -1,8 +1,8 @@
 """PRAKA: Shi and Ye, "Prototype Reminiscence and Augmented Asymmetric Knowledge Aggregation for
 Non-Exemplar Class-Incremental Learning", ICCV 2023.
 
-Departures: the authors start with half of all classes and have one softmax. Here the tasks are
-equal, each feature is judged by its own task's heads, and the schedule is the protocol's.
+Departures: the authors start with half of all classes. Here the protocol sets the tasks and the
+schedule.
 """
 
 import math
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rp2f.maths.losses import divergence, within
+from rp2f.maths.losses import divergence
 from rp2f.methods.prototypes.prototypical import TEMPERATURE, Prototypical
 
 
@@ -36,14 +36,14 @@ class PRAKA(Prototypical):
         return torch.stack(self.terms(features, labels)).sum()
 
     def terms(self, features: Tensor, labels: Tensor) -> list[Tensor]:
-        own, rotations = self.heads.own(labels), features.shape[1]
+        rotations = features.shape[1]
         joint = self.rotation_heads(features.flatten(0, 1)).view(len(labels), rotations, -1, 4)
-        plain = within(self.heads(features[:, 0]), own)
+        plain = self.heads(features[:, 0])
         matching = joint.detach().diagonal(dim1=1, dim2=3)  # output 4c + r of rotation r
         return [
             self.joint_cross_entropy(joint, labels),
             F.cross_entropy(plain / TEMPERATURE, labels),
-            divergence(within(matching.mean(dim=2), own), plain),
+            divergence(matching.mean(dim=2), plain),
         ]
 
     def imagine(self, means: Tensor, features: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.errors import InputError, require_range
-from rp2f.maths.losses import within
 from rp2f.methods.one_extractor import OneExtractor
 from rp2f.methods.parts.features import Features
 from rp2f.methods.parts.teacher import Teacher
@@ -25,6 +24,7 @@ _WEIGHT_DECAY = 2e-4
 class Prototypical(OneExtractor):
     """Learn each class in four rotations, hold the features, and rehearse the class means."""
 
+    revision = 2
     cannot_distribute = "its distillation is a norm over the whole batch"
     outputs_a_class: int  # in `rotation_heads`
 
@@ -90,10 +90,8 @@ class Prototypical(OneExtractor):
     def joint_cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         """For logits [N, rotations, classes, 4]: class y in rotation r is output 4y + r."""
         turns = torch.arange(logits.shape[1], device=labels.device)
-        own = within(logits / TEMPERATURE, self.heads.own(labels)[:, None, :, None])
-        return F.cross_entropy(
-            own.flatten(2).flatten(0, 1), (4 * labels[:, None] + turns).flatten()
-        )
+        rows = (logits / TEMPERATURE).flatten(2).flatten(0, 1)
+        return F.cross_entropy(rows, (4 * labels[:, None] + turns).flatten())
 
     def end_task(self, lesson: Lesson) -> None:
         sample = Features.of(self.extractor, lesson, wide=False)

@@ -1,9 +1,8 @@
 """ABD: Smith et al., "Always Be Dreaming", ICCV 2021.
 
-Departures: each image uses its own task's head, where the paper has one softmax. The generator
-trains when the next task begins, for a share of a task's steps (the authors' 10,000 are about one
-task's), on the protocol's batches and schedule. Its images get the new task's channel means and
-deviations, since a protocol need not standardise them.
+Departures: the generator trains when the next task begins, for a share of a task's steps (the
+authors' 10,000 are about one task's), on the protocol's batches and schedule. Its images get the
+new task's channel means and deviations, since a protocol need not standardise them.
 """
 
 import math
@@ -16,7 +15,6 @@ from torchvision.transforms.v2.functional import gaussian_blur
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.errors import InputError, require_range
-from rp2f.maths.losses import within
 from rp2f.methods.one_extractor import OneExtractor
 from rp2f.methods.parts.teacher import Teacher
 from rp2f.methods.phase import Losses, Phase
@@ -31,6 +29,7 @@ class ABD(OneExtractor):
     """Invert the previous model into a generator, and replay its images."""
 
     name = "abd"
+    revision = 2
     lasting_options = ("generator_width", "task_statistics")
     cannot_distribute = "its generator's losses are statistics of the whole batch"
 
@@ -130,8 +129,8 @@ class ABD(OneExtractor):
         features, old_share = self.extractor(images), new.start / new.stop
 
         real = F.cross_entropy(self.heads[lesson.task](features[:count]), batch.labels)
-        own = within(self.heads(features.detach()), self.heads.own(labels))
-        seen, dreamt = F.cross_entropy(own, labels, reduction="none").split(count)
+        among_all = self.heads(features.detach())
+        seen, dreamt = F.cross_entropy(among_all, labels, reduction="none").split(count)
         return {
             "cross_entropy": (1 - old_share) * real,
             "heads": ((1 - old_share) * seen.mean() + old_share * dreamt.mean()) / 2,

@@ -1,7 +1,6 @@
 """CLS-ER: Arani et al., "Learning Fast, Learning Slow", ICLR 2022.
 
-Departures: each image uses its own task's head, where the paper has one output layer, and the
-stable copy alone predicts.
+Departure: the stable copy alone predicts, where the authors report all three networks.
 """
 
 from copy import deepcopy
@@ -9,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.errors import require_range
-from rp2f.maths.losses import squared_error_within, within
 from rp2f.methods.base import Training
 from rp2f.methods.phase import Losses
 from rp2f.methods.recipe import Groups
@@ -72,21 +71,20 @@ class CLSER(Rehearsal):
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
         labels = batch.labels + self.heads.columns(lesson.task).start
         if not self.memory.filled:
-            return {"cross_entropy": self.own_cross_entropy(self.working(batch.images), labels)}
+            return {"cross_entropy": F.cross_entropy(self.working(batch.images), labels)}
         images, old_labels, _ = self.memory.draw(lesson)
-        logits, own = self.working(torch.cat([batch.images, images])), self.heads.own(old_labels)
+        logits = self.working(torch.cat([batch.images, images]))
         target = self.target(images, old_labels)
         return {
-            "cross_entropy": self.own_cross_entropy(logits, torch.cat([labels, old_labels])),
-            "consistency": self.weight * squared_error_within(logits[len(labels) :], target, own),
+            "cross_entropy": F.cross_entropy(logits, torch.cat([labels, old_labels])),
+            "consistency": self.weight * F.mse_loss(logits[len(labels) :], target),
         }
 
     @torch.no_grad()
     def target(self, images: Tensor, labels: Tensor) -> Tensor:
         """These passes are in training mode: they give the averages their BatchNorm statistics."""
         plastic, stable = (average(images) for average in self.averages)
-        own = self.heads.own(labels)
-        belief = [within(z, own).softmax(1).gather(1, labels[:, None]) for z in (plastic, stable)]
+        belief = [z.softmax(1).gather(1, labels[:, None]) for z in (plastic, stable)]
         return torch.where(belief[1] > belief[0], stable, plastic)
 
     @torch.no_grad()

@@ -1,14 +1,15 @@
 """DER and DER++: Buzzega et al., "Dark Experience for General Continual Learning", NeurIPS 2020.
 
-Departure: the paper has one output layer. Here each image uses its own task's head, as in all
-methods of the comparison, which helps Task-IL and gives up most of DER's strength in Class-IL.
+Departure: the paper's output layer has all classes from the start, and pushes the future ones down
+like any wrong class. Ours grows with the tasks, so a stored image takes its lowest logit for those.
 """
 
 from typing import Any
 
+from torch.nn import functional as F
+
 from rp2f.data.batches import Batch, Lesson
 from rp2f.errors import require_range
-from rp2f.maths.losses import squared_error_within
 from rp2f.methods.base import Training
 from rp2f.methods.phase import Losses
 from rp2f.methods.recipe import Groups
@@ -42,14 +43,13 @@ class DER(Rehearsal):
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
         logits, labels = self(batch.images), batch.labels + self.heads.columns(lesson.task).start
         self._offer = labels, logits.detach()
-        losses = {"cross_entropy": self.own_cross_entropy(logits, labels)}
+        losses = {"cross_entropy": F.cross_entropy(logits, labels)}
         if self.memory.filled:
-            images, labels, stored = self.memory.draw(lesson)
-            error = squared_error_within(self(images), stored, self.heads.own(labels))
-            losses["logit_replay"] = self.logit_weight * error
+            images, _, stored = self.memory.draw(lesson)
+            losses["logit_replay"] = self.logit_weight * F.mse_loss(self(images), stored)
             if self.label_weight:
                 images, labels, _ = self.memory.draw(lesson)
-                error = self.own_cross_entropy(self(images), labels)
+                error = F.cross_entropy(self(images), labels)
                 losses["label_replay"] = self.label_weight * error
         return losses
 

@@ -2,19 +2,16 @@
 
 from typing import Any
 
-from torch import Tensor
-from torch.nn import functional as F
-
 from rp2f.errors import require_range
-from rp2f.maths.losses import within
 from rp2f.methods.one_extractor import OneExtractor
 from rp2f.methods.parts.exemplars import check_budget
 from rp2f.methods.parts.reservoir import Reservoir
 
 
 class Rehearsal(OneExtractor):
-    """All heads train, and each image is judged by its own task's."""
+    """All heads train, side by side under one softmax."""
 
+    revision = 2
     lasting_options = ("memory", "task_statistics")
     cannot_distribute = "each device would fill a memory of its own"
 
@@ -29,7 +26,3 @@ class Rehearsal(OneExtractor):
 
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
         check_budget("method.memory", self.memory.size, 0, image_size)
-
-    def own_cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Both count over all classes."""
-        return F.cross_entropy(within(logits, self.heads.own(labels)), labels)

@@ -1,0 +1,69 @@
+"""Images as a Python program holds them."""
+
+import os
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from rp2f.data.pictures import decode, prepare
+from rp2f.errors import InputError
+from rp2f.networks.backbone import Preprocessing
+
+Given = str | os.PathLike | bytes | Image.Image | np.ndarray | Tensor
+_CHANNELS = (1, 3, 4)
+
+
+def each_image(images: Given | Iterable[Given]) -> Iterable[Given]:
+    """An array of four dimensions is a batch."""
+    if isinstance(images, np.ndarray | Tensor):
+        return images if images.ndim in (1, 4) else [images]
+    return [images] if isinstance(images, Given) or not isinstance(images, Iterable) else images
+
+
+def pixels_of(image: Given, preprocessing: Preprocessing) -> np.ndarray:
+    if isinstance(image, str | os.PathLike | bytes):
+        return decode(
+            image if isinstance(image, bytes) else str(os.fspath(image)), preprocessing
+        ).pixels
+    if isinstance(image, np.ndarray | Tensor):
+        return _from_array(image, preprocessing)
+    if not isinstance(image, Image.Image):
+        raise InputError(
+            f"An image is a path, bytes, a Pillow image or an array, not {type(image).__name__}."
+        )
+    unread = getattr(image, "tile", None) and image.tell() == 0
+    if unread and (file := getattr(image, "filename", None)):
+        return decode(file, preprocessing).pixels
+    try:
+        return prepare(image, preprocessing).pixels
+    except (InputError, OSError, ValueError) as error:
+        raise InputError(f"Cannot read a Pillow image: {error}.") from error
+
+
+def _from_array(given: np.ndarray | Tensor, preprocessing: Preprocessing) -> np.ndarray:
+    """NumPy's arrays have their channels last, and torch's first."""
+    array = given.numpy(force=True) if isinstance(given, Tensor) else given
+    if isinstance(given, Tensor) and array.ndim == 3 and len(array) in _CHANNELS:
+        array = np.moveaxis(array, 0, 2)
+    if not (array.size and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _CHANNELS))):
+        raise InputError(
+            f"An array of shape {array.shape} is no image: that is [height, width], or [height, "
+            "width, channels] with 1, 3 or 4 of them."
+        )
+    array = array[..., 0] if array.shape[2:] == (1,) else array
+    if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
+        array = (array * 255).round().astype(np.uint8)
+    if array.dtype.kind != "u" or array.itemsize > 2:
+        raise InputError(
+            f"The range of this {array.dtype} array is unknown. Give uint8 or uint16 values, or "
+            "floats from 0 to 1."
+        )
+    if array.itemsize == 1:
+        return pixels_of(Image.fromarray(array), preprocessing)
+    upper = Image.fromarray((array >> 8).astype(np.uint8))
+    try:
+        return prepare(upper, preprocessing, array[..., :3] if array.ndim == 3 else array).pixels
+    except InputError as error:
+        raise InputError(f"Cannot read an array: {error}.") from error

@@ -1,0 +1,41 @@
+"""What the names of folders mean."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+TRAIN, TEST, VALIDATION = range(3)  # a test folder is preferred to a validation folder
+
+_ROLES = {
+    TRAIN: "train(?:ing|val)?",
+    TEST: "test(?:ing)?",
+    VALIDATION: "val(?:id(?:ate|ation)?)?|eval(?:uation)?|dev|holdout|heldout",
+}
+_FILLERS = "(?:data|set|split|images?|imgs?|photos|pics|dir|folder|final|seg){0,3}"
+
+
+class SplitName(NamedTuple):
+    role: int
+    rest: str  # its other words, as "cats" in cats_train
+
+
+def class_name(text: str) -> str:
+    """macOS and Linux spell accented names differently."""
+    return unicodedata.normalize("NFC", text)
+
+
+def reading(name: str) -> str:
+    """Equal for names that people take for one: whatever their case, spaces or invisible marks."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+    return " ".join("".join(c for c in folded if unicodedata.category(c) != "Cf").split())
+
+
+def split_name(name: str) -> SplitName | None:
+    """The split that a name such as Training, test1, seg_val or cats_train may stand for."""
+    words = re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    for role, pattern in _ROLES.items():
+        if re.fullmatch(f"{_FILLERS}(?:{pattern}){_FILLERS}", "".join(words)):
+            return SplitName(role, "")
+        if len(others := [w for w in words if not re.fullmatch(pattern, w)]) < len(words):
+            return SplitName(role, " ".join(others))
+    return None

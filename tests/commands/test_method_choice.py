@@ -1,0 +1,67 @@
+"""A method runs with the same settings, however the command line names it."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import refused
+from rp2f.commands.preflight import Preflight
+
+SMALL = "--config cifar100-small.yaml"
+
+
+def settings(line):
+    return Preflight("", line.split(), runs_here=False).settings
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("si", f"{SMALL} --method SI"),
+        ("si", f"{SMALL} --method=rp2f.methods.SI"),
+        ("si", f"--method SI {SMALL}"),
+        ("si", f"--config si.yaml {SMALL}"),
+        ("rp2f-paper", f"--config rp2f-paper.yaml {SMALL}"),
+        ("derpp", f"{SMALL} --method DER --method.label_weight 0.5"),
+        ("mas", f"{SMALL} --method MUC --method.sides 0 --method.regulariser MAS"),
+        ("lwf", f"{SMALL} --config si.yaml --method LwF"),
+        ("clser", f"{SMALL} --config si.yaml --config clser.yaml"),
+        ("rp2f", f"{SMALL} --config rp2f-paper.yaml --config rp2f.yaml"),
+    ],
+)
+def test_it_is_the_shipped_file_after_the_protocol(file, line):
+    assert settings(line) == settings(f"{SMALL} --config {file}.yaml")
+
+
+@pytest.mark.parametrize(
+    ("line", "weight"),
+    [
+        (f"{SMALL} --method SI", 5),
+        (f"{SMALL} --method SI --method.weight 2", 2),
+        (f"--config si.yaml --method.weight 2 {SMALL}", 2),
+        (f'{SMALL} --method {{"class_path":"SI","init_args":{{"weight":2}}}}', 2),
+        (f"--config own.yaml {SMALL}", 0.5),
+    ],
+)
+def test_what_the_user_says_wins(line, weight):
+    Path("own.yaml").write_text("method: {class_path: SI}")
+    assert settings(line)["method"]["init_args"]["weight"] == weight
+
+
+def test_a_seed_for_the_order_of_listed_tasks_is_refused():
+    listed = ["--data.tasks", "[[0, 1], [2, 3]]", "--data.class_order_seed", 1]
+    assert "class_order_seed null" in refused("fit", "--config", "digits.yaml", *listed)
+
+
+@pytest.mark.parametrize(
+    ("line", "mirrored"),
+    [
+        ("--config folders.yaml --backbone ResNet", False),
+        (f"{SMALL} --data.dataset folders", False),
+        (f"{SMALL} --data.dataset folders --data.flip true", True),
+        (SMALL, True),
+    ],
+)
+def test_a_users_own_photos_are_mirrored_only_on_request(line, mirrored):
+    checked = Preflight("", line.split(), runs_here=False)
+    assert checked.settings["data"]["flip"] is checked.data.augmentation.flip is mirrored

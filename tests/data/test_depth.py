@@ -1,0 +1,62 @@
+"""A camera's 10, 12 or 14 bits inside 16-bit files."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import rp2f as package
+from drawings import in_16_bits
+from harness import CLASSES, checkpoint_of, folder_fit, predicted, refused, succeed
+from rp2f.data.module import TaskData
+
+
+def rewritten(images, root, mode, bits):
+    for file in images.glob(f"*/[{CLASSES[0][0]}{CLASSES[1][0]}]*/*.png"):
+        (copy := root / file.relative_to(images)).parent.mkdir(parents=True, exist_ok=True)
+        image = Image.open(file).convert(mode)
+        in_16_bits(copy, np.asarray(image), bits) if bits else image.save(copy)
+    return root
+
+
+def read(root, **options):
+    data = TaskData("folders", str(root), tasks=1, **options)
+    data.prepare_like(data.preprocessing)
+    data.read_for_training()
+    return data
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_the_training_photos_settle_the_range(images, mode, bits):
+    deep = read(rewritten(images, Path("deep"), mode, bits))
+    plain = read(rewritten(images, Path("plain"), mode, None))
+    assert torch.equal(deep.train.images, plain.train.images)
+    assert torch.equal(deep.scored_sets[0].images, plain.scored_sets[0].images)
+    assert f"a range of {bits} bits" in deep.reader.notes()[0]
+
+
+def test_the_model_keeps_it_for_photos_that_are_dark_or_from_another_camera(images):
+    outcome = succeed(*folder_fit(rewritten(images, Path("d"), "L", 12), "run", "--data.tasks", 1))
+    assert "12 bits" in outcome.err
+    dark = np.random.default_rng(0).integers(50, size=(8, 8), dtype=np.uint8)
+    Path("new").mkdir()
+    Image.fromarray(dark).save("new/dark.png")
+    in_16_bits("new/dark in 12 bits.tif", dark, 12)
+    Image.fromarray(5 * dark).save("new/light.png")
+    in_16_bits("new/light in 16 bits.png", 5 * dark, 16)
+    answers = [row["confidence"] for row in predicted(Path("run"), "new")]
+    assert answers[0] == answers[1] != answers[2] == answers[3]
+    (array,) = package.load(checkpoint_of(Path("run"))).predict(
+        np.asarray(Image.open("new/dark in 12 bits.tif"))
+    )
+    assert f"{array.confidence:.4f}" == answers[0]
+
+
+def test_a_photo_beyond_the_range_is_refused_and_not_clipped(images):
+    root = rewritten(images, Path("deep"), "L", 10)
+    in_16_bits(root / "test" / "ant" / "00.png", np.full((8, 8), 200), 12)
+    assert "--data.bit_depth 12" in refused(*folder_fit(root, "run", "--data.tasks", 1))
+    assert (read(root, bit_depth=12).scored_sets[0].images[0] == 200).all()
