@@ -78,6 +78,16 @@ def test_without_digests_only_the_held_out_images_of_a_training_folder_count(tmp
     assert results(tmp_path)["scored"] == [[4]]
 
 
+def test_without_digests_renamed_copies_are_known_while_the_training_folder_remains(tmp_path):
+    for file in list(Path(shutil.copytree("images", "copies")).glob("*/*")):
+        file.rename(file.with_stem(f"copy of {file.stem}"))
+    command = ["test", "--ckpt_path", checkpoint_of(STORED / "format-1-frozen"), "--data.root"]
+    succeed(*command, "copies", "--output", "results.json")
+    assert results(tmp_path)["scored"] == [[4]]
+    shutil.rmtree("images")
+    assert "did not record" in succeed(*command, "copies").err
+
+
 def test_a_stored_run_notices_what_it_can():
     command = ["fit", "--config", "run/config.yaml", "--run_dir", copied("format-1-frozen")]
     assert "probes.Shrink" in refused(*command, *probe("Shrink"))

@@ -61,6 +61,8 @@ class Test(Command):
         if options.data.root is None:
             data.read_for_testing(tasks, origins)
         else:
+            # The checkpoint chooses the data set, so none is put among a user's files.
+            data.reader.may_download = not any(data.root.glob("*"))
             data.read_for_testing_in(data.root, tasks, origins)
         if not any(data.scored_sets):
             reason = "There are no test images of any class that the model knows."

@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 from rp2f.errors import InputError
 from rp2f.networks.backbone import BIT_DEPTHS
@@ -38,6 +39,9 @@ def sixteen_bit_values(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray
     """
     if image.format == "PPM" and image.mode == "I":
         return np.asarray(image)
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(PLANAR_CONFIGURATION) == 2 and tags.get(BITSPERSAMPLE, ())[1:2] == (16,):
+        raise InputError("Pillow misreads 16-bit colours in separate planes. Save them interleaved")
     swapped = []
     for tile in image.tile:
         layout, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]

@@ -51,6 +51,9 @@ class Seen:
         flat = [torch.empty(0, dtype=torch.long), *(each.flatten() for each in digests)]
         self._sorted = np.sort(torch.cat(flat).numpy())
 
+    def including(self, more: list[int]) -> "Seen":
+        return Seen([torch.from_numpy(self._sorted), torch.tensor(more, dtype=torch.long)])
+
     def __len__(self) -> int:
         return len(self._sorted)
 

@@ -42,7 +42,7 @@ class Layout:
 
 
 def among_classes(path: Path, root: Path) -> bool:
-    """Whether a path is the data folder, or would be read as a class or as part of one."""
+    """Whether a path would be read as one of the classes under `root`, or as part of one."""
     if not root.is_dir():
         return False
     try:
@@ -52,7 +52,7 @@ def among_classes(path: Path, root: Path) -> bool:
     splits, real = [split for split in (layout.train, layout.test) if split], path.resolve()
     read = [folder.resolve() for split in splits for folder in (split, *subfolders(split))]
     below = [real.relative_to(folder).parts for folder in read if real.is_relative_to(folder)]
-    return real == root.resolve() or any(all(p[0] != "." for p in parts) for parts in below)
+    return any(all(part[0] != "." for part in parts) for parts in below)
 
 
 def _splits(inside: _Inside) -> dict[Path, SplitName]:

@@ -89,7 +89,13 @@ class RunFolder:
             raise InputError("\n".join([heading, *lines, f"Undo that to continue it, {_OR_ANEW}"]))
 
     def require_apart(self, data: TaskData) -> None:
-        if data.dataset != "digits" and among_classes(self.path, data.root):
+        """A public data set's root may hold other things too, such as runs."""
+        if data.dataset == "digits":
+            return
+        splits = [*data.root.glob("train"), *data.root.glob("test"), *data.root.glob("tiny*/train")]
+        read = [data.root] if data.dataset == "folders" else splits
+        is_root = self.path.resolve() == data.root.resolve()
+        if is_root or any(among_classes(self.path, folder) for folder in read):
             raise InputError(
                 f"The run's folder {self.path} would lie among the images in {data.root}. "
                 "Pass a --run_dir outside it."

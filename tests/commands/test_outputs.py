@@ -18,6 +18,7 @@ from harness import (
     rp2f,
     succeed,
     tiny_fit,
+    write_tiny_imagenet,
 )
 
 # Past this limit a write is cut short, and the next one fails, as on a full disk.
@@ -82,6 +83,13 @@ def test_a_run_may_lie_beside_the_splits(images, tmp_path):
     command = folder_fit(root, root / "runs" / "v1", "--data.tasks", 1)
     succeed(*command)
     assert "Nothing to train" in succeed(*command).out
+
+
+def test_a_run_may_lie_beside_a_public_data_set_and_not_in_it(tmp_path):
+    write_tiny_imagenet(tmp_path / "tiny-imagenet-200")
+    options = ["--data.dataset", "tiny-imagenet", "--stop_after_task", 1]
+    succeed(*tiny_fit(".", "runs/v1", *options))
+    assert "among the images" in refused(*tiny_fit(".", "tiny-imagenet-200/train/v1", *options))
 
 
 @pytest.fixture

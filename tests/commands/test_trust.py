@@ -116,6 +116,7 @@ def test_nothing_is_downloaded_on_a_checkpoints_word(finished, new, monkeypatch)
     changes = {"origins/0/root": "planted", "record/config/data/unrelated": "svhn"}
     checkpoint = edited(finished("muc-mas"), changes)
     assert "Set --data.root" in refused("test", "--ckpt_path", checkpoint)
+    assert "does not exist" in refused("test", "--ckpt_path", checkpoint, "--data.root", new)
     assert "--data.unrelated" in refused("learn", "--ckpt_path", checkpoint, "--data.root", new)
     assert {path.name for path in Path().iterdir()} == {"new", "edited.ckpt"}
 

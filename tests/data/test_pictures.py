@@ -106,3 +106,11 @@ def test_a_broken_image_is_told_from_another_kind_of_file(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(BrokenImage, match="exceeds limit"):
         decode("whole.png", AS_IT_IS)
+
+
+def test_16_bit_colours_in_separate_planes_are_refused_and_not_scrambled():
+    Image.fromarray(COLOUR).save("a.tif", tiffinfo={284: 2})
+    eights, sixteens = (np.full(3, bits, "<u2").tobytes() for bits in (8, 16))
+    Path("a.tif").write_bytes(Path("a.tif").read_bytes().replace(eights, sixteens, 1))
+    with pytest.raises(BrokenImage, match="separate planes"):
+        decode("a.tif", AS_IT_IS)
