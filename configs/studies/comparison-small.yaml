@@ -24,5 +24,6 @@ variants:
   abd: abd.yaml
   rp2f: rp2f.yaml
   rp2f-paper: rp2f-paper.yaml
+  frozen: frozen.yaml
   finetune: finetune.yaml
   joint: joint.yaml

@@ -103,7 +103,7 @@ class Fit(Command):
     def execute(self) -> None:
         method, data = self._assembled()
         self.leads = self.trainers.place.rank == 0
-        stop, last = self.config.stop_after_task, self.known_tasks + data.own_task_count
+        stop, last = self.config.stop_after_task, self.known_tasks + data.division.count
         self.until = last if stop is None else stop
         require_range("stop_after_task", self.until, above=self.known_tasks, at_most=last)
         if self.config.run_dir is None:

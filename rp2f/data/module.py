@@ -14,15 +14,14 @@ from rp2f.data.batches import Batch, Lesson, batch_sizes
 from rp2f.data.digests import FILE, PIXELS, Seen, fingerprint
 from rp2f.data.images import ImageSet
 from rp2f.data.layout import Layout
-from rp2f.data.names import class_name, reading
 from rp2f.data.origin import Origin, images_to_score, seen_by
 from rp2f.data.reader import Reader
 from rp2f.data.sources import DatasetName
 from rp2f.data.sources.folders import training_classes
 from rp2f.data.sources.unrelated import DOWNLOADS, read_unrelated, require_apart
 from rp2f.data.splits import folder_split, public_split, require_images
-from rp2f.data.tasks import check_listed, require_within_limits, split_classes
-from rp2f.errors import InputError, require_range, some
+from rp2f.data.tasks import Division
+from rp2f.errors import InputError, require_range
 from rp2f.networks.backbone import MAX_SIDE, Preprocessing
 from rp2f.results.inputs import SCORED, TRAINED
 
@@ -89,8 +88,7 @@ class TaskData(LightningDataModule):
             bit_depth: How many bits of 16-bit files are in use. Null asks the training images.
         """
         super().__init__()
-        require_range("data.tasks", tasks if isinstance(tasks, int) else len(tasks), at_least=1)
-        require_range("data.class_order_seed", class_order_seed or 0, at_least=0, below=2**32)
+        self.division = Division(tasks, class_order_seed)
         require_range("data.validation", validation, at_least=0, below=1)
         require_range("data.holdout", holdout, at_least=0, below=1)
         require_range("data.batch_size", batch_size, at_least=2)
@@ -102,15 +100,8 @@ class TaskData(LightningDataModule):
             require_range("data.mean", centre, at_least=0, at_most=1)
         for spread in std or ():
             require_range("data.std", spread, above=0)
-        if class_order_seed is not None and not isinstance(tasks, int):
-            raise InputError(
-                "data.tasks lists the classes in an order, and data.class_order_seed would shuffle "
-                "them. Pass --data.class_order_seed null, or a number of tasks."
-            )
         self.dataset = dataset
         self.root = Path(root).expanduser()
-        self.division = tasks
-        self.class_order_seed = class_order_seed
         self.validation = validation
         self.holdout = holdout
         self.batch_size = batch_size
@@ -133,11 +124,6 @@ class TaskData(LightningDataModule):
     def tasks(self) -> list[list[str]]:
         """Each task's class names."""
         return [task.classes for task in self.scored_sets]
-
-    @property
-    def own_task_count(self) -> int:
-        """How many tasks `root` supplies. It is known before anything is read."""
-        return self.division if isinstance(self.division, int) else len(self.division)
 
     @property
     def is_there(self) -> bool:
@@ -167,14 +153,14 @@ class TaskData(LightningDataModule):
         """
         by_position = self.dataset != "folders" or bool(resumed and resumed.held_out is not None)
         if self.dataset == "folders":
-            sure = [*(resumed.classes if resumed else ()), *chain(*self._listed())]
+            sure = [*(resumed.classes if resumed else ()), *chain(*self.division.listed)]
             layout = Layout(self.root) if self.flat else Layout.of(self.root, sure)
-            tasks = self._divide(training_classes(self.root, layout), known)
+            tasks = self.division.of(training_classes(self.root, layout), known)
             options = (layout, [*chain(*tasks)], self.reader, self.holdout)
             split = folder_split(self.root, *options, by_position=by_position)
         else:
             split = public_split(self.dataset, self.root, self.reader)
-            tasks = self._divide(split.train.classes, known)
+            tasks = self.division.of(split.train.classes, known)
         classes = [*chain(*tasks)]
         require_images(taught := split.train.select(classes), self.root, "training")
         own = Origin(
@@ -291,23 +277,3 @@ class TaskData(LightningDataModule):
         """A public data set comes as an archive or as files, so its pixels tell it apart."""
         classes = {name: own for each in sets for name, own in each.digests_by_class().items()}
         return fingerprint(classes, FILE if self.dataset == "folders" else PIXELS)
-
-    def _listed(self) -> list[list[str]]:
-        if isinstance(self.division, int):
-            return []
-        return [[class_name(str(name)) for name in task] for task in self.division]
-
-    def _divide(self, classes: Sequence[str], known: Sequence[Sequence[str]]) -> list[list[str]]:
-        if listed := self._listed():
-            check_listed(listed, classes)
-            classes = [*chain(*listed)]
-        old = {reading(name) for name in chain(*known)}
-        if again := [repr(name) for name in classes if reading(name) in old]:
-            raise InputError(
-                f"The model already knows {some(again)}. A class is learnt once, as its old images "
-                "are gone and two classes of one name could not be told apart. "
-                f"Move those folders out of {self.root}, or rename them if they are other classes."
-            )
-        tasks = listed or split_classes(classes, self.own_task_count, self.class_order_seed)
-        require_within_limits([*known, *tasks])
-        return tasks

@@ -2,13 +2,59 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
+from rp2f.data.names import class_name, reading
 from rp2f.errors import InputError, require_range, some
 
 MAX_CLASSES = 100_000
 MAX_TASKS = 10_000
+
+
+@dataclass(frozen=True)
+class Division:
+    """A number of tasks, or each one's class names."""
+
+    tasks: int | list[list[str | int]]
+    order_seed: int | None
+
+    def __post_init__(self) -> None:
+        require_range("data.tasks", self.count, at_least=1)
+        require_range("data.class_order_seed", self.order_seed or 0, at_least=0, below=2**32)
+        if self.listed and self.order_seed is not None:
+            raise InputError(
+                "data.tasks lists the classes in an order, and data.class_order_seed would shuffle "
+                "them. Pass --data.class_order_seed null, or a number of tasks."
+            )
+
+    @property
+    def count(self) -> int:
+        return self.tasks if isinstance(self.tasks, int) else len(self.tasks)
+
+    @property
+    def listed(self) -> list[list[str]]:
+        if isinstance(self.tasks, int):
+            return []
+        return [[class_name(str(name)) for name in task] for task in self.tasks]
+
+    def of(self, classes: Sequence[str], known: Sequence[Sequence[str]]) -> list[list[str]]:
+        """The tasks that these classes add to a model's `known` ones."""
+        if listed := self.listed:
+            check_listed(listed, classes)
+            classes = [*chain(*listed)]
+        old = {reading(name) for name in chain(*known)}
+        if again := [repr(name) for name in classes if reading(name) in old]:
+            raise InputError(
+                f"The model already knows {some(again)}. A class is learnt once, as its old images "
+                "are gone and two classes of one name could not be told apart. "
+                "Move those folders out of data.root, or rename them if they are other classes."
+            )
+        tasks = listed or split_classes(classes, self.count, self.order_seed)
+        require_within_limits([*known, *tasks])
+        return tasks
 
 
 def require_within_limits(tasks: Sequence[Sequence[str]]) -> None:
