@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint tables bench
 
 demo: .venv/installed
 	$(BIN)/rp2f fit --config digits.yaml
@@ -16,6 +16,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+tables: .venv/installed
+	$(BIN)/python -m benchmarks.tables
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet avalanche-lib==0.6.0

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rp2f.data.images import ImageSet
 from rp2f.data.module import TaskData
+from rp2f.options.data import DataOptions
 
 TASKS, CODES = 3, (0, 3, 10, 30, 100, 250)
 
@@ -28,7 +29,7 @@ def errors(own: Tensor, images: Tensor) -> Tensor:
 
 
 def main() -> None:
-    data = TaskData("cifar100", validation=0.1)
+    data = TaskData(DataOptions("cifar100", validation=0.1))
     data.read_for_training()
     right, own_error = [], []
     for task, scored in enumerate(data.scored_sets[:TASKS]):

@@ -1,5 +1,6 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
+import sys
 from collections.abc import Sequence
 
 _FLOAT32_MAX = 3.4e38
@@ -23,6 +24,11 @@ class Stopped(RunError):
     def __init__(self, message: str, exit_status: int = 1) -> None:
         super().__init__(message)
         self.exit_status = exit_status
+
+
+def note(*texts: str) -> None:
+    for text in texts:
+        print(f"Note: {text}", file=sys.stderr)
 
 
 def counted(number: int, noun: str) -> str:

@@ -25,6 +25,12 @@ def copy_first(tensors: Iterable[Tensor]) -> None:
     _exchange(tensors, partial(distributed.broadcast, src=0))
 
 
+def wait() -> None:
+    """Until every process has come here."""
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.barrier()
+
+
 @torch.no_grad()
 def _exchange(tensors: Iterable[Tensor], collective: Callable[[Tensor], object]) -> None:
     if not (distributed.is_available() and distributed.is_initialized()):

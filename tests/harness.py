@@ -22,6 +22,8 @@ from rp2f.cli import main
 from rp2f.commands.config_files import shipped_configs
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Lesson
+from rp2f.formats.checkpoint import read_checkpoint
+from rp2f.model.model import Model
 from rp2f.networks.backbone import Preprocessing
 
 TESTS = Path(__file__).parent
@@ -31,6 +33,10 @@ METHODS = {
     for name, path in shipped_configs().items()
     if path.parent.name == "methods"
 }
+
+
+WITHOUT_SHARED_ENCODER = ("eft", "fas", "mind", "dcpoc")
+BOTH = ("--readouts", "[native, fitted]")
 
 
 def methods_but(*left_out, quick):
@@ -189,8 +195,17 @@ def saved(run_dir):
     return torch.load(checkpoint_of(run_dir), weights_only=True, map_location="cpu")
 
 
+def opened(run_dir):
+    """The run's model, with its whole method."""
+    return Model.open(read_checkpoint(checkpoint_of(run_dir)), ["probes"], to_learn=True)
+
+
+def tensors(run_dir, start):
+    return {name: t for name, t in saved(run_dir)["state_dict"].items() if name.startswith(start)}
+
+
 def position(run_dir):
-    state = saved(run_dir)["rp2f"]["state"]
+    state = saved(run_dir)["rp2f"]["run"]
     return state["lesson"], state["phase"], state["epoch"]
 
 
@@ -212,8 +227,7 @@ def curves(run_dir):
 
 def assert_same_run(one, other):
     torch.testing.assert_close(saved(one)["state_dict"], saved(other)["state_dict"], rtol=0, atol=0)
-    for key in ("task_il", "class_il"):
-        assert results(one)[key] == results(other)[key]
+    assert results(one)["readouts"] == results(other)["readouts"]
     assert curves(one) == curves(other)
 
 

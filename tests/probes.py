@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from lightning import Callback
 from lightning.pytorch.callbacks import Checkpoint
 from torch import nn
 
+from rp2f.methods import Method
 from rp2f.networks import Backbone
 
 
@@ -24,9 +26,7 @@ class AtBatch(Callback):
 
     def on_train_batch_end(self, trainer, phase, outputs, batch, index):
         now = (phase.lesson.task + 1, trainer.current_epoch + 1, index, trainer.global_rank)
-        if phase.name == "solving":  # it has one batch of one epoch
-            now = (now[0], self.moment[1], 1, now[3])
-        if phase.name not in ("train", "solving") or now != self.moment:
+        if phase.name != "train" or now != self.moment:
             return
         if self.action == "poison":
             next(phase.groups[0][0].parameters()).data.fill_(float("nan"))
@@ -136,3 +136,34 @@ class AllFrozen(HalfFrozen):
     def load_pretrained(self):
         super().load_pretrained()
         self.requires_grad_(False)
+
+
+class Distilling(Method):
+    """A newcomer's first method, which keeps a `deepcopy` as its teacher."""
+
+    def __init__(self, copies: str = "extractor", when: str = "begin"):
+        super().__init__()
+        self.copies, self.when = copies, when
+        self.teacher = None
+
+    def begin_task(self, lesson):
+        if self.when == "begin":
+            self._copy()
+
+    def end_task(self, lesson):
+        if self.when == "end":
+            self._copy()
+
+    def _copy(self):
+        both = nn.Sequential(self.extractor, self.heads)
+        self.teacher = deepcopy({"extractor": self.extractor, "both": both}.get(self.copies, self))
+        self.teacher.eval()
+
+    def losses(self, batch, lesson):
+        losses = super().losses(batch, lesson)
+        if lesson.task:
+            with torch.no_grad():
+                old = self.teacher(batch.images)
+            new = (self.extractor if self.copies == "extractor" else self)(batch.images)
+            losses["distillation"] = (new[:, : old.shape[1]] - old).square().mean()
+        return losses

@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from harness import CLASSES, checkpoint_of, random_lesson, succeed, tiny_fit
+from harness import CLASSES, opened, random_lesson, succeed, tiny_fit
 from rp2f.data.batches import Batch
-from rp2f.inference.network import Network
 from rp2f.methods.recipe import Recipe
 from rp2f.networks import ResNet
-from rp2f.training.checkpoint import read_checkpoint
 
 
 def built(method, *classes, dtype=torch.float64):
@@ -60,7 +58,7 @@ def around_task_two(images, method, *options):
     found = []
     for task in (1, 2):
         succeed(*command, "--stop_after_task", task)
-        found.append(Network(read_checkpoint(checkpoint_of(folder))).method)
+        found.append(opened(folder).method.requires_grad_(False))
     return found
 
 

@@ -9,9 +9,9 @@ from harness import TESTS
 ROOT = TESTS.parent
 # Each part may import only those before it.
 LAYERS = [
-    *("errors", "atomic", "replicas", "results", "reports", "maths", "networks", "data"),
-    *("methods", "training", "inference", "studies", "commands", "cli"),
-    *("tethered", "__init__", "__main__"),
+    *("errors", "atomic", "replicas", "options", "results", "maths", "networks", "data"),
+    *("readouts", "methods", "formats", "reports", "model", "training", "studies", "commands"),
+    *("cli", "tethered", "__init__", "__main__"),
 ]
 
 
@@ -25,7 +25,7 @@ def test_imports_flow_one_way():
 
 
 def test_help_and_results_need_no_torch():
-    code = "import sys, rp2f.cli, rp2f.results.tables; assert 'torch' not in sys.modules"
+    code = "import sys, rp2f.cli, rp2f.formats.results; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

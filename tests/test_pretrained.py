@@ -66,7 +66,7 @@ def test_the_default_needs_its_weights_only_once(images, tmp_path):
     )
     assert {row["label"] for row in predicted(Path("v2"), images / "test")} == set(CLASSES[:4])
     state = saved(Path("v2"))
-    assert state["rp2f"]["state"]["preprocessing"]["mean"] == (0.485, 0.456, 0.406)
+    assert state["rp2f"]["model"]["preprocessing"]["mean"] == (0.485, 0.456, 0.406)
     stem = state["state_dict"]["method.extractor.network.conv1.weight"]
     assert torch.equal(stem, original["conv1.weight"])
 
@@ -127,3 +127,12 @@ def test_bad_backbones_are_named(images, monkeypatch, options, words):
     torch.save({"weight": torch.zeros(1)}, "other.pth")
     assert words in refused(*fit(images, "--data.image_size", 32, *options.split()))
     assert not Path("v1").exists()
+
+
+@pytest.mark.parametrize("name", ["test_resnet.r160_in1k", "test_vit.r160_in1k"])
+def test_timms_intermediate_maps_follow_the_features_on_request(name):
+    network, images = Pretrained(f"timm/{name}").eval(), torch.rand(2, 3, 160, 160)
+    *_, earlier, _ = network.network.forward_intermediates(images, intermediates_only=True)
+    expected = torch.cat([network(images), earlier.mean(dim=(2, 3))], dim=1)
+    torch.testing.assert_close(network.forward_with({}, images, [1]), expected)
+    assert not network.grids

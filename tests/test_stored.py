@@ -24,10 +24,17 @@ from harness import (
     succeed,
 )
 from rp2f.commands.preflight import Preflight
-from rp2f.results.settings import decisive
-from rp2f.training.checkpoint import read_checkpoint
+from rp2f.formats.checkpoint import read_checkpoint
+from rp2f.formats.results import read_results
+from rp2f.options.settings import decisive, differences
+from rp2f.studies.plan import Study
 
 STORED = TESTS / "stored"
+BETWEEN_TASKS = [
+    path.name
+    for path in sorted(STORED.glob("format-*"))
+    if not read_checkpoint(checkpoint_of(path)).model.mid_task
+]
 every_run = pytest.mark.parametrize("name", sorted(p.name for p in STORED.glob("format-*")))
 
 
@@ -41,10 +48,11 @@ def copied(name):
 
 
 @every_run
-def test_a_stored_model_predicts_as_it_did(name):
-    with (STORED / name / "predictions.csv").open(encoding="utf-8") as file:
+@pytest.mark.parametrize(("table", "task"), [("predictions", ()), ("task-1", ("--task", 1))])
+def test_a_stored_model_predicts_as_it_did(name, table, task):
+    with (STORED / name / f"{table}.csv").open(encoding="utf-8") as file:
         expected = [row | {"confidence": float(row["confidence"])} for row in csv.DictReader(file)]
-    rows = predicted(STORED / name, "images")
+    rows = predicted(STORED / name, "images", *task)
     found = [row | {"confidence": float(row["confidence"])} for row in rows]
     assert found == [pytest.approx(row, abs=2e-3) for row in expected]
 
@@ -60,9 +68,10 @@ def test_a_stored_run_is_scored_and_continued(name, tmp_path):
     assert results(run)["task_il"]["matrix"][:-1] == matrix
     assert results(run)["scored"][:-1] == [None] * len(matrix)
     assert results(run)["releases"][0] == "0.1.0"
+    assert min(results(run)["task_il"]["matrix"][-1]) >= min(*matrix[-1], 75) - 25
 
 
-@pytest.mark.parametrize("name", ["format-1-default", "format-1-frozen", "format-1-derpp"])
+@pytest.mark.parametrize("name", BETWEEN_TASKS)
 def test_a_stored_model_learns_new_classes(name, images, tmp_path):
     new = copy_classes(images, tmp_path / "new", CLASSES[:2])
     succeed(
@@ -115,17 +124,52 @@ def test_stored_scores_keep_their_definition_and_say_so():
 def test_stored_importance_is_brought_to_todays_scale(name, scale):
     """A task of the digits has about 288 images, which was the size of the larger batches."""
     was, now = saved(STORED / name)["state_dict"], read_checkpoint(checkpoint_of(STORED / name))
-    floor, key = now.state.record.learnt * 1e-6, "old_importance.stem/0/weight"
+    floor, key = now.model.learnt * 1e-6, "old_importance.stem/0/weight"
     expected = (was[f"method.{key}"] - floor) * scale
-    torch.testing.assert_close(now.weights[key] - floor, expected, rtol=0.01, atol=1e-11)
-    assert (now.weights["old_importance.stem/1/weight"] == now.state.record.learnt).all()
+    torch.testing.assert_close(
+        now.tensors[f"method.{key}"] - floor, expected, rtol=0.01, atol=1e-11
+    )
+    assert (now.tensors["method.old_importance.stem/1/weight"] == now.model.learnt).all()
 
 
-def test_options_that_came_later_leave_a_stored_run_its_folder():
-    stored = STORED / "format-1"
-    today = Preflight("", ["--config", str(stored / "config.yaml")], runs_here=True).settings
-    assert today != results(stored)["config"]
-    assert decisive(today) == decisive(results(stored)["config"])
+@every_run
+def test_a_stored_config_gives_the_settings_of_its_results(name):
+    today = Preflight("", ["--config", str(STORED / name / "config.yaml")], runs_here=True).settings
+    assert not differences(read_results(STORED / name / "results.json").config, today)
+
+
+def test_the_same_command_finds_the_folder_that_an_earlier_release_named():
+    folder = shutil.copytree(STORED / "format-1-default", Path("runs/digits-rp2f-seed0-0ab1c2"))
+    out = succeed("fit", "--config", folder / "config.yaml", "--stop_after_task", 3).out
+    assert f"Continuing from task 3 in {folder}" in out
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("method: {init_args: {solve_head: true}}", {"readout.l2": 1e-4}),
+        ("method: {solve_head: 1e-2}", {"readout.l2": 0.01, "readout.solve_head": True}),
+        ("method.init_args.gaussian_head: false", {"readout.gaussian_head": False}),
+        ("method.wide_features: true", {"readout.grids": [2, 2]}),
+        ("method.wide_features: fine", {"readout.grids": None, "readout.wide_features": True}),
+        (
+            "method: {class_path: SI, init_args: {task_statistics: true}}",
+            {"readout.task_statistics": True},
+        ),
+        ("tuned: {rp2f: {realign_heads: false}}", {"readout.realign_heads": False}),
+    ],
+)
+def test_a_hand_written_config_has_its_options_moved(text, expected):
+    Path("own.yaml").write_text(text)
+    files = ["digits.yaml", "own.yaml", *["rp2f.yaml"] * ("tuned" in text)]
+    settings = Preflight("", [f"--config={file}" for file in files], runs_here=True).settings
+    assert {key: decisive(settings)[key] for key in expected} == expected
+
+
+def test_a_stored_study_has_its_options_moved():
+    study = Study("digits.yaml", {"plain": {"method.solve_head": False}}, 0, None, [], [])
+    ((_, args, _),) = study.variants_under(Path())
+    assert Preflight("", args, runs_here=True).settings["readout"]["solve_head"] is False
 
 
 def test_a_stored_config_with_listed_tasks_keeps_their_order():

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.speed.trial import Trial, accuracy
-from rp2f.data.module import Place
+from rp2f.data.module import Process
 from rp2f.methods.recipe import Recipe
 
 
@@ -15,11 +15,11 @@ def main() -> None:
     trial, _ = Trial.from_arguments()
     extractor, heads = trial.network().to(memory_format=torch.channels_last), nn.ModuleList()
     data, recipe, training = trial.data(extractor), Recipe(**trial.settings["optimizer"]), 0.0
-    data.batch_size = trial.settings["data"]["batch_size"]
+    data.options.batch_size = trial.settings["data"]["batch_size"]
     data.generator.manual_seed(trial.seed)
 
     for task in range(trial.learnt):
-        lesson = data.teach(range(task, task + 1), Place(torch.device(trial.device)))
+        lesson = data.teach(range(task, task + 1), Process(torch.device(trial.device)))
         heads.append(nn.Linear(extractor.features, lesson.classes, device=trial.device))
         model = nn.Sequential(extractor, heads[task])
         for epoch in range(trial.epochs):

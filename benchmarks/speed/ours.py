@@ -7,22 +7,24 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from lightning import Trainer
-
 from benchmarks.speed.trial import Trial
 from rp2f import cli
+from rp2f.formats.results import read_results
 from rp2f.methods import RP2F
-from rp2f.results.record import Record
+from rp2f.readouts.fitted import Fitted
 from rp2f.results.scores import acc
-from rp2f.training import callbacks
+from rp2f.training import callbacks, sequence
+from rp2f.training.run import Run
 
 TIMED = [
-    ("phase", Trainer, "fit"),
-    ("epoch_start", callbacks.Lifecycle, "on_train_epoch_start"),
+    ("run", sequence, "_next_lesson"),
+    ("run", Run, "end_lesson"),
+    ("epoch_start", callbacks.Epochs, "on_train_epoch_start"),
     ("task_end", RP2F, "end_task"),
-    ("alignment", RP2F, "_move_statistics"),
-    ("alignment", RP2F, "_follow_drift"),
-    ("scoring", callbacks, "score"),
+    ("task_end", sequence, "_update_readouts"),
+    ("alignment", Fitted, "_update_statistics"),
+    ("alignment", Fitted, "_follow_drift"),
+    ("scoring", sequence, "_record_scores"),
 ]
 
 
@@ -59,9 +61,9 @@ def main() -> None:
         options += [f"--{key}={value}" for key, value in flags.items()]
         if status := cli.main(["fit", f"--config={trial.protocol}.yaml", *options]):
             raise SystemExit(status)
-        record = Record.read(Path(folder, "results.json"))
+        record = read_results(Path(folder, "results.json"))
 
-    began, last, ended = spans["phase"][0][0], spans["epoch_start"][-1][0], spans["phase"][-1][1]
+    began, last, ended = spans["run"][0][0], spans["epoch_start"][-1][0], spans["run"][-1][1]
     trial.answer(
         acc(record.matrices["task_il"]),
         whole=ended - began,

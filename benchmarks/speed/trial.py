@@ -16,6 +16,7 @@ from torch import Tensor
 from rp2f.data.images import ImageSet
 from rp2f.data.module import TaskData
 from rp2f.networks import ResNet
+from rp2f.options.data import DataOptions
 
 PROTOCOLS = Path(__file__).parents[2] / "configs" / "protocols"
 
@@ -55,7 +56,7 @@ class Trial:
         return ResNet(**self.settings["backbone"]["init_args"]).to(self.device)
 
     def data(self, network: ResNet) -> TaskData:
-        data = TaskData(self.settings["data"]["dataset"], self.root, self.tasks)
+        data = TaskData(DataOptions(self.settings["data"]["dataset"], self.root, self.tasks))
         data.prepare_like(network.preprocessing)
         data.read_for_training()
         return data

@@ -1,4 +1,4 @@
 # Always Be Dreaming: replay of images that are generated from the previous model.
-format: 1
+format: 2
 method:
   class_path: ABD

@@ -1,4 +1,4 @@
 # Adam-NSCL: Adam's steps keep to the old inputs' null space.
-format: 1
+format: 2
 method:
   class_path: AdamNSCL

@@ -1,4 +1,4 @@
 # CLS-ER: 500 old images, against two moving averages of the network.
-format: 1
+format: 2
 method:
   class_path: CLSER

@@ -1,4 +1,4 @@
 # DCPOC on pixels: one autoencoder for each class, and no backbone.
-format: 1
+format: 2
 method:
   class_path: DCPOC

@@ -1,5 +1,5 @@
 # Dark Experience Replay: 500 old images, with the logits that they had.
-format: 1
+format: 2
 method:
   class_path: DER
   init_args: {label_weight: 0.0}

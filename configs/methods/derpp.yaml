@@ -1,5 +1,5 @@
 # DER++: 500 old images, with their logits and their labels.
-format: 1
+format: 2
 method:
   class_path: DER
   init_args: {label_weight: 0.5}

@@ -1,4 +1,4 @@
 # Efficient Feature Transformations: small adapters for each task.
-format: 1
+format: 2
 method:
   class_path: EFT

@@ -1,4 +1,4 @@
 # Filter Atom Swapping: each task builds the kernels from atoms of its own.
-format: 1
+format: 2
 method:
   class_path: FAS

@@ -1,4 +1,4 @@
 # The lower bound: each task in turn, with nothing against forgetting.
-format: 1
+format: 2
 method:
   class_path: Finetune

@@ -1,4 +1,4 @@
-# A fixed backbone under RP2F's heads. One that is not pretrained learns the first task.
-format: 1
+# A fixed backbone under the fitted read-out. One that is not pretrained learns the first task.
+format: 2
 method:
   class_path: Frozen

@@ -1,4 +1,4 @@
 # Gradient Projection Memory: steps avoid the old inputs' main directions.
-format: 1
+format: 2
 method:
   class_path: GPM

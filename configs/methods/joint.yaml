@@ -1,4 +1,4 @@
 # The upper bound: all tasks at once.
-format: 1
+format: 2
 method:
   class_path: Joint

@@ -1,5 +1,5 @@
 # Learning without Forgetting, with one softmax over all old classes.
-format: 1
+format: 2
 method:
   class_path: MUC
   init_args:

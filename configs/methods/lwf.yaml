@@ -1,4 +1,4 @@
 # Learning without Forgetting, with one softmax for each old task.
-format: 1
+format: 2
 method:
   class_path: LwF

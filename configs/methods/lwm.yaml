@@ -1,4 +1,4 @@
 # Learning without Memorizing: LwF, and the old attention maps.
-format: 1
+format: 2
 method:
   class_path: LwM

@@ -1,5 +1,5 @@
 # Memory Aware Synapses: a penalty on the weights that the old outputs are sensitive to.
-format: 1
+format: 2
 method:
   class_path: MUC
   init_args:

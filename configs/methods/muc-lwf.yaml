@@ -1,5 +1,5 @@
 # LwF with side classifiers. It needs --data.unrelated.
-format: 1
+format: 2
 method:
   class_path: MUC
   init_args:

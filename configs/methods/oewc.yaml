@@ -1,4 +1,4 @@
 # Online EWC: a penalty weighted by the old tasks' Fisher information.
-format: 1
+format: 2
 method:
   class_path: OnlineEWC

@@ -1,4 +1,4 @@
 # Orthogonal Weights Modification: steps are orthogonal to all inputs so far.
-format: 1
+format: 2
 method:
   class_path: OWM

@@ -1,4 +1,4 @@
 # PASS: rotations, feature distillation and noisy class means.
-format: 1
+format: 2
 method:
   class_path: PASS

@@ -1,4 +1,4 @@
 # PRAKA: rotations, feature distillation and class means mixed with new features.
-format: 1
+format: 2
 method:
   class_path: PRAKA

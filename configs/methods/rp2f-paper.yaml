@@ -1,5 +1,6 @@
-# RP2F as its authors' code runs it, without our additions.
-format: 1
+# RP2F as its authors' code runs it, with its own heads.
+format: 2
+readouts: [native]
 method:
   class_path: RP2F
   init_args:
@@ -8,8 +9,3 @@ method:
     head_share: 1.0
     importance: {estimator: perturbation, batches: 2, batch_size: 1024}
     warm_head: false
-    solve_head: false
-    move_statistics: false
-    realign_heads: false
-    wide_features: false
-    gaussian_head: false

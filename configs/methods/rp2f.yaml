@@ -1,4 +1,4 @@
 # Our form of RP2F, for a protocol whose own method is another.
-format: 1
+format: 2
 method:
   class_path: RP2F

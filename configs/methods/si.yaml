@@ -1,4 +1,4 @@
 # Synaptic Intelligence: a penalty on the weights whose movement lowered the old losses.
-format: 1
+format: 2
 method:
   class_path: SI

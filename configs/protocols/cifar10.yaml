@@ -1,6 +1,6 @@
 # CIFAR-10 in 5 tasks of 2 classes. The RP2F paper gives the tasks, lr and prior_weight. Neither it
 # nor its authors' code gives the other settings, so they are CIFAR-100's.
-format: 1
+format: 2
 protocol: cifar10
 data:
   dataset: cifar10

@@ -1,5 +1,5 @@
 # All of CIFAR-100 in 10 tasks, with a network and schedule that a laptop's CPU runs in minutes.
-format: 1
+format: 2
 protocol: cifar100-small
 data:
   dataset: cifar100
@@ -22,7 +22,7 @@ tuned:
   mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
   muc-mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
   si: {weight: 5}
-  oewc: {weight: 10, implicit: true, task_statistics: true}
+  oewc: {weight: 10, implicit: true, readout: {task_statistics: true}}
   lwf: {weight: 3}
   lwm: {weight: 3, attention_weight: 0.2}
   der: {logit_weight: 0.1}
@@ -30,7 +30,7 @@ tuned:
   clser: {decay: 0.95}
   gem: {margin: 1}
   gpm: {threshold: 0.997}
-  adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, task_statistics: true}
+  adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, readout: {task_statistics: true}}
   owm: {alpha: 10000}
   dcpoc: {lr: 0.001}
   pass: {distillation_weight: 0.2, prototype_weight: 1}

@@ -1,5 +1,5 @@
 # CIFAR-100 in 10 tasks of 10 classes, with the settings of the RP2F paper and its authors' code.
-format: 1
+format: 2
 protocol: cifar100
 data:
   dataset: cifar100

@@ -1,5 +1,5 @@
 # scikit-learn's bundled 8x8 digits in 5 tasks of 2 classes: seconds on a CPU, and no download.
-format: 1
+format: 2
 protocol: digits
 data:
   dataset: digits

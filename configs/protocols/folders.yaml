@@ -1,5 +1,5 @@
 # Your own images, in one folder for each class, on a pretrained ResNet-18.
-format: 1
+format: 2
 protocol: folders
 data:
   dataset: folders

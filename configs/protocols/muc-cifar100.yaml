@@ -1,6 +1,6 @@
 # CIFAR-100 in 5 tasks, with the settings of MUC's authors. Their other splits are --data.tasks 10
 # and 20.
-format: 1
+format: 2
 protocol: muc-cifar100
 data:
   dataset: cifar100

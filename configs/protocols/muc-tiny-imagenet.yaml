@@ -1,6 +1,6 @@
 # Tiny-ImageNet at 32x32 in 5 tasks, with the settings of MUC's authors. Their other splits are
 # --data.tasks 10 and 20.
-format: 1
+format: 2
 protocol: muc-tiny-imagenet
 data:
   dataset: tiny-imagenet

@@ -1,5 +1,5 @@
 # Tiny-ImageNet in 10 tasks of 20 classes, with the settings of the RP2F paper and its authors' code.
-format: 1
+format: 2
 protocol: tiny-imagenet
 data:
   dataset: tiny-imagenet

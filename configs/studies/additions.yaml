@@ -1,13 +1,13 @@
-# Our RP2F without each of its additions in turn, and fine-tuning with all of them as the control.
+# Our RP2F without each of its additions in turn, and without the fusion as the control.
 format: 1
 protocol: cifar100-small.yaml
 seeds: [0]
 variants:
   all: rp2f.yaml
-  without A: [rp2f.yaml, {method.warm_head: false}]
-  without B: [rp2f.yaml, {method.solve_head: false}]
-  without C: [rp2f.yaml, {method.move_statistics: false}]
-  without D: [rp2f.yaml, {method.realign_heads: false}]
-  without E: [rp2f.yaml, {method.wide_features: false}]
-  without F: [rp2f.yaml, {method.gaussian_head: false}]
-  without fusion: [rp2f.yaml, {method.fusion: false}]
+  no warm head: [rp2f.yaml, {method.warm_head: false}]
+  no solved heads: [rp2f.yaml, {readout.solve_head: false}]
+  no moved statistics: [rp2f.yaml, {readout.move_statistics: false}]
+  no realigned heads: [rp2f.yaml, {readout.realign_heads: false}]
+  no wide features: [rp2f.yaml, {readout.wide_features: false}]
+  no Gaussian head: [rp2f.yaml, {readout.gaussian_head: false}]
+  no fusion: [rp2f.yaml, {method.fusion: false}]

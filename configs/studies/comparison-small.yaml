@@ -1,8 +1,9 @@
-# The RP2F paper's comparison at a size for a CPU. The protocol tunes the methods' own options.
-# A method that has none to tune takes its searched learning rate here.
+# The RP2F paper's comparison at a size for a CPU, under both read-outs. The protocol tunes the
+# methods' own options. A method that has none to tune takes its searched learning rate here.
 format: 1
 protocol: cifar100-small.yaml
 seeds: [0]
+settings: {readouts: [native, fitted]}
 variants:
   si: si.yaml
   oewc: oewc.yaml
@@ -15,15 +16,16 @@ variants:
   gpm: gpm.yaml
   adam-nscl: adam-nscl.yaml
   owm: owm.yaml
-  eft: [eft.yaml, {optimizer.lr: 0.1}]
-  fas: [fas.yaml, {optimizer.lr: 0.2}]
-  mind: mind.yaml
-  dcpoc: dcpoc.yaml
   pass: pass.yaml
   praka: praka.yaml
   abd: abd.yaml
   rp2f: rp2f.yaml
-  rp2f-paper: rp2f-paper.yaml
+  rp2f-paper: [rp2f-paper.yaml, {readouts: [native, fitted]}]
   frozen: frozen.yaml
   finetune: finetune.yaml
   joint: joint.yaml
+  # These have no encoder that all tasks share, and so only their own read-out.
+  eft: [eft.yaml, {readouts: null, optimizer.lr: 0.1}]
+  fas: [fas.yaml, {readouts: null, optimizer.lr: 0.2}]
+  mind: [mind.yaml, {readouts: null}]
+  dcpoc: [dcpoc.yaml, {readouts: null}]

@@ -1,5 +1,6 @@
 """Finding the file that a `--config` names, and checking that it can mean only one thing."""
 
+import json
 from difflib import get_close_matches
 from importlib import resources
 from itertools import pairwise
@@ -9,8 +10,8 @@ from typing import Any
 import yaml
 
 from rp2f.errors import InputError
-from rp2f.results.migration import ignored_its_seed
-from rp2f.results.settings import CONFIG_MARK
+from rp2f.formats import CONFIG_MARK
+from rp2f.formats.migrations.settings import ignored_its_seed
 
 MAX_BYTES = 2**20
 
@@ -59,18 +60,18 @@ def _locate(name: str) -> Path:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A file's settings with every value left as text, which the parser converts as a flag's."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for a configuration.")
     try:
         text = path.read_text(encoding="utf-8-sig")
-        root, settings = yaml.compose(text, yaml.SafeLoader), yaml.load(text, yaml.BaseLoader)
+        root, settings = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
+        json.dumps(settings, default=str, skipkeys=True)  # an anchor may contain itself
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line} is not valid YAML: {error.problem}.") from error
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML.") from error
     if root is None or root.value == "":
         return {}

@@ -3,15 +3,14 @@
 from lightning.pytorch.cli import LightningArgumentParser
 
 from rp2f.atomic import write_atomically
+from rp2f.commands.base import Command
 from rp2f.commands.outputs import (
     add_checkpoint_arguments,
     add_output_arguments,
-    open_checkpoint,
+    open_model,
     output_file,
 )
-from rp2f.commands.parser import Command
-from rp2f.inference.network import Network
-from rp2f.inference.onnx_file import to_onnx
+from rp2f.model.onnx_file import to_onnx
 
 
 class Export(Command):
@@ -22,15 +21,13 @@ class Export(Command):
         add("--task", type=int | None, help="Choose among this task's classes, not among all.")
 
     def execute(self) -> None:
-        saved = open_checkpoint(self.config)
+        model, task = open_model(self.config), self.config.task
         output = output_file(self.config, ".onnx")
-        network, task = Network(saved), self.config.task
-        write_atomically(output, to_onnx(network, task))
-        assert network.preprocessing.size is not None
-        height, width = network.preprocessing.size
+        write_atomically(output, to_onnx(model, task))
+        height, width = model.method.image_size
         print(
             f"Wrote {output}\n"
             f"  input   images: float32 [batch, 3, {height}, {width}], RGB from 0 to 1\n"
-            f"  output  probabilities: [batch, {len(network.choices(task))}], "
+            f"  output  probabilities: [batch, {len(model.choices(task))}], "
             "in the order of `classes` in the file's metadata"
         )

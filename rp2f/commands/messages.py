@@ -1,7 +1,7 @@
 """jsonargparse's errors, which can run to a dozen lines, as one sentence that names the key."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from difflib import get_close_matches
 
 _UNKNOWN = re.compile(
@@ -12,7 +12,7 @@ _UNKNOWN = re.compile(
 _KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
 
 
-def shorten(message: str, known_keys: Iterable[str]) -> str:
+def shorten(message: str, known_keys: Sequence[str]) -> str:
     path = re.findall(r'Parser key "(.+?)"', message)
     key = ".".join(path)
     if "required: data.dataset" in message:
@@ -21,6 +21,8 @@ def shorten(message: str, known_keys: Iterable[str]) -> str:
         return f"{'.'.join([*path, missing[1]])} is needed."
     if unknown := _UNKNOWN.search(message):
         key = ".".join([*path, *filter(None, unknown.groups())])
+        if (moved := f"readout.{key.rpartition('.')[2]}") in known_keys:
+            return f"Unknown option {key}. Did you mean {moved}?"
         if owner := re.search(r"class_path '(.+?)'", message):
             return f"Unknown option {key}. --{path[0]}.help {owner[1]} lists the known ones."
         close = get_close_matches(key, known_keys, n=1, cutoff=0.75)

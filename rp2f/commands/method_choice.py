@@ -10,6 +10,7 @@ from typing import Any
 
 from rp2f.commands.config_files import read_config, shipped_configs
 from rp2f.errors import InputError
+from rp2f.formats.migrations.settings import migrated_config
 
 _CHOOSES_CLASS = re.compile(r"--method(\.init_args)?(\.regulariser)?(\.class_path)?")
 
@@ -37,7 +38,7 @@ class _Option:
     @property
     def is_of_method(self) -> bool:
         keys = [] if self.is_protocol else [self.flag.removeprefix("--"), *self.settings]
-        return any(key.partition(".")[0] == "method" for key in keys)
+        return any(key.partition(".")[0] in ("method", "readout", "readouts") for key in keys)
 
     @property
     def is_shipped_method(self) -> bool:
@@ -74,8 +75,11 @@ def with_method_settled(args: list[str], name_of: Callable[[list[str]], str | No
         name = name_of(_words([o for o in options if o.flag != "--print_config"]))
         last = max(i for i, option in enumerate(options) if _CHOOSES_CLASS.fullmatch(option.flag))
     if name in tuned:
-        own = _Option(["--config", json.dumps({"method": {"init_args": tuned[name]}})])
-        typed = [o for o in options[first : last + 1] if o.flag.startswith("--method")]
+        readout = {"readout": tuned[name].pop("readout")} if "readout" in tuned[name] else {}
+        own = _Option(["--config", json.dumps({"method": {"init_args": tuned[name]}} | readout)])
+        typed = [
+            o for o in options[first : last + 1] if o.flag.startswith(("--method", "--readout"))
+        ]
         options[last + 1 : last + 1] = [own, *typed]  # again, since they win
     return _words(options)
 
@@ -87,7 +91,9 @@ def _options(args: list[str]) -> list[_Option]:
             options.append(_Option([]))
         option = options[-1]
         if option.words in (["--config"], ["-c"]) and not arg.startswith("{"):
-            option.file, option.settings = Path(arg), read_config(Path(arg))
+            option.file, stored = Path(arg), read_config(Path(arg))
+            option.settings = migrated_config(stored)
+            arg = arg if option.settings == stored else json.dumps(option.settings, default=str)
         option.words.append(arg)
     return options
 
@@ -107,6 +113,8 @@ def _shipped_methods() -> list[Path]:
 
 def _checked(path: Path | None, tuned: Any) -> dict[str, Any]:
     names = [method.stem for method in _shipped_methods()]
-    if not isinstance(tuned, dict) or not all(name in names for name in tuned):
+    if not isinstance(tuned, dict) or not all(
+        n in names and isinstance(tuned[n], dict) for n in tuned
+    ):
         raise InputError(f"{path}: the keys under tuned must be among {', '.join(names)}.")
     return tuned

@@ -4,23 +4,22 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from jsonargparse import ActionYesNo, Namespace
-from lightning.pytorch.cli import LightningArgumentParser
+from jsonargparse import ActionYesNo, ArgumentParser, Namespace
 
-from rp2f.commands.announce import note
 from rp2f.data.pictures import SUFFIXES
-from rp2f.errors import InputError
-from rp2f.training.checkpoint import Saved, read_checkpoint
-from rp2f.training.folder import RunFolder
+from rp2f.errors import InputError, note
+from rp2f.formats import RUN_FILES
+from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
+from rp2f.model.model import Model
 
 
-def add_switch(parser: LightningArgumentParser, flag: str, help: str) -> None:
+def add_switch(parser: ArgumentParser, flag: str, help: str) -> None:
     """An option that is off unless it stands alone, or with `true`."""
     parser.add_argument(flag, action=ActionYesNo, nargs="?", default=False, help=help)
 
 
 def add_checkpoint_arguments(
-    parser: LightningArgumentParser, help: str = "A run's checkpoints/last.ckpt."
+    parser: ArgumentParser, help: str = "A run's checkpoints/last.ckpt."
 ) -> None:
     parser.add_argument("--ckpt_path", type=str, required=True, help=help)
     parser.add_argument(
@@ -31,24 +30,25 @@ def add_checkpoint_arguments(
     )
 
 
-def add_output_arguments(
-    parser: LightningArgumentParser, help: str, required: bool = False
-) -> None:
+def add_output_arguments(parser: ArgumentParser, help: str, required: bool = False) -> None:
     parser.add_argument(
         "--output", type=str if required else str | None, required=required, help=help
     )
     add_switch(parser, "--overwrite", "Let --output replace a file.")
 
 
-def open_checkpoint(options: Namespace) -> Saved:
-    saved = read_checkpoint(Path(options.ckpt_path).expanduser(), trusted(options.trust))
-    if saved.mid_task:
-        note(f"{saved.path} was saved in the middle of task {saved.state.record.learnt + 1}.")
-    return saved
+def add_device_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--trainer.accelerator", type=str, default="auto", help="As in Lightning.")
+    add("--trainer.devices", type=list[int] | int, default=1, help="The first one is used.")
 
 
-def trusted(given: list[str] | str | None) -> list[str]:
-    return [given] if isinstance(given, str) else given or []
+def open_model(options: Namespace, checkpoint: Checkpoint | None = None) -> Model:
+    checkpoint = checkpoint or read_checkpoint(Path(options.ckpt_path).expanduser())
+    if checkpoint.model.mid_task:
+        note(f"{checkpoint.path} was saved in the middle of task {checkpoint.model.learnt + 1}.")
+    trust = options.trust or []
+    return Model.open(checkpoint, [trust] if isinstance(trust, str) else trust)
 
 
 def output_file(options: Namespace, suffix: str, inputs: Iterable[Path] = ()) -> Path:
@@ -61,8 +61,8 @@ def output_file(options: Namespace, suffix: str, inputs: Iterable[Path] = ()) ->
         raise InputError(f"--output {output} is a folder; it should name a file.")
     if output.exists() and not output.is_file():
         raise InputError(f"--output {output} is not an ordinary file.")
-    real, run = Path(os.path.realpath(output)), RunFolder(checkpoint.resolve().parent.parent)
-    own = (run.results, run.config) if run.checkpoint.exists() else ()
+    real, run = Path(os.path.realpath(output)), checkpoint.resolve().parent
+    own = [run.with_name(name) for name in RUN_FILES] if run.name == "checkpoints" else []
     if real in (checkpoint.resolve(), *own):
         raise InputError(f"--output {output} would overwrite a file of the run itself.")
     if os.path.lexists(output):

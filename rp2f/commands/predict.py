@@ -6,29 +6,33 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from lightning.pytorch.cli import LightningArgumentParser
+import torch
+from jsonargparse import Namespace
 
 from rp2f.atomic import write_atomically
-from rp2f.commands.announce import tell_notes
+from rp2f.commands.config_files import with_configs_located
 from rp2f.commands.outputs import (
     add_checkpoint_arguments,
+    add_device_arguments,
     add_output_arguments,
     add_switch,
-    open_checkpoint,
+    open_model,
     output_file,
 )
-from rp2f.commands.parser import Command
+from rp2f.commands.parsing import Parser, parsed
 from rp2f.data.listing import files_under
 from rp2f.data.reader import Reader
-from rp2f.errors import InputError, RunError
-from rp2f.inference.network import Network
+from rp2f.errors import InputError, RunError, note
 from rp2f.results.cells import as_csv, looks_like_formula
-from rp2f.training.trainers import place_for
 
 
-class Predict(Command):
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+class Predict:
+    """It is no LightningCLI, since importing that takes longer than most predictions."""
+
+    def __init__(self, name: str, description: str, args: list[str]) -> None:
+        parser = Parser(prog=f"rp2f {name}", description=description, exit_on_error=False)
         add = parser.add_argument
+        add("-c", "--config", action="config", help="A file with these options.")
         add_checkpoint_arguments(parser)
         add("--images", type=str, required=True, help="An image, or a folder to search.")
         add("--task", type=int | None, help="Choose among this task's classes, not among all.")
@@ -36,26 +40,25 @@ class Predict(Command):
         add_output_arguments(parser, "A CSV file to write instead of standard output.")
         skipping = "Succeed even if some images cannot be read. They get no row either way."
         add_switch(parser, "--skip_broken", skipping)
-        add("--trainer.accelerator", type=str, default="auto", help="As in Lightning.")
-        add("--trainer.devices", type=list[int] | int, default=1, help="The first one is used.")
+        add_device_arguments(parser)
+        self.config = parsed(parser, with_configs_located(args))
 
     def execute(self) -> None:
         options = self.config
-        saved, source = open_checkpoint(options), Path(options.images).expanduser()
+        model, source = open_model(options), Path(options.images).expanduser()
         output = None if options.output is None else output_file(options, ".csv", [source])
         if not source.exists():
             raise InputError(f"--images {source} does not exist.")
         files = list(files_under(source)) if source.is_dir() else [str(source)]
-        place = place_for(options.trainer.accelerator, options.trainer.devices)
-        network = Network(saved, place.device)
-        reader, paths = Reader(network.preprocessing, options.skip_broken), []
+        model.to(_device(options.trainer))
+        reader, paths = Reader(model.description.preprocessing, options.skip_broken), []
 
         def images() -> Iterator[np.ndarray]:
             for path, (image, _), _ in reader.decoded(files, "Predicting"):
                 paths.append(f".{os.sep}{path}" if looks_like_formula(path) else path)
                 yield image
 
-        predictions = list(network.predict(images(), options.task, options.batch_size))
+        predictions = model.classify(images(), options.task, options.batch_size)
         if predictions:
             rows = [
                 (path, answer.task, answer.label, f"{answer.confidence:.4f}")
@@ -70,7 +73,16 @@ class Predict(Command):
         reader.refuse_broken("--skip_broken")
         if not predictions:
             raise InputError(" ".join([f"There is no image in {source}.", *reader.notes()]))
-        tell_notes(reader)
+        note(*reader.notes())
+
+
+def _device(options: Namespace) -> torch.device:
+    usable = ("cpu",) if torch.accelerator.is_available() else ("cpu", "auto")
+    if options.accelerator in usable and options.devices == 1:
+        return torch.device("cpu")
+    from rp2f.training.trainers import trainer_on_first
+
+    return trainer_on_first(options.accelerator, options.devices).strategy.root_device
 
 
 def _print_whole(table: str) -> None:

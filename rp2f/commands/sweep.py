@@ -7,23 +7,23 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from lightning.pytorch.cli import ArgsType, LightningArgumentParser
+from jsonargparse import Namespace
+from lightning.pytorch.cli import LightningArgumentParser
 
-from rp2f.commands.config_files import with_configs_located
-from rp2f.commands.parser import Command
+from rp2f.commands.base import Command
 from rp2f.commands.preflight import Preflight
 from rp2f.data.module import TaskData
 from rp2f.errors import InputError, RunError, Stopped, counted, require_range
-from rp2f.results.settings import differences
+from rp2f.options.settings import differences
 from rp2f.studies.job import Job
 from rp2f.studies.local import run_here, slots
 from rp2f.studies.plan import Study
 from rp2f.studies.slurm import Array
 from rp2f.training.folder import RunFolder
-from rp2f.training.provenance import changed_inputs
+from rp2f.training.provenance import changed_inputs, inputs_of
 
 STUDY_FORMAT = 1
-_FOR_FIT = ("--data", "--backbone", "--method", "--optimizer", "--trainer")
+_FOR_FIT = ("--data", "--backbone", "--method", "--readout", "--optimizer", "--trainer")
 
 
 class Sweep(Command):
@@ -39,15 +39,14 @@ class Sweep(Command):
         add("--slurm", type=dict | None, help="sbatch's options. Null runs on this machine.")
         parser.epilog = f"The options of fit under {', '.join(_FOR_FIT)} go to every run."
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
-        assert isinstance(args, list)
+    def parse(self, args: list[str]) -> Namespace:
         own, self.flags = list[str](), list[str]()
         target = own
         for arg in args:
             if arg.startswith("--") or arg in ("-c", "-h"):
                 target = self.flags if arg.startswith(_FOR_FIT) else own
             target.append(arg)
-        self._parse(parser, with_configs_located(own))
+        return super().parse(own)
 
     def execute(self) -> None:
         options = self.config
@@ -107,7 +106,7 @@ class Sweep(Command):
             raise RunError("\n".join([f"{heading} The same command tries them again.", *failures]))
 
     def _refuse_changed_runs(self, variant: Preflight, data: TaskData | None) -> None:
-        inputs = variant.inputs(data)
+        inputs = inputs_of(variant.settings, data)
         for job in self.checked[variant]:
             if not (record := job.record()):
                 continue
@@ -138,7 +137,7 @@ class Sweep(Command):
         return [variant.settings["trainer"] for variant in self.checked]
 
     def _here(self, left: list[Job], total: int) -> Generator[tuple[Job, str], None, None]:
-        places = [variant.trainers.place for variant in self.checked]
+        places = [variant.process for variant in self.checked]
         shares = slots(self.config.jobs, total, places)
         at_once = min(len(shares), len(left))
         print(f"Running {at_once} at a time. Each has a log under {self.folder}.", flush=True)

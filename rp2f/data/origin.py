@@ -14,22 +14,25 @@ from rp2f.data.layout import Layout
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS, is_official
 from rp2f.data.sources.folders import holds_any, scored_folder
+from rp2f.errors import InputError
+from rp2f.options.data import DatasetName
 
 Files = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The data that one `fit` or `learn` read. A checkpoint has one for each.
+    """The data that one `fit` or `learn` read.
 
     Args:
+        root: None for a checkpoint that has left its run's folder.
         seen: The digests of each class's training and validation images. Format 1 has none.
         held_out: What format 1 has instead: the path and CRC-32 of each file that was held out of
             a training folder, by its position there. None in later formats.
     """
 
-    dataset: str
-    root: str
+    dataset: DatasetName
+    root: str | None
     classes: list[str]
     seen: dict[str, Tensor] | None
     held_out: dict[str, int] | None = None
@@ -39,9 +42,11 @@ class Origin:
         return replace(self, classes=kept, seen=self.seen and {n: self.seen[n] for n in kept})
 
     def test_images(self, reader: Reader) -> ImageSet:
+        if self.root is None and self.dataset != "digits":
+            raise InputError("only that run's folder says where they are.")
         if self.dataset == "folders":
-            return _from_folder(Path(self.root), self.classes, [self], reader)
-        return public_test_images(self.dataset, Path(self.root), reader)
+            return _from_folder(Path(self.root or ""), self.classes, [self], reader)
+        return public_test_images(self.dataset, Path(self.root or ""), reader)
 
     def unlearnt(self, folder: Path, files: Files, reader: Reader) -> Files:
         """For lack of digests: where the model trained, only the held-out files are safe.
@@ -57,8 +62,8 @@ class Origin:
             return file.name in names and file.is_file() and (file.name, checksum(file)) in held
 
         kept = {name: [file for file in files[name] if is_held(Path(file))] for name in own}
-        root = Path(self.root)
-        on_disk = root.is_dir() and (self.dataset == "folders" or (root / "train").is_dir())
+        root = Path(self.root or "")
+        on_disk = self.root and (root if self.dataset == "folders" else root / "train").is_dir()
         layout = Layout.of(root, self.classes) if on_disk else Layout(None)
         if any(kept.values()) or (layout.train and layout.train.samefile(folder)):
             reader.note(f"The model trained on {folder}, so only the images held out there count.")

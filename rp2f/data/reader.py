@@ -21,7 +21,8 @@ from rp2f.data.names import reading
 from rp2f.data.pictures import BrokenImage, NotAnImage, Picture, decode, prepare
 from rp2f.data.progress import progress
 from rp2f.errors import InputError, counted, some
-from rp2f.networks.backbone import MAX_SIDE, Preprocessing
+from rp2f.networks.backbone import Preprocessing
+from rp2f.options.data import MAX_SIDE
 
 MAX_FILES = 20_000_000
 

@@ -22,8 +22,6 @@ class Division:
     order_seed: int | None
 
     def __post_init__(self) -> None:
-        require_range("data.tasks", self.count, at_least=1)
-        require_range("data.class_order_seed", self.order_seed or 0, at_least=0, below=2**32)
         if self.listed and self.order_seed is not None:
             raise InputError(
                 "data.tasks lists the classes in an order, and data.class_order_seed would shuffle "

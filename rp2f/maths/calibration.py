@@ -7,9 +7,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.maths.regression import logistic
+
 _FOLDS = 5
 _ENOUGH = 500
 _MOST = 5000
+
+
+def calibrated_logistic(
+    features: Tensor, labels: Tensor, classes: int, l2: float
+) -> tuple[Tensor, Tensor]:
+    """`logistic`, scaled so that its softmax is calibrated."""
+
+    def logits_of(kept: Tensor, held: Tensor) -> Tensor:
+        return F.linear(features[held], *logistic(features[kept], labels[kept], classes, l2))
+
+    unseen = cross_validated(logits_of, labels)
+    scale = temperature(*unseen) if unseen else 1
+    weight, bias = logistic(features, labels, classes, l2)
+    return weight / scale, bias / scale
 
 
 def cross_validated(

@@ -22,6 +22,14 @@ def ridge_towards_identity(source: Tensor, target: Tensor, pull: float) -> Tenso
     return torch.linalg.solve(x.T @ x + prior, x.T @ y + prior).T.to(source)
 
 
+def drift_map(source: Tensor, target: Tensor, classes: int) -> Tensor:
+    """From a task's features under one encoder to those under another.
+
+    The fewer classes the task has, the less its drift says about that of others.
+    """
+    return ridge_towards_identity(source, target, pull=2 / classes)
+
+
 def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple[Tensor, Tensor]:
     """The softmax classifier that minimises mean cross-entropy + `l2` x its squared weights."""
     x, y = features.detach().cpu().double(), labels.cpu()

@@ -1,10 +1,8 @@
 """What the task loop asks of a method."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
@@ -12,37 +10,25 @@ from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.heads import Heads
+from rp2f.networks.network import Network
 
 Findings = dict[str, list[float]]  # what a method measured on a task, for `results.json`
 
 
-class Method(nn.Module):
+class Method(Network):
     """A way of learning tasks in turn."""
 
     # A method lives for the whole run, and all that it remembers belongs in its `state_dict`.
-    # For each lesson of its `plan` the loop calls `grow`, `phases`, `begin_task`, trains each
+    # For each lesson of its `plan` the loop calls `grow`, `begin_task`, `phases`, trains each
     # phase and calls `end_task`. A checkpoint is restored by `build` and `grow` alone.
-    # Tasks count from 0 here.
 
     name = "method"
-    revision = (
-        1  # raised when the same settings come to mean other results; reports keep them apart
-    )
-    lasting_options: tuple[str, ...] = ()  # they shape what is remembered, so `learn` keeps them
+    revision = 1  # raised when the same settings come to mean other results
     needs_unrelated = False  # whether its lessons come with unrelated images
     cannot_learn_more = ""  # why not, if `learn` must refuse it
     cannot_distribute = ""  # why not, if it needs a single device
     compilable = False  # whether the `Compile` callback is known to leave its losses as they are
     adds_gradients = False  # whether `before_step` does, so that clipping must follow it
-
-    def check(self, classes: int, image_size: tuple[int, int]) -> None:
-        """Refuse data that the method cannot learn. `classes` counts those of all tasks."""
-
-    def build(self, backbone: Backbone) -> None:
-        """Create the networks."""
-        self.extractor = backbone
-        self.heads = Heads(backbone.features)
 
     def load_pretrained(self) -> None:
         for network in self.modules():
@@ -55,16 +41,6 @@ class Method(nn.Module):
 
     def trains_extractor(self, task: int) -> bool:
         return True
-
-    def grow(self, tasks: Iterable[int], image_size: tuple[int, int]) -> None:
-        """Add tasks with these numbers of classes."""
-        self.image_size = image_size
-        for classes in tasks:
-            self.add_task(classes)
-
-    def add_task(self, classes: int) -> None:
-        """Create the modules that one more task needs."""
-        self.heads.add(classes)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         """The stretches of training that make up a lesson, in order."""
@@ -91,15 +67,6 @@ class Method(nn.Module):
     def end_task(self, lesson: Lesson) -> Findings | None:
         """Called on the device, after a lesson's last epoch and before it is scored."""
         return None
-
-    def forward(self, images: Tensor) -> Tensor:
-        """Logits over the classes of all tasks (Class-IL)."""
-        return self.heads(self.extractor(images))
-
-    def both_logits(self, images: Tensor, task: int) -> tuple[Tensor, Tensor]:
-        """`forward`'s logits, and those over one task's classes (Task-IL)."""
-        logits = self(images)
-        return logits, logits[:, self.heads.columns(task)]
 
 
 class Training(Phase):

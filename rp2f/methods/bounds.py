@@ -2,11 +2,10 @@
 
 from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
-from rp2f.methods.one_extractor import OneExtractor
 from rp2f.networks.store import TensorStore
 
 
-class Finetune(OneExtractor):
+class Finetune(Method):
     """The lower bound: train on each task in turn, with nothing against forgetting."""
 
     name = "finetune"

@@ -4,17 +4,15 @@ docs/muc.md lists where its supplement and its authors' code disagree, and which
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.maths.losses import discrepancy
-from rp2f.methods.base import Findings, Training
-from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.base import Findings, Method, Training
 from rp2f.methods.parts.exemplars import Balancing, Exemplars, Memory, check_budget
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
@@ -22,19 +20,21 @@ from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.classifiers import Classifiers
 from rp2f.networks.heads import Heads
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
+from rp2f.options.declaration import (
+    LASTING,
+    Range,
+)
 
 
-class MUC(OneExtractor):
+class MUC(Method):
     """Hold the extractor steady by a regulariser, for the main and for some side classifiers."""
-
-    lasting_options = ("regulariser.class_path", "sides", "exemplars.budget", "task_statistics")
 
     def __init__(
         self,
         regulariser: Regulariser,
-        sides: int = 3,
-        side_epoch_share: float = 0.4,
+        sides: Annotated[int, Range(0, 64), LASTING] = 3,
+        side_epoch_share: Annotated[float, Range(above=0, at_most=100)] = 0.4,
         exemplars: Exemplars = Exemplars(),  # noqa: B008 (jsonargparse reads its defaults here)
         **options: Any,
     ) -> None:
@@ -45,9 +45,7 @@ class MUC(OneExtractor):
             side_epoch_share: Their epochs, as a share of a task's.
             exemplars: Old images to keep, if any.
         """
-        super().__init__(**options)
-        require_range("method.sides", sides, at_least=0, at_most=64)
-        require_range("method.side_epoch_share", side_epoch_share, above=0, at_most=100)
+        super().__init__()
         self.name = regulariser.name_with_sides if sides else regulariser.name
         self.needs_unrelated = sides > 0
         self.regulariser = regulariser
@@ -83,7 +81,6 @@ class MUC(OneExtractor):
         return [(nn.ModuleList([self.extractor, self.heads[lesson.task], *old]), None)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         if lesson.task:
             self.regulariser.begin_task(self.model, lesson)
 
@@ -102,9 +99,8 @@ class MUC(OneExtractor):
     def end_task(self, lesson: Lesson) -> Findings:
         """Phase 3."""
         if self.exemplars.budget:
-            self.memory.shrink(self.heads.columns(lesson.task).stop)
+            self.memory.shrink(self.columns(lesson.task).stop)
         findings = self.regulariser.end_task(self.model, lesson)
-        super().end_task(lesson)
         return findings
 
 
@@ -116,7 +112,7 @@ class MainClassifier(Training):
     def on_train_epoch_end(self) -> None:
         method, lesson = self.method, self.lesson
         if method.exemplars.budget and self.current_epoch + 1 == self.trainer.max_epochs:
-            method.memory.add(lesson, method.extractor, method.heads.columns(lesson.task).start)
+            method.memory.add(lesson, method.extractor, method.columns(lesson.task).start)
 
 
 class SideClassifiers(Phase):
@@ -141,7 +137,7 @@ class SideClassifiers(Phase):
 
     def side_losses(self, batch: Batch) -> Losses:
         model = self.method.model
-        with torch.no_grad(), measuring(model.extractor):
+        with torch.no_grad(), eval_mode(model.extractor):
             features = model.extractor(torch.cat([batch.images, next(self.unrelated)]))
         own, unrelated = model.stack([self.lesson.task])(features)[1:].chunk(2, dim=1)
         fits = [F.cross_entropy(logits, batch.labels) for logits in own]

@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.recipe import Groups, Recipe
+from rp2f.networks.copies import copies_in
 
 Losses = dict[str, Tensor]
 
@@ -20,8 +21,6 @@ class Phase(LightningModule):
     Each phase gets a Trainer of its own, so its optimiser and schedule start afresh. It must keep
     nothing across epochs outside the method's `state_dict` and its optimisers.
     """
-
-    batches: int | None = None  # a limit for each epoch, in place of the user's
 
     def __init__(
         self,
@@ -50,9 +49,7 @@ class Phase(LightningModule):
         self.name = name
         self.epochs = epochs
         self.share = share
-        self.clip: Callable[[Optimizer], None] = lambda optimizer: (
-            None
-        )  # the Trainer's builder sets it
+        self.clip: Callable[[Optimizer], None] = lambda _: None  # the Trainer's builder sets it
         self._tracked: dict[str, list[Tensor]] = defaultdict(list)
 
     def taught(self) -> Lesson:
@@ -61,7 +58,10 @@ class Phase(LightningModule):
 
     def setup(self, stage: str) -> None:
         """Freezes for a while and never thaws, so the networks' own `requires_grad` holds."""
+        modes = copies_in(self.method)
         self.method.train().zero_grad()
+        for path, copy in modes.items():  # a teacher stays in the mode that it was given
+            self.method.get_submodule(path).training = copy.training
         trained = {weight for module, _ in self.groups for weight in module.parameters()}
         self._held = [w for w in self.method.parameters() if w.requires_grad and w not in trained]
         for weight in self._held:
@@ -104,17 +104,18 @@ class Phase(LightningModule):
         return means
 
 
-class Solving(Phase):
-    """One empty step, for a lesson whose whole work is the method's `end_task`."""
+class Alternating(Phase):
+    """Its own `training_step` trains one of its groups at a time."""
 
-    batches = 1
+    automatic_optimization = False
 
-    def __init__(self, method: nn.Module, lesson: Lesson, recipe: Recipe, head: nn.Module) -> None:
-        groups = [(head, None)]  # DDP refuses a model with nothing to train
-        super().__init__(
-            method, lesson, recipe, losses=lambda _: {}, groups=groups, name="solving", epochs=1
-        )
-        self.automatic_optimization = False
+    def configure_optimizers(self) -> Sequence[Optimizer]:
+        return [self.recipe.optimizer([group]) for group in self.groups]
 
-    def training_step(self, batch: Batch) -> None:
-        return None
+    def descend(self, losses: Losses, group: int) -> None:
+        optimizers = self.optimizers()
+        assert isinstance(optimizers, list)
+        if (total := self.total(losses)).requires_grad:  # a backbone may freeze all of itself
+            self.manual_backward(total)
+            optimizers[group].step()
+            optimizers[group].zero_grad()

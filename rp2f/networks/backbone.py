@@ -1,20 +1,19 @@
 """What every feature extractor provides."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Literal
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rp2f.errors import InputError, require_range
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
+from rp2f.options.data import MAX_SIDE
 
-Wide = bool | Literal["fine"]
-MAX_SIDE = 1024
 BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 
@@ -56,12 +55,9 @@ class Preprocessing:
 class Backbone(nn.Module):
     """A feature extractor: RGB images [N, 3, H, W] in, [N, features] out."""
 
-    # One that sets `inner_features` also takes `wide=True`, and then appends that many numbers
-    # from its earlier layers. Likewise for `fine_features` and `wide="fine"`.
     # One that sets `pretrained` overrides `load_pretrained`.
 
-    inner_features = 0
-    fine_features = 0
+    grids: Sequence[int] = ()  # how its intermediate maps are pooled, unless `readout.grids` says
     pretrained = False
     preprocessing = Preprocessing()
 
@@ -76,30 +72,51 @@ class Backbone(nn.Module):
         """Parts that give the features when each takes the output of the one before."""
         return [self]
 
-    def appended(self, wide: Wide) -> int:
-        """How many numbers `under` appends to the features."""
-        return {False: 0, True: self.inner_features, "fine": self.fine_features}[self._has(wide)]
+    def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The features, and the maps [N, C, H, W] of the stages before the last, in order."""
+        return self(images), []
 
-    def under(self, state: Mapping[str, Tensor], images: Tensor, *, wide: Wide = False) -> Tensor:
-        """The features that the network would give if it had these weights or statistics."""
-        options = {"wide": kind} if (kind := self._has(wide)) else {}
-        return torch.func.functional_call(self, dict(state), images, options)
+    def forward_with(
+        self, state: Mapping[str, Tensor], images: Tensor, grids: Sequence[int] = ()
+    ) -> Tensor:
+        """The features that the network would give if it had these weights or statistics.
 
-    def _has(self, wide: Wide) -> Wide:
-        """The nearest kind of features that this backbone offers."""
-        return wide if wide == "fine" and self.fine_features else bool(wide and self.inner_features)
+        With `grids`, intermediate maps follow them.
+        """
+        if not grids:
+            return torch.func.functional_call(self, dict(state), images)
+        inner = {f"backbone.{name}": tensor for name, tensor in state.items()}
+        return torch.func.functional_call(_Wide(self), inner, (images, grids))
 
 
-def require_fitting(backbone: Backbone, size: tuple[int, int]) -> None:
+class _Wide(nn.Module):
+    """Pools each map over a grid of overlapping windows, half as wide as the image."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, images: Tensor, grids: Sequence[int]) -> Tensor:
+        features, maps = self.backbone.forward_intermediates(images)
+        pooled = [
+            F.avg_pool2d(F.adaptive_avg_pool2d(x, 2 * side - 2 or 1), side - 1 or 1, stride=1)
+            for x, side in zip(reversed(maps), grids, strict=False)
+        ]
+        return torch.cat([features, *(x.flatten(1) for x in reversed(pooled))], dim=1)
+
+
+def require_fitting(backbone: Backbone, size: tuple[int, int], grids: Sequence[int]) -> None:
     """Refuse a size of image that the backbone cannot take, as a ViT takes only its own."""
     try:
-        with torch.no_grad(), measuring(backbone):
-            backbone(torch.zeros(1, 3, *size))
+        with torch.no_grad(), eval_mode(backbone):
+            features = backbone.forward_with({}, torch.zeros(1, 3, *size), grids)
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
             f"The backbone cannot take images of {size[1]}x{size[0]} "
             f"({str(error).splitlines()[0]}). Change --data.image_size."
         ) from error
+    if grids:
+        require_range("With readout.grids, the features", features.shape[1], at_most=2**15)
 
 
 def require_trainable(backbone: Backbone, method: str) -> None:

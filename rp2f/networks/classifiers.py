@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.heads import Head, Heads
+from rp2f.networks.heads import Heads
 
 
 class Stack(NamedTuple):
@@ -32,7 +32,7 @@ class Classifiers:
     main: Heads
     sides: Sequence[Heads]
 
-    def heads(self, tasks: Sequence[int]) -> list[Head]:
+    def heads(self, tasks: Sequence[int]) -> list[nn.Linear]:
         return [heads[task] for heads in (self.main, *self.sides) for task in tasks]
 
     def stack(self, tasks: Sequence[int]) -> Stack:

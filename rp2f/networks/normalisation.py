@@ -38,7 +38,7 @@ def normaliser_weights(network: nn.Module) -> set[str]:
 
 
 @contextmanager
-def measuring(network: nn.Module, *, batch_statistics: bool = False) -> Iterator[None]:
+def eval_mode(network: nn.Module, *, batch_statistics: bool = False) -> Iterator[None]:
     """Put a network in evaluation mode for a while, then restore every layer's own mode.
 
     With `batch_statistics`, BatchNorm layers normalise each batch by its own moments, and update

@@ -2,13 +2,14 @@
 
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Annotated, Any
 
 import torch
-import torchvision
 from torch import Tensor, nn
 
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Backbone, Preprocessing
+from rp2f.options.declaration import PRIVATE
 
 
 class Pretrained(Backbone):
@@ -19,7 +20,7 @@ class Pretrained(Backbone):
     def __init__(
         self,
         name: str = "timm/resnet18.a1_in1k",
-        weights: str | None = None,
+        weights: Annotated[str | None, PRIVATE] = None,
         freeze_batch_norm: bool = True,
     ) -> None:
         """
@@ -61,6 +62,13 @@ class Pretrained(Backbone):
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
 
+    def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        network: Any = self.network
+        if not hasattr(network, "forward_intermediates"):  # torchvision's have none
+            return super().forward_intermediates(images)
+        last, maps = network.forward_intermediates(images)
+        return network.forward_head(last), maps[:-1]
+
 
 class _Timm:
     def __init__(self, model: str) -> None:
@@ -97,6 +105,8 @@ class _Timm:
 
 class _Torchvision:
     def __init__(self, model: str) -> None:
+        import torchvision
+
         known = {
             f"{name}{'' if tag == 'DEFAULT' else f'.{tag}'}": weights
             for name in torchvision.models.list_models(torchvision.models)
@@ -106,6 +116,8 @@ class _Torchvision:
         self.architecture, self.chosen = model.partition(".")[0], known[model]
 
     def build(self) -> tuple[nn.Module, int, Preprocessing]:
+        import torchvision
+
         preset = self.chosen.transforms()
         size = preset.crop_size[0]
         if self.architecture.startswith(("googlenet", "inception", "squeezenet")):
@@ -127,6 +139,8 @@ class _Torchvision:
         return network, last.in_features, preprocessing
 
     def weights(self, file: Path | None) -> dict[str, Tensor]:
+        import torchvision
+
         if file:
             return torch.load(file, map_location="cpu", weights_only=True)
         return torchvision.models.get_model(self.architecture, weights=self.chosen).state_dict()

@@ -1,11 +1,14 @@
 """Residual networks for small images (He et al., 2016)."""
 
-import torch
+from itertools import accumulate
+from typing import Annotated
+
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rp2f.errors import InputError, require_range
-from rp2f.networks.backbone import Backbone, Wide
+from rp2f.errors import InputError
+from rp2f.networks.backbone import Backbone
+from rp2f.options.declaration import Range
 
 BLOCKS_BY_DEPTH = {
     10: (1, 1, 1, 1),
@@ -24,8 +27,14 @@ BLOCKS_BY_DEPTH = {
 class ResNet(Backbone):
     """A CIFAR ResNet: a 3x3 stem, no max-pooling, basic blocks and global average pooling."""
 
+    grids = (2, 3, 3)
+
     def __init__(
-        self, depth: int = 18, width: int = 64, stem_relu: bool = True, kaiming: bool = False
+        self,
+        depth: int = 18,
+        width: Annotated[int, Range(1, 512)] = 64,
+        stem_relu: bool = True,
+        kaiming: bool = False,
     ) -> None:
         """
         Args:
@@ -39,7 +48,6 @@ class ResNet(Backbone):
             raise InputError(
                 f"backbone.depth must be one of {sorted(BLOCKS_BY_DEPTH)}, not {depth}."
             )
-        require_range("backbone.width", width, at_least=1, at_most=512)
         blocks = BLOCKS_BY_DEPTH[depth]
         super().__init__(features=width * 2 ** (len(blocks) - 1))
         self.stem = nn.Sequential(
@@ -48,31 +56,19 @@ class ResNet(Backbone):
             nn.ReLU(inplace=True) if stem_relu else nn.Identity(),
         )
         self.stages = nn.Sequential(_stage(width, width, blocks[0], stride=1))
-        channels = [width]
         for count in blocks[1:]:
             self.stages.append(_stage(width, 2 * width, count, stride=2))
             width *= 2
-            channels.append(width)
-        self.inner_features = 2 * 2 * sum(channels[-3:-1])
-        self.fine_features = 2 * 2 * channels[-2] + 3 * 3 * sum(channels[:-2])
         for layer in self.modules():
             if kaiming and isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
 
-    def forward(self, images: Tensor, wide: Wide = False) -> Tensor:
-        """`wide` appends the outputs of the two stages before the last, each pooled to 2x2.
+    def forward(self, images: Tensor) -> Tensor:
+        return self.stages(self.stem(images)).mean(dim=(2, 3))
 
-        `fine` appends every stage's before the last, and gives the early ones a 3x3 grid of
-        overlapping windows, each half as wide as the image.
-        """
-        x, inner = self.stem(images), []
-        for index, stage in enumerate(self.stages, start=-len(self.stages)):
-            x = stage(x)
-            if wide == "fine" and index < -2:
-                inner.append(F.avg_pool2d(F.adaptive_avg_pool2d(x, 4), 2, stride=1).flatten(1))
-            elif wide and index in (-3, -2):
-                inner.append(F.adaptive_avg_pool2d(x, 2).flatten(1))
-        return torch.cat([x.mean(dim=(2, 3)), *inner], dim=1)
+    def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        _, *maps, last = accumulate(self.stages, lambda x, f: f(x), initial=self.stem(images))
+        return last.mean(dim=(2, 3)), maps
 
     def chain(self) -> list[nn.Module]:
         return [self.stem, *(block for stage in self.stages for block in stage.children()), _Pool()]

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rp2f.errors import InputError
+from rp2f.formats import CONFIG_MARK, SET_ASIDE
+from rp2f.formats.results import read_results
 from rp2f.reports.grouping import identity
 from rp2f.results.record import Record
-from rp2f.results.settings import CONFIG_MARK, SET_ASIDE
 
 MAX_RUNS = 100_000
 
@@ -35,7 +36,7 @@ def find_runs(places: Sequence[Path]) -> Found:
             found.left_out.append(f"{path.parent}: unfinished, no task learnt")
             continue
         try:
-            record = Record.read(path)
+            record = read_results(path)
         except (InputError, OSError) as error:
             found.unreadable.append(str(error))
             continue

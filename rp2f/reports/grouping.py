@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from rp2f.options.settings import decisive
 from rp2f.results.inputs import IMAGES
 from rp2f.results.record import Record
 from rp2f.results.scores import Matrix, mean_matrix
-from rp2f.results.settings import decisive
 
 Settings = dict[str, Any]
 T = TypeVar("T")
@@ -122,7 +122,10 @@ def _variants(records: list[Record]) -> list[Variant]:
 
 
 def _settings(record: Record) -> Settings:
-    settings = decisive(record.config) | {"seed_everything": None, "format": None}
+    settings = decisive(record.config) | {
+        "seed_everything": None,
+        "readouts": "+".join(record.readouts),
+    }
     settings |= {"revision": "+".join(map(str, record.revisions)), **(record.inputs or {})}
     if record.unrelated:
         settings["unrelated"] = record.unrelated

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from rp2f.reports.tables import Estimate, Table
+from rp2f.reports.tables import ACCURACIES, READOUTS, Estimate, Table
 from rp2f.results.cells import as_csv
 
 
@@ -27,6 +27,12 @@ _COLUMNS = {
     "seconds": _Column("Time (s)", 0),
     "stored_numbers": _Column("Stored (M)", 2, unit=1e6),
 }
+_COLUMNS |= {
+    f"{name}_{key}": _COLUMNS[key]._replace(heading=f"{_COLUMNS[key].heading}, {name}")
+    for name in READOUTS
+    for key in ACCURACIES
+}
+_ABSENT = "-"
 # At a row's start, [ and * would belong to the line break before them; ` would join a ! or a ?.
 _MORE_LATEX = str.maketrans({"[": "{[}", "*": "{*}", "`": r"\textasciigrave{}", "|": r"\textbar{}"})
 _LATEX = UnicodeToLatexEncoder(
@@ -37,9 +43,9 @@ _LATEX = UnicodeToLatexEncoder(
 
 def cells(table: Table) -> list[list[str]]:
     """The heading row, then a row for each variant."""
-    keys = list(table.lines[0].estimates)
+    keys = table.columns
     return [["Method", "Seeds", *(_COLUMNS[key].heading for key in keys)]] + [
-        [line.label, str(line.seeds), *(_cell(line.estimates[k], _COLUMNS[k]) for k in keys)]
+        [line.label, str(line.seeds), *(_cell(line.estimates.get(k), _COLUMNS[k]) for k in keys)]
         for line in table.lines
     ]
 
@@ -101,7 +107,9 @@ def csv(tables: Sequence[Table]) -> str:
     return as_csv(rows)
 
 
-def _cell(estimate: Estimate, column: _Column) -> str:
+def _cell(estimate: Estimate | None, column: _Column) -> str:
+    if estimate is None:
+        return _ABSENT
     if estimate.mean is None:
         return "n/a"
     mean = f"{estimate.mean / column.unit:{'+' if column.signed else ''}z.{column.decimals}f}"
@@ -119,4 +127,4 @@ def _for_latex(text: str) -> str:
 
 
 def _as_maths(cell: str) -> str:
-    return cell if cell == "n/a" else "$" + cell.replace("±", r"\pm") + "$"
+    return {"n/a": cell, _ABSENT: "--"}.get(cell) or "$" + cell.replace("±", r"\pm") + "$"

@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import get_args
 
 from rp2f.errors import InputError
+from rp2f.options.readout import ReadoutName
+from rp2f.options.settings import decisive
 from rp2f.reports.grouping import Protocol, Variant
 from rp2f.results.record import SETTINGS, Record
 from rp2f.results.scores import Row, bwt, forgetting_ratio
-from rp2f.results.settings import decisive
+
+READOUTS = get_args(ReadoutName)
+ACCURACIES = [f"{key}_{score}" for key in SETTINGS for score in ("acc", "bwt")]
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,24 @@ class Table:
     caption: str
     lines: list[Line]
 
+    @property
+    def columns(self) -> list[str]:
+        """Once a run has scored both read-outs, each has its own."""
+        keys = [*dict.fromkeys(key for line in self.lines for key in line.estimates)]
+        of_readouts = [f"{name}_{key}" for name in READOUTS for key in ACCURACIES]
+        both = any(line.estimates.keys() >= {*of_readouts} for line in self.lines)
+        others = [key for key in keys if key not in (*ACCURACIES, *of_readouts)]
+        return [*(of_readouts if both else ACCURACIES), *others]
+
 
 def protocol_table(protocol: Protocol) -> Table:
     caption = "Mean ± sample standard deviation over seeds; ACC and BWT in percent."
     if any(run.scored[-1] is None for variant in protocol.variants for run in variant.runs):
         caption += " In runs that rp2f 0.1 scored, Class-IL ACC is a mean over tasks, not images."
+    runs = {variant.label: variant.runs[0] for variant in protocol.variants}
+    fitted = [label for label, run in runs.items() if run.readout == "fitted"]
+    if 0 < len(fitted) < len(runs) and all(len(run.readouts) == 1 for run in runs.values()):
+        caption += f" Only {', '.join(fitted)}: the fitted read-out, in place of the native one."
     reference = None
     if joint := protocol.joint_matrix:
         reference = joint[-1]
@@ -83,8 +101,10 @@ def _line(variant: Variant, joint: Row | None) -> Line:
 
 def _measures(run: Record, joint: Row | None) -> dict[str, float | None]:
     measures: dict[str, float | None] = {}
-    for key in SETTINGS:
-        measures |= {f"{key}_acc": run.acc(key), f"{key}_bwt": bwt(run.matrices[key])}
+    for start, name in {"": run.readout, **{f"{name}_": name for name in run.readouts}}.items():
+        for key, matrix in run.readouts[name].items():
+            measures[f"{start}{key}_acc"] = run.acc(key, readout=name)
+            measures[f"{start}{key}_bwt"] = bwt(matrix)
     if joint:
         last, classes = run.matrices["class_il"][-1], sum(map(len, run.tasks))
         measures["forgetting_ratio"] = forgetting_ratio(last, joint, classes)

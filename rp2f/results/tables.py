@@ -15,12 +15,17 @@ def summary(record: Record) -> str:
         if record.batch_statistics:
             heading += ", WITH TEST-BATCH STATISTICS: predictions depend on the rest of the batch"
         blocks.append("\n".join([heading, *_rows(matrix), headline(record, key)]))
+    for name in [*record.readouts][1:]:
+        both = (f"{title} {headline(record, key, name)}" for key, title in SETTINGS.items())
+        blocks.append(
+            f"With the {name} read-out, in place of the {record.readout} one\n{' | '.join(both)}"
+        )
     return "\n\n".join(blocks)
 
 
-def headline(record: Record, key: str) -> str:
-    change = bwt(record.matrices[key])
-    return f"ACC {_number(record.acc(key), '.2f')}   BWT {_number(change, '+.2f')}"
+def headline(record: Record, key: str, readout: str = "") -> str:
+    change = bwt(record.readouts[readout or record.readout][key])
+    return f"ACC {_number(record.acc(key, readout=readout), '.2f')}   BWT {_number(change, '+.2f')}"
 
 
 def _rows(matrix: Matrix) -> list[str]:

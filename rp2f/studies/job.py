@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rp2f.errors import InputError
+from rp2f.formats.results import read_results
 from rp2f.results.record import Record
 
 _ATTEMPT = "--- rp2f sweep starts this run ---\n"
@@ -36,7 +37,7 @@ class Job:
 
     def record(self) -> Record | None:
         try:
-            return Record.read(self.folder / "results.json")
+            return read_results(self.folder / "results.json")
         except (InputError, OSError):  # `fit` rewrites the file from its checkpoint
             return None
 

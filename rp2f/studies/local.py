@@ -10,13 +10,13 @@ from contextlib import ExitStack
 import psutil
 import torch
 
-from rp2f.data.module import Place
+from rp2f.data.module import Process
 from rp2f.studies.job import Job
 
 _BYTES_FOR_A_RUN = 3 * 2**30
 
 
-def slots(count: int | None, runs: int, places: Sequence[Place]) -> list[dict[str, str]]:
+def slots(count: int | None, runs: int, places: Sequence[Process]) -> list[dict[str, str]]:
     """For each run that may go on at once, the variables that give it its share of the machine.
 
     `runs` is the whole study's count, so that a run has as many threads when it is continued.

@@ -1,6 +1,5 @@
 """From a study to one `rp2f fit` command line and folder for each run."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rp2f.errors import InputError, require_range
+from rp2f.formats.migrations.settings import migrated_config
+from rp2f.options.settings import as_flags
 from rp2f.studies.job import Job
 
 MAX_RUNS = 10_000
@@ -73,18 +74,10 @@ class Study:
             elif isinstance(layer, dict):
                 if reserved := [key for key in _RESERVED if key in layer]:
                     raise InputError(f"{label}: {reserved[0]} cannot be set for a study's runs.")
-                args += _flags(layer)
+                args += as_flags(migrated_config(layer))
             elif layer is not None:
                 raise InputError(f"{label}: {layer} is neither a file nor `key: value` settings.")
         return args
-
-
-def _flags(settings: dict[Any, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in settings.items():
-        if isinstance(value, dict) and "class_path" not in value:
-            yield from _flags(value, f"{prefix}{key}.")
-        else:
-            yield f"--{prefix}{key}={value if isinstance(value, str) else json.dumps(value)}"
 
 
 def _folder_names(names: Sequence[str], kind: str) -> list[str]:

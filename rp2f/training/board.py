@@ -10,9 +10,9 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from rp2f.errors import RunError
+from rp2f.formats.schema import RunState
 from rp2f.results.plots import matrix_figure
 from rp2f.results.record import SETTINGS
-from rp2f.training.state import RunState
 
 
 class Board(TensorBoardLogger):

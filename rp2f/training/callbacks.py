@@ -1,37 +1,43 @@
 """What happens around every epoch of every method, in the order that `sequence` lists them."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
 
 from rp2f import replicas
-from rp2f.methods.parts.features import Features
+from rp2f.formats.checkpoint import read_checkpoint
 from rp2f.methods.phase import Phase
 from rp2f.networks.normalisation import running_statistics
-from rp2f.results.record import SETTINGS
-from rp2f.results.scores import bwt
-from rp2f.results.tables import headline
-from rp2f.training.board import Board
-from rp2f.training.checkpoint import embed
 from rp2f.training.run import Run
-from rp2f.training.scoring import score
-from rp2f.training.state import Stage
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A phase's place in its lesson."""
+
+    phase: Phase
+    epochs: int
+    is_last: bool
+
+    def describe(self, epoch: int) -> str:
+        """For example "task 2/10, epoch 3/5"."""
+        lesson, name = self.phase.lesson, self.phase.name
+        first, last = lesson.tasks[0] + 1, lesson.tasks[-1] + 1
+        tasks = f"task {last}" if first == last else f"tasks {first}-{last}"
+        phase = "" if name == "train" else f"{name} "
+        return f"{tasks}/{lesson.task_count}, {phase}epoch {epoch + 1}/{self.epochs}"
 
 
 class RunCallback(Checkpoint):
     """A Checkpoint, because only those get `on_train_epoch_end` after the module has had it."""
 
-    def __init__(self, run: Run, stage: Stage, phase: Phase) -> None:
-        self.run = run
-        self.stage = stage
-        self.phase = phase
-
-    def log_scalars(self, trainer: Trainer, scalars: Mapping[str, float]) -> None:
-        for logger in trainer.loggers:
-            logger.log_metrics(dict(scalars), step=self.run.state.step)
+    def __init__(self, run: Run, stage: Stage) -> None:
+        self.run, self.stage, self.phase = run, stage, stage.phase
 
 
 class AverageStatistics(Callback):
@@ -71,94 +77,36 @@ class Curves(RunCallback):
         if not torch.tensor(list(losses.values())).isfinite().all():
             raise self.run.diverged("the loss", self.stage.describe(trainer.current_epoch))
         self.losses |= losses
-        rate = trainer.optimizers[0].param_groups[0]["lr"]
-        self.log_scalars(trainer, scalars | {"learning_rate": rate})
+        self.run.log(scalars | {"learning_rate": trainer.optimizers[0].param_groups[0]["lr"]})
 
 
-class Lifecycle(RunCallback):
-    """Seeds every epoch, calls the method's task hooks, and leaves one sound model everywhere."""
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.stage.opens_lesson and self.run.state.epoch == 0:
-            self.run.reseed("begin", alike=True)
-            self.run.method.begin_task(self.phase.lesson)
+class Epochs(RunCallback):
+    """Seeds every epoch, leaves one sound model everywhere, moves the run on and saves it."""
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.run.reseed(self.run.state.phase, trainer.current_epoch)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        replicas.average(running_statistics(self.run.method).values())
-        self._agree(trainer)
-        if self.stage.ends_lesson(trainer.current_epoch):
-            self.run.reseed("end", alike=True)
-            findings = self.run.method.end_task(self.phase.lesson) or {}
-            self._agree(trainer)
-            for name, values in findings.items():
-                tasks = self.run.state.record.analyses.setdefault(name, {})
-                tasks[str(self.stage.tasks.stop)] = values
-
-    def _agree(self, trainer: Trainer) -> None:
-        tensors = self.run.method.state_dict().values()
-        replicas.copy_first(tensors)
-        if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
-            raise self.run.diverged("the weights", self.stage.describe(trainer.current_epoch))
-
-
-class AccuracyMatrices(RunCallback):
-    """Adds a row to both matrices when a task ends, and logs it with ACC and BWT."""
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self.stage.ends_lesson(trainer.current_epoch):
-            return
-        run, learnt = self.run, self.stage.tasks.stop
-        record = run.state.record
-        scalars: dict[str, float | None] = {}
-        record.add_row(*score(run.method, run.data, learnt, run.place))
-        for key, matrix in record.matrices.items():
-            scalars |= {f"{key}/task_{task + 1:02}": cell for task, cell in enumerate(matrix[-1])}
-            scalars |= {f"{key}/acc": record.acc(key), f"{key}/bwt": bwt(matrix)}
-        self.log_scalars(trainer, {n: value for n, value in scalars.items() if value is not None})
-        if isinstance(trainer.logger, Board):
-            trainer.logger.log_matrices()
-        both = (f"{title} {headline(record, key)}" for key, title in SETTINGS.items())
-        run.progress.say(f"After task {learnt}: {' | '.join(both)}")
-
-
-class SingularValues(RunCallback):
-    """Records the spectrum of the final features, which RP2F's prior is meant to even out."""
-
-    images = 1000
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        method, lesson, record = self.run.method, self.phase.lesson, self.run.state.record
-        if record.learnt == len(record.tasks) and method.trains_extractor(lesson.task):
-            self.run.reseed("spectrum", alike=True)
-            sample = Features(method.extractor, lesson, False, lesson.balanced(self.images))
-            record.singular_values = torch.linalg.svdvals(sample.under({})).tolist()
-
-
-class Save(RunCallback):
-    """Moves the run's position on and saves it after every epoch; the results follow each task."""
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        state, record = self.run.state, self.run.state.record
-        ends_lesson = self.stage.ends_lesson(trainer.current_epoch)
-        if ends_lesson:
-            state.lesson, state.phase, state.epoch = state.lesson + 1, 0, 0
-        elif self.stage.is_last_epoch(trainer.current_epoch):
+        run, state = self.run, self.run.state
+        replicas.average(running_statistics(run.method).values())
+        run.agree(self.stage.describe(trainer.current_epoch))
+        state.epoch += 1
+        if state.epoch == self.stage.epochs:
             state.phase, state.epoch = state.phase + 1, 0
-        else:
-            state.epoch += 1
-        record.seconds = self.run.seconds()
-        record.finished = record.learnt == len(record.tasks)
-        record.stored_numbers = sum(t.numel() for t in self.run.method.state_dict().values())
-        for logger in trainer.loggers:
-            logger.save()
-        trainer.save_checkpoint(self.run.folder.checkpoint, weights_only=False)
-        if ends_lesson and trainer.is_global_zero:
-            record.write(self.run.folder.results)
+        if state.epoch or not self.stage.is_last:  # or else the lesson's own save follows
+            trainer.save_checkpoint(run.folder.checkpoint, weights_only=False)
+            run.signals.after_save()
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
-        embed(checkpoint, self.run.state)
+
+class RunCheckpoints(TorchCheckpointIO):
+    """Has the Trainer's loops and optimisers saved with the run, and read back by our reader."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], *_: Any, **__: Any) -> None:
+        self.run.save(checkpoint)
+
+    def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
+        tensors = self.run.method.state_dict(prefix="method.")  # they are restored already
+        return read_checkpoint(Path(path)).lightning | {"state_dict": tensors}

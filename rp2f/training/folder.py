@@ -3,11 +3,11 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -15,29 +15,73 @@ from filelock import FileLock, Timeout
 from rp2f.atomic import write_atomically
 from rp2f.data.layout import among_classes
 from rp2f.data.module import TaskData
+from rp2f.data.origin import Origin
 from rp2f.errors import InputError
-from rp2f.results.settings import CONFIG_MARK, SET_ASIDE, decisive, differences
-from rp2f.training.checkpoint import Saved, read_checkpoint
+from rp2f.formats import CONFIG_MARK, RUN_FILES, SET_ASIDE
+from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
+from rp2f.formats.migrations.settings import settings_from_format_1
+from rp2f.formats.places import Place, read_places, write_places
+from rp2f.formats.schema import RunState
+from rp2f.options.settings import Settings, decisive, differences, selected, travels
 
 _OR_ANEW = "choose another --run_dir, or pass --restart true to train again."
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A checkpoint, and what its run's folder adds to it if it still lies there."""
+
+    checkpoint: Checkpoint
+    settings: Settings
+    origins: list[Origin]
+    has_folder: bool
+
+    @classmethod
+    def read(cls, path: Path) -> "Saved":
+        checkpoint = read_checkpoint(path)
+        model, file = checkpoint.model, RunFolder(path.resolve().parent.parent).places
+        found = read_places(file, checkpoint)
+        settings, places = found or (model.settings, [Place(None, None)] * len(model.sources))
+        origins = [
+            Origin(source.dataset, place.root, source.classes, source.seen, place.held_out)
+            for source, place in zip(model.sources, places, strict=True)
+        ]
+        if checkpoint.run:
+            checkpoint.run.record.config = settings
+        return cls(checkpoint, settings, origins, found is not None)
+
+    @property
+    def state(self) -> RunState:
+        assert self.checkpoint.run
+        return self.checkpoint.run
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config = path / "config.yaml"
-        self.results = path / "results.json"
+        self.config, self.results, self.places = (path / name for name in RUN_FILES)
         self.checkpoint = path / "checkpoints" / "last.ckpt"
         self.tensorboard = path / "tensorboard"
         self._lock = path / ".lock"
 
     @classmethod
-    def named_after(cls, config: dict[str, Any], method: str) -> "RunFolder":
+    def named_after(cls, config: Settings, method: str) -> "RunFolder":
         """A folder under `runs/` that the same settings, and only they, lead to again."""
         digest = hashlib.sha256(json.dumps(decisive(config), sort_keys=True).encode()).hexdigest()
         protocol = config["protocol"] or config["data"]["dataset"]
         label = re.sub(r"[^\w-]+", "_", f"{protocol}-{method}")[:60]
-        return cls(Path("runs", f"{label}-seed{config['seed_everything']}-{digest[:6]}"))
+        stem = f"{label}-seed{config['seed_everything']}-"
+        own = cls(Path("runs", stem + digest[:6]))
+        others = map(cls, sorted(Path("runs").glob(stem + "[0-9a-f]" * 6)))
+        # A release with other options gave the same run another digest.
+        return own if own.holds_run else next((f for f in others if f._runs(config)), own)
+
+    def _runs(self, config: Settings) -> bool:
+        with suppress(OSError, yaml.YAMLError, AttributeError, TypeError):
+            stored = yaml.safe_load(self.config.read_bytes())
+            old = stored.get("format") == 1
+            return not differences(settings_from_format_1(stored) if old else stored, config)
+        return False
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -64,7 +108,7 @@ class RunFolder:
         ours = self.config.is_file() and self.config.read_bytes().startswith(CONFIG_MARK.encode())
         return ours or self.checkpoint.exists() or self.results.exists()
 
-    def saved_run(self, config: dict[str, Any]) -> Saved | None:
+    def saved_run(self, config: Settings) -> Saved | None:
         """The checkpoint to continue from, or None if there is nothing here to lose."""
         if not self.checkpoint.exists():
             if self.results.exists():
@@ -76,10 +120,13 @@ class RunFolder:
                 raise InputError(f"{self.config} would be overwritten. Choose another --run_dir.")
             return None
         try:
-            saved = read_checkpoint(self.checkpoint)
+            saved = Saved.read(self.checkpoint)
+            if saved.checkpoint.run is None:
+                raise InputError(f"{self.checkpoint} holds a model, and not a run.")
         except InputError as error:
             raise InputError(f"{error} Restore it, {_OR_ANEW}") from error
-        self.refuse("other settings", differences(saved.state.record.config, config).values())
+        compared = config if saved.has_folder else selected(config, travels)
+        self.refuse("other settings", differences(saved.settings, compared).values())
         return saved
 
     def refuse(self, what: str, changes: Iterable[str]) -> None:
@@ -120,7 +167,9 @@ class RunFolder:
                 entry.rename(aside / entry.name)
         return aside
 
-    def write_config(self, config: dict[str, Any], command: str) -> None:
+    def write_settings(self, config: Settings, origins: Sequence[Origin]) -> None:
+        command = "learn" if "ckpt_path" in config else "fit"
         header = f"{CONFIG_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, (header + text).encode())
+        write_places(self.places, config, origins)

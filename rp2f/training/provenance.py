@@ -15,7 +15,8 @@ from typing import Any
 from lightning.pytorch import callbacks
 
 from rp2f.data import digests
-from rp2f.results.inputs import CALLBACKS, Inputs, changes
+from rp2f.data.module import TaskData
+from rp2f.results.inputs import CALLBACKS, IMAGES, Inputs, changes
 from rp2f.results.record import Record
 
 _LIBRARIES = {"rp2f", "lightning", "torch", "torchvision", "timm", *sys.stdlib_module_names}
@@ -32,14 +33,16 @@ def release() -> str:
     return f"{version('rp2f')}+{digests.short(file.read_bytes() for file in files)}"
 
 
-def named_inputs(settings: dict[str, Any]) -> dict[str, str | None]:
-    """All but the images. The settings are the user's own, so their classes are imported."""
+def inputs_of(settings: dict[str, Any], data: TaskData | None) -> dict[str, str | None]:
+    """`data` has read its images, or is None if they are gone.
+
+    The settings are the user's own, so their classes are imported.
+    """
     acting = _acting_callbacks(settings)
     parts = [settings["backbone"], settings["method"], settings["trainer"].get("plugins"), acting]
     named = {text.rpartition(".")[0] for text in _texts(parts)} & sys.modules.keys()
-    inputs: dict[str, str | None] = {
-        f"source of {m}": d for m, d in sorted(_sources(named).items())
-    }
+    inputs: dict[str, str | None] = {**(data.fingerprints if data else dict.fromkeys(IMAGES))}
+    inputs |= {f"source of {name}": digest for name, digest in sorted(_sources(named).items())}
     if acting:
         inputs[CALLBACKS] = ", ".join(map(_describe, acting))
     file = settings["backbone"].get("init_args", {}).get("weights")
@@ -75,7 +78,8 @@ def _acting_callbacks(settings: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _describe(callback: dict[str, Any]) -> str:
     options = callback.get("init_args", {}) | callback.get("dict_kwargs", {})
-    return callback["class_path"] + (json.dumps(options, sort_keys=True) if options else "")
+    digest = digests.short([json.dumps(options, sort_keys=True).encode()])  # they may name files
+    return callback["class_path"] + (f" ({digest})" if options else "")
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -2,40 +2,54 @@
 
 import hashlib
 import time
+from collections.abc import Mapping
+from typing import Any
 
 import torch
+from lightning.pytorch.loggers import Logger
 
-from rp2f.data.module import Place, TaskData
+from rp2f import replicas
+from rp2f.data.batches import Lesson
+from rp2f.data.features import Features
+from rp2f.data.module import Process, TaskData
 from rp2f.errors import Stopped
+from rp2f.formats.checkpoint import write_checkpoint
+from rp2f.formats.results import write_results
+from rp2f.formats.schema import RunState
 from rp2f.methods import Method
-from rp2f.results.settings import decisive
+from rp2f.model.model import Model
+from rp2f.options.settings import decisive
+from rp2f.readouts.base import Readout
+from rp2f.results.record import SETTINGS
+from rp2f.results.scores import bwt
+from rp2f.results.tables import headline
+from rp2f.training.board import Board
 from rp2f.training.folder import RunFolder
 from rp2f.training.progress import Progress
-from rp2f.training.state import RunState
+from rp2f.training.signals import Signals
+
+_SPECTRUM_IMAGES = 1000
 
 
 class Run:
-    """What the callbacks share. They keep nothing of their own from one epoch to the next."""
+    """What the loop and its callbacks share. They keep nothing of their own between epochs."""
 
     def __init__(
         self,
-        method: Method,
+        model: Model,
         data: TaskData,
         state: RunState,
         folder: RunFolder,
-        place: Place,
+        process: Process,
         progress: Progress,
+        signals: Signals,
     ) -> None:
-        self.method = method
-        self.data = data
-        self.state = state
-        self.folder = folder
-        self.place = place
-        self.progress = progress
+        assert isinstance(model.method, Method)
+        self.model, self.method, self.data, self.state = model, model.method, data, state
+        self.readouts = [each for each in model.readouts.values() if isinstance(each, Readout)]
+        self.folder, self.process, self.progress, self.signals = folder, process, progress, signals
+        self.loggers: list[Logger] = []
         self._began = time.monotonic() - state.record.seconds
-
-    def seconds(self) -> float:
-        return round(time.monotonic() - self._began, 3)
 
     def reseed(self, *moment: int | str, alike: bool = False) -> None:
         """Derive all randomness from the seed and the moment, so that none needs saving.
@@ -45,7 +59,57 @@ class Run:
         """
         key = (self.state.record.seed, self.state.lesson, *moment)
         self.data.generator.manual_seed(_digest(*key))
-        torch.manual_seed(_digest(*key, 0 if alike else self.place.rank))
+        torch.manual_seed(_digest(*key, 0 if alike else self.process.rank))
+
+    def agree(self, where: str) -> None:
+        """Give every process the first one's model, and stop if that is not finite."""
+        tensors = self.model.state_dict().values()
+        replicas.copy_first(tensors)
+        if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+            raise self.diverged("the weights", where)
+
+    def spectrum(self, lesson: Lesson) -> list[float]:
+        """The features' singular values, which RP2F's prior is meant to even out."""
+        self.reseed("spectrum", alike=True)
+        sample = Features(self.method.extractor, lesson, lesson.balanced(_SPECTRUM_IMAGES))
+        return torch.linalg.svdvals(sample.extracted()).tolist()
+
+    def log(self, scalars: Mapping[str, float | None]) -> None:
+        measured = {name: value for name, value in scalars.items() if value is not None}
+        for logger in self.loggers:
+            logger.log_metrics(measured, step=self.state.step)
+
+    def log_scores(self) -> None:
+        record, scalars = self.state.record, dict[str, float | None]()
+        for name, matrices in record.readouts.items():
+            for key, matrix in matrices.items():
+                tag = key if name == record.readout else f"{name}_{key}"
+                scalars |= {f"{tag}/task_{t + 1:02}": cell for t, cell in enumerate(matrix[-1])}
+                scalars |= {f"{tag}/acc": record.acc(key, readout=name), f"{tag}/bwt": bwt(matrix)}
+        self.log(scalars)
+        for logger in self.loggers:
+            if isinstance(logger, Board):
+                logger.log_matrices()
+        both = (f"{title} {headline(record, key)}" for key, title in SETTINGS.items())
+        self.progress.say(f"After task {record.learnt}: {' | '.join(both)}")
+
+    def end_lesson(self, *, more_to_do: bool) -> None:
+        state, record = self.state, self.state.record
+        state.lesson, state.phase, state.epoch = state.lesson + 1, 0, 0
+        record.finished = record.learnt == len(record.tasks)
+        kept = (self.method.state_dict(), self.readouts[0].state_dict())
+        record.stored_numbers = sum(tensor.numel() for each in kept for tensor in each.values())
+        if self.process.rank == 0:
+            self.save()
+            write_results(self.folder.results, record)
+        if more_to_do:
+            self.signals.after_save()
+
+    def save(self, lightning: Mapping[str, Any] | None = None) -> None:
+        self.state.record.seconds = round(time.monotonic() - self._began, 3)
+        for logger in self.loggers:
+            logger.save()
+        write_checkpoint(self.folder.checkpoint, *self.model.stored(), self.state, lightning)
 
     def diverged(self, what: str, where: str) -> Stopped:
         checkpoint = self.folder.checkpoint

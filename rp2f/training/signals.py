@@ -4,15 +4,16 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 import torch
-from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+from lightning import Callback, LightningModule, Trainer
 
+from rp2f import replicas
+from rp2f.data.module import Process
 from rp2f.errors import Stopped
 
 _CONTINUE = "The same command continues from the last finished epoch."
@@ -23,8 +24,8 @@ class _Interrupt(BaseException):
     """Not an Exception, so that no library's `except Exception` takes it for its own failure."""
 
 
-class Signals(Checkpoint):
-    """Turns signals into `Stopped`. It must be the last callback, to follow the epoch's checkpoint.
+class Signals(Callback):
+    """Turns signals into `Stopped`.
 
     A single process stops at once, which is safe because files are written atomically. Several
     processes note the signal and agree to stop within a few batches, since one that left alone
@@ -32,9 +33,8 @@ class Signals(Checkpoint):
     handlers, which exit with status 0 and save in the middle of an epoch.
     """
 
-    def __init__(self, processes: int) -> None:
-        self.has_more_to_do: Callable[[], bool] = lambda: True
-        self._alone = processes == 1
+    def __init__(self, process: Process) -> None:
+        self._process, self._alone = process, process.processes == 1
         self._stop = 0
         self._warned = False
         self._leaving = False
@@ -53,23 +53,26 @@ class Signals(Checkpoint):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._install()  # every Trainer has just installed its own
 
+    on_test_start = on_train_start
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         if batch_idx % _BATCHES_BETWEEN_POLLS == 0:
-            self._poll(trainer)
+            self._poll()
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.has_more_to_do() and self._poll(trainer):
+    def after_save(self) -> None:
+        if self._poll():
             self._leaving = True  # SLURM answers a requeue with SIGTERM
-            outcome = trainer.strategy.broadcast(_requeue() if trainer.is_global_zero else "")
+            outcome = "" if self._process.rank else _requeue()
+            replicas.wait()
             raise Stopped(f"SIGUSR1: the epoch is saved. {outcome}", 128 + signal.SIGUSR1)
 
-    def _poll(self, trainer: Trainer) -> bool:
+    def _poll(self) -> bool:
         """Stop if any process was told to, and otherwise return whether any was warned."""
         stop, warned = self._stop, self._warned
         if not self._alone:
-            flags = torch.tensor([stop, warned], device=trainer.strategy.root_device)
+            flags = torch.tensor([stop, warned], device=self._process.device)
             torch.distributed.all_reduce(flags, torch.distributed.ReduceOp.MAX)
             stop, warned = flags.tolist()
         if stop:

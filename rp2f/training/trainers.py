@@ -10,14 +10,14 @@ from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import GradClipAlgorithmType
 
 from rp2f.data.batches import batch_sizes
-from rp2f.data.module import Place, TaskData
-from rp2f.errors import InputError, require_range
+from rp2f.data.module import Process, TaskData
+from rp2f.errors import InputError
 from rp2f.methods.phase import Phase
-from rp2f.training.checkpoint import AtomicCheckpointIO
 
 DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
 
@@ -70,30 +70,40 @@ class Trainers:
         self.show_progress = given["enable_progress_bar"] is not False
         self._limit_batches: int | float | None = given["limit_train_batches"]
         self.tensorboard = given["logger"] is not False
-        self._own_loggers = _listed(given["logger"])  # these serve the whole run
-        probe = _construct(given | {"logger": False, "enable_checkpointing": None})
-        self._distributed = isinstance(probe.strategy, DDPStrategy)
-        self.place = Place(probe.strategy.root_device, probe.global_rank, probe.world_size)
+        self.own_loggers = _listed(given["logger"])  # these serve the whole run
+        self._first = first = _construct(given | {"logger": False, "enable_checkpointing": None})
+        self.process = Process(first.strategy.root_device, first.global_rank, first.world_size)
+
+    def connect(self) -> None:
+        """Start any other processes and join them, for the work between Trainers too."""
+        if launcher := self._first.strategy.launcher:
+            launcher.launch(lambda: None, trainer=self._first)
+        self._first.strategy.setup_environment()
 
     def epochs_of(self, phase: Phase) -> int:
         return phase.epochs or max(1, math.ceil(round(phase.share * self.epochs, 6)))
 
     def check_batches(self, data: TaskData, tasks: range) -> None:
         """Refuse a lesson that would leave a process, or an epoch, nothing to train on."""
-        processes, limit = self.place.processes, self._limit_batches
-        sizes = batch_sizes(data.image_count(tasks), data.batch_size, processes)
+        processes, limit = self.process.processes, self._limit_batches
+        sizes = batch_sizes(data.image_count(tasks), data.options.batch_size, processes)
         if min(sizes) < 2 * processes:
             raise InputError(
                 f"Each of {processes} devices needs two images of a batch, but task {tasks.stop} "
-                f"has a batch of {min(sizes)} (data.batch_size is {data.batch_size})."
+                f"has a batch of {min(sizes)} (data.batch_size is {data.options.batch_size})."
             )
         if isinstance(limit, float) and limit * len(sizes) < 1:
             raise InputError(
                 f"trainer.limit_train_batches {limit} leaves task {tasks.stop} without a batch."
             )
 
-    def build(
-        self, phase: Phase, callbacks: Sequence[Callback], loggers: list[Logger], folder: Path
+    def for_phase(
+        self,
+        phase: Phase,
+        callbacks: Sequence[Callback],
+        loggers: list[Logger],
+        checkpoints: CheckpointIO,
+        folder: Path,
     ) -> Trainer:
         options = self._options()
         # The Trainer refuses to clip under manual optimisation, so the phase does it.
@@ -102,7 +112,7 @@ class Trainers:
             phase.clip = lambda own: phase.trainer.precision_plugin.clip_gradients(own, bound, how)
         if isinstance(limit := options["limit_train_batches"], float):
             limit = max(1, int(limit * len(phase.taught())))  # a memory may fill few batches
-        if self._distributed:
+        if isinstance(self._first.strategy, DDPStrategy):
             # A manual step may use only some of the parameters. Buffers are averaged instead.
             options["strategy"] = DDPStrategy(
                 find_unused_parameters=not phase.automatic_optimization, broadcast_buffers=False
@@ -111,10 +121,10 @@ class Trainers:
             options
             | {
                 "max_epochs": self.epochs_of(phase),
-                "limit_train_batches": phase.batches or limit,
+                "limit_train_batches": limit,
                 "callbacks": [*callbacks, *_listed(options["callbacks"])],
-                "logger": loggers + self._own_loggers or False,
-                "plugins": [AtomicCheckpointIO(), *_listed(options["plugins"])],
+                "logger": loggers or False,
+                "plugins": [checkpoints, *_listed(options["plugins"])],
                 "default_root_dir": folder,
                 "enable_progress_bar": False,
                 "enable_model_summary": bool(options["enable_model_summary"]),
@@ -122,11 +132,19 @@ class Trainers:
             }
         )
 
+    def for_scoring(self, callbacks: list[Callback]) -> Trainer:
+        return _for_scoring(self._options() | {"callbacks": callbacks, "profiler": None})
 
-def place_for(accelerator: str, devices: Any) -> Place:
-    """The first of the devices that Lightning would choose."""
-    trainer = _construct({"accelerator": accelerator, "devices": devices, "logger": False})
-    return Place(trainer.strategy.root_device)
+
+def trainer_on_first(accelerator: str, devices: Any, *callbacks: Callback) -> Trainer:
+    """For scoring on the first of the devices that Lightning would choose."""
+    first = devices[:1] if isinstance(devices, list) else min(abs(devices), 1)
+    return _for_scoring({"accelerator": accelerator, "devices": first, "callbacks": [*callbacks]})
+
+
+def _for_scoring(options: Mapping[str, Any]) -> Trainer:
+    quiet = ("logger", "enable_progress_bar", "enable_model_summary", "enable_checkpointing")
+    return _construct({**options, **dict.fromkeys((*quiet, "inference_mode"), False)})
 
 
 def _construct(options: Mapping[str, Any]) -> Trainer:
@@ -147,11 +165,6 @@ def _check(options: Mapping[str, Any]) -> None:
             raise InputError(f"trainer.{key} has no meaning here: {reason}.")
     if options["max_epochs"] is None:
         raise InputError("trainer.max_epochs is needed: the number of epochs for each task.")
-    require_range("trainer.max_epochs", options["max_epochs"], at_least=1)
-    for key in ("limit_train_batches", "log_every_n_steps", "gradient_clip_val"):
-        if options[key] is not None:
-            zero = {"at_least": 0} if key == "gradient_clip_val" else {"above": 0}
-            require_range(f"trainer.{key}", options[key], **zero)
     if str(options["precision"] or "32") not in _PRECISIONS:
         raise InputError(
             f"trainer.precision cannot be {options['precision']}: importance and fusion need "

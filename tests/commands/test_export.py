@@ -39,6 +39,7 @@ def test_onnxruntime_answers_as_predict_does(run, images, tmp_path, options, cla
         assert answers.max(1) == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_weights_of_a_tasks_own_are_exported(images, tmp_path):
     succeed(*folder_fit(images, tmp_path, "--config", "fas", "--stop_after_task", 2))
     succeed("export", "--ckpt_path", checkpoint_of(tmp_path), "--output", "m.onnx", "--task", 1)
@@ -71,5 +72,5 @@ def test_the_manuals_recipe_answers_as_predict_does_on_every_kind_of_photo(image
 
 
 def test_a_missing_extra_is_named(run, monkeypatch):
-    monkeypatch.setattr("rp2f.inference.onnx_file.find_spec", lambda name: None)
+    monkeypatch.setattr("rp2f.model.onnx_file.find_spec", lambda name: None)
     assert "`onnx` extra" in refused("export", "--ckpt_path", checkpoint_of(run), "--output", "m")

@@ -14,8 +14,8 @@ from harness import (
     METHODS,
     assert_same_run,
     board,
-    checkpoint_of,
     curves,
+    opened,
     position,
     probe,
     results,
@@ -27,9 +27,7 @@ from harness import (
 )
 from rp2f.commands.config_files import shipped_configs
 from rp2f.commands.fit import Fit
-from rp2f.inference.network import Network
 from rp2f.methods import RP2F
-from rp2f.training.checkpoint import read_checkpoint
 from rp2f.training.progress import Progress
 
 PROTOCOLS = [name for name, path in shipped_configs().items() if path.parent.name == "protocols"]
@@ -65,7 +63,8 @@ def test_every_protocol_runs(images, tmp_path, protocol):
 def test_a_method_file_changes_only_the_method(finished, method):
     ours, default = results(finished(method)), results(finished())
     assert ours["method"] == method
-    assert ours["config"] | {"method": None} == default["config"] | {"method": None}
+    own = {"method": None, "readouts": None, "readout": None}  # the protocol tunes the last
+    assert ours["config"] | own == default["config"] | own
 
 
 def test_the_paper_form_keeps_the_protocols_own_settings():
@@ -182,9 +181,9 @@ def test_print_config_gives_a_usable_file(capsys):
 
 
 def test_singular_values_are_those_of_the_last_task_s_features(images, finished):
-    network = Network(read_checkpoint(checkpoint_of(finished())))
+    encoder = opened(finished()).method.extractor.requires_grad_(False)
     files = [file for name in CLASSES[-2:] for file in (images / "train" / name).iterdir()]
     pixels = torch.tensor(np.stack([Image.open(file) for file in files])).permute(0, 3, 1, 2)
-    features = network.method.extractor((pixels / 255 - network.mean) / network.std)
+    features = encoder(pixels / 255)
     expected = np.linalg.svd(features.double().numpy(), compute_uv=False)
     assert results(finished())["singular_values"] == pytest.approx(expected, abs=1e-4)

@@ -64,4 +64,4 @@ def test_a_seed_for_the_order_of_listed_tasks_is_refused():
 )
 def test_a_users_own_photos_are_mirrored_only_on_request(line, mirrored):
     checked = Preflight("", line.split(), runs_here=False)
-    assert checked.settings["data"]["flip"] is checked.data.augmentation.flip is mirrored
+    assert checked.settings["data"]["flip"] is checked.data.options.mirrors is mirrored

@@ -142,6 +142,7 @@ def test_predictions_that_are_cut_short_are_a_failure(finished, images):
     assert (outcome.status, outcome.err.count("\n"), "cut short" in outcome.err) == (1, 1, True)
 
 
+@pytest.mark.slow
 def test_tensorboard_on_a_full_disk_says_so_in_a_line(images):
     command = tiny_fit(images, "run", "--data.tasks", 1, "--data.batch_size", 2)
     outcome = finish(python("-c", WITH_LITTLE_ROOM, *command))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from harness import refused, results, rp2f, succeed
+from harness import BOTH, METHODS, refused, results, rp2f, succeed, tiny_fit
 
 TWO_TASKS = [["a", "b"], ["c", "d"]]
 
@@ -212,3 +212,26 @@ def test_a_real_run_is_read_as_it_was_written(finished, no_figures):
     (line,), stored = rows()[0], results(finished())
     assert float(line["class_il_bwt"]) == pytest.approx(stored["class_il"]["bwt"], abs=1e-6)
     assert float(line["stored_numbers"]) == stored["stored_numbers"]
+
+
+def test_each_readout_gets_its_columns_and_a_dash_where_it_was_not_scored(images, no_figures):
+    succeed(*tiny_fit(images, "runs/a", *METHODS["finetune"], *BOTH))
+    succeed(*tiny_fit(images, "runs/b", *METHODS["eft"]))
+    (eft, finetune), out = rows()
+    for name, scores in results(Path("runs/a"))["readouts"].items():
+        assert float(finetune[f"{name}_class_il_acc"]) == pytest.approx(scores["class_il"]["acc"])
+    assert (eft["native_task_il_acc"], eft["fitted_task_il_acc"]) == (eft["task_il_acc"], "")
+    assert "Class-IL ACC, fitted" in out
+    assert re.search(r"^eft +1( +\S+){4}( +-){4} ", out, re.M)
+
+
+def test_a_table_says_when_its_rows_have_different_readouts(finished):
+    out = succeed("report", finished(), finished("finetune")).out
+    assert "Only rp2f: the fitted read-out" in out
+
+
+def test_todays_format_needs_every_key(finished):
+    stored = results(finished())
+    del stored["scored"]
+    Path("results.json").write_text(json.dumps(stored))
+    assert "lacks 'scored'" in refused("report", "results.json")

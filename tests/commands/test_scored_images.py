@@ -21,6 +21,7 @@ from harness import (
     write_folders,
 )
 from rp2f.data.module import TaskData
+from rp2f.options.data import DataOptions
 
 
 def scored(run, root):
@@ -30,7 +31,7 @@ def scored(run, root):
 
 
 def read(root, **options):
-    data = TaskData("folders", str(root), tasks=1, **options)
+    data = TaskData(DataOptions("folders", str(root), tasks=1, **options))
     data.read_for_training()
     return data
 
@@ -113,7 +114,7 @@ def test_class_il_counts_images_and_task_il_tasks(tmp_path):
 
 def test_an_official_test_set_is_scored_whole(images, tmp_path, monkeypatch):
     def count():
-        data = TaskData("cifar100", str(root), tasks=1)
+        data = TaskData(DataOptions("cifar100", str(root), tasks=1))
         data.read_for_training()
         return len(data.scored_sets[0])
 

@@ -26,7 +26,8 @@ from harness import (
     wait_for,
 )
 from rp2f.commands.config_files import shipped_configs
-from rp2f.results.settings import differences
+from rp2f.formats.results import read_results
+from rp2f.options.settings import differences
 
 RUNS = Path("study/cifar100-small")
 STUDIES = [name for name, path in shipped_configs().items() if path.parent.name == "studies"]
@@ -39,6 +40,7 @@ def sweep(images, variants, *more, **study):
     return ["sweep", "--config", "study.yaml", *tiny_fit(images, "study", *more)[3:]]
 
 
+@pytest.mark.slow
 def test_a_study_killed_halfway_finishes_on_a_second_call(images, finished):
     pause = {"trainer.callbacks+": probe("AtBatch", task=2, epoch=2, action="wait")[1]}
     variants = {"plain": "finetune.yaml", "ours": pause}
@@ -77,6 +79,7 @@ def test_a_study_killed_halfway_finishes_on_a_second_call(images, finished):
         assert reported == pytest.approx([(a + b) / 2, abs(a - b) / 2**0.5], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_reported_with_its_cause_and_stops_no_other(images):
     variants = {"wild": {"method.prior_weight": 1e30}, "tame": "finetune.yaml"}
     outcome = rp2f(*sweep(images, variants, "--jobs", 1))
@@ -87,6 +90,7 @@ def test_a_failed_run_is_reported_with_its_cause_and_stops_no_other(images):
     assert results(RUNS / "tame/seed0")["finished"]
 
 
+@pytest.mark.slow
 def test_sigterm_stops_the_runs_and_says_how_to_continue(images):
     process = start(*sweep(images, {"a": None}, *probe("AtBatch", task=1, epoch=2, action="wait")))
     wait_for(RUNS / "a/seed0/waiting", process)
@@ -160,11 +164,22 @@ def test_flags_beat_a_variant_which_beats_the_settings(images, planned):
     assert chosen == [(0.2, 0.5), (0.3, 0.5)]
 
 
-@pytest.mark.parametrize("name", [name for name in STUDIES if name != "comparison-small.yaml"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name != "additions.yaml"))
+        for name in STUDIES
+        if name != "comparison-small.yaml"
+    ],
+)
 def test_a_shipped_study_has_distinct_variants_on_a_protocol_of_choice(name, images, planned):
     protocol = ["--protocol", "cifar100-small.yaml", "--data.root", images, "--data.tasks", 3]
     succeed("sweep", "--config", name, "--run_dir", "study", *protocol, "--data.unrelated=photos")
-    assert len({str(settings["method"]) for settings in planned}) == len(planned) > 1
+    assert (
+        len({str([settings["method"], settings["readout"]]) for settings in planned})
+        == len(planned)
+        > 1
+    )
 
 
 def test_the_small_comparison_has_the_settings_of_its_kept_runs(images, planned):
@@ -174,7 +189,7 @@ def test_the_small_comparison_has_the_settings_of_its_kept_runs(images, planned)
     runs = list((TESTS.parent / "benchmarks/results/comparison").glob("*/*/seed*"))
     assert runs
     for run in runs:
-        kept = results(run)["config"]
+        kept = read_results(run / "results.json").config
         assert kept["data"]["root"] == "data"  # a run records the absolute path
         today = shipped[kept["variant"]] | {"data": kept["data"]}
         assert set(differences(kept, today)) <= {"seed_everything"}

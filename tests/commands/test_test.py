@@ -2,12 +2,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from harness import METHODS, checkpoint_of, probe, results, rp2f, saved, succeed, tiny_fit
-from rp2f.training.checkpoint import read_checkpoint
-from rp2f.training.experiment import reassemble
+from harness import METHODS, checkpoint_of, opened, probe, results, rp2f, saved, succeed, tiny_fit
 
 
 def scored(run_dir, *options):
@@ -28,17 +28,15 @@ def test_the_checkpoint_reproduces_the_last_row_at_any_batch_size(finished, meth
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_matrices_equal_a_count_image_by_image(finished, method):
-    checkpoint = read_checkpoint(checkpoint_of(finished(method)))
-    model, data = reassemble(checkpoint, {})
-    data.read_for_testing(checkpoint.tasks, checkpoint.state.origins)
-    model.eval()
-    for task, test in enumerate(data.scored_sets):
+def test_the_matrices_equal_a_count_image_by_image(images, finished, method):
+    model = opened(finished(method))
+    for task, names in enumerate(model.tasks):
         told = untold = 0
-        for pixels, label in zip(test.images, test.labels.tolist(), strict=True):
-            image = pixels.permute(2, 0, 1)[None] / 255
-            told += model.both_logits(image, task)[1].argmax().item() == label
-            untold += model(image).argmax().item() == 2 * task + label
+        for label, name in enumerate(names):
+            for file in (images / "test" / name).iterdir():
+                image = torch.tensor(np.array(Image.open(file))).permute(2, 0, 1)[None] / 255
+                told += model(image, task + 1).argmax().item() == label
+                untold += model(image).argmax().item() == 2 * task + label
         assert results(finished(method))["task_il"]["matrix"][-1][task] == 100 * told / 7
         assert results(finished(method))["class_il"]["matrix"][-1][task] == 100 * untold / 7
 

@@ -11,6 +11,7 @@ import rp2f as package
 from drawings import in_16_bits
 from harness import CLASSES, checkpoint_of, folder_fit, predicted, refused, succeed
 from rp2f.data.module import TaskData
+from rp2f.options.data import DataOptions
 
 
 def rewritten(images, root, mode, bits):
@@ -22,7 +23,7 @@ def rewritten(images, root, mode, bits):
 
 
 def read(root, **options):
-    data = TaskData("folders", str(root), tasks=1, **options)
+    data = TaskData(DataOptions("folders", str(root), tasks=1, **options))
     data.prepare_like(data.preprocessing)
     data.read_for_training()
     return data

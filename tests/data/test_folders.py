@@ -20,10 +20,11 @@ from harness import (
 )
 from rp2f.data.images import OnDemand
 from rp2f.data.module import TaskData
+from rp2f.options.data import DataOptions
 
 
 def read(root, **options):
-    data = TaskData("folders", str(root), **{"tasks": 1} | options)
+    data = TaskData(DataOptions("folders", str(root), **{"tasks": 1} | options))
     data.read_for_training()
     return data
 

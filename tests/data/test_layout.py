@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from harness import CLASSES, checkpoint_of, copy_classes, folder_fit, refused, results, succeed
-from rp2f.data.module import Place, TaskData
+from rp2f.data.module import Process, TaskData
 from rp2f.errors import InputError
+from rp2f.options.data import DataOptions
 
-CPU = Place(torch.device("cpu"))
+CPU = Process(torch.device("cpu"))
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def root(images, tmp_path):
 
 
 def read(root, **options):
-    data = TaskData("folders", str(root), tasks=1, **options)
+    data = TaskData(DataOptions("folders", str(root), tasks=1, **options))
     data.read_for_training()
     return data
 

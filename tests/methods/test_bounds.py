@@ -6,6 +6,7 @@ from harness import (
     assert_same_run,
     changed,
     checkpoint_of,
+    curves,
     refused,
     results,
     saved,
@@ -29,9 +30,11 @@ def test_finetuning_changes_the_extractor_but_no_old_head(images, tmp_path):
 def test_frozen_keeps_the_extractor_that_the_first_task_left(images, finished, tmp_path):
     succeed(*tiny_fit(images, tmp_path, "--config", "frozen.yaml", "--stop_after_task", 1))
     early, late = saved(tmp_path)["state_dict"], saved(finished("frozen"))["state_dict"]
-    moved = {name.split(".")[1] for name in early if not torch.equal(early[name], late[name])}
-    assert moved == {"gaussians"}
+    moved = {name.split(".")[2] for name in early if not torch.equal(early[name], late[name])}
+    assert moved == {"heads", "gaussians"}
+    assert all(torch.equal(early[name], late[name]) for name in early if "method." in name)
     assert results(finished("frozen"))["task_il"]["bwt"] == 0
+    assert [step for step, _ in curves(finished("frozen"))["task_il/acc"]] == [6, 6, 6]
 
 
 def test_joint_on_one_task_is_finetuning(images, tmp_path):

@@ -21,23 +21,23 @@ from harness import (
 )
 from rp2f.commands.preflight import Preflight
 from rp2f.errors import InputError
-from studying import around_task_two, pixels_of
 
 
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
+    """Under the native read-out, since the fitted one lets fine-tuning pass any floor here."""
+    plain = ("--readouts", "[native]")
+
     @cache
     def fit(method):
         folder = tmp_path_factory.mktemp(f"digits-{method}")
-        succeed("fit", "--config", "digits.yaml", *METHODS[method], "--run_dir", folder)
+        succeed("fit", "--config", "digits.yaml", *METHODS[method], *plain, "--run_dir", folder)
         return results(folder)["task_il"]
 
     return fit
 
 
-@pytest.mark.parametrize(
-    "method", methods_but("finetune", "joint", "rp2f", "rp2f-paper", quick=("frozen", "lwf"))
-)
+@pytest.mark.parametrize("method", methods_but("finetune", "joint", quick=("rp2f",)))
 def test_digits_reach_80_percent_with_less_forgetting_than_finetuning(digits, method):
     assert digits(method)["acc"] >= 80
     assert digits(method)["bwt"] > digits("finetune")["bwt"]
@@ -50,20 +50,12 @@ def test_digits_reach_80_percent_with_less_forgetting_than_finetuning(digits, me
         ("oewc", "--method.weight 0"),
         ("lwf", "--method.weight 0"),
         ("lwm", "--method.weight 0 --method.attention_weight 0"),
-        ("finetune", "--method.task_statistics true"),
     ],
 )
 def test_without_its_mechanism_a_method_trains_as_finetuning_does(images, finished, method, off):
     succeed(*tiny_fit(images, "run", *METHODS[method], *off.split()))
     plain, ours = saved(finished("finetune"))["state_dict"], saved(Path("run"))["state_dict"]
     torch.testing.assert_close({name: ours[name] for name in plain}, plain)
-
-
-@pytest.mark.parametrize(("remedy", "kept"), [("true", True), ("false", False)])
-def test_task_statistics_keep_the_answers_of_an_extractor_that_hardly_moves(images, remedy, kept):
-    options = ["--optimizer.lr", 1e-9, "--method.task_statistics", remedy]
-    models, (pixels, _) = around_task_two(images, "finetune", *options), pixels_of(images, 0)
-    assert torch.allclose(*(model.both_logits(pixels, 0)[1] for model in models), atol=1e-4) == kept
 
 
 @pytest.mark.parametrize("method", ["lwm", "abd", "gpm", "owm", "adam-nscl", "eft", "fas", "mind"])
@@ -77,6 +69,7 @@ def documented(page):
     return (TESTS.parent / "docs" / page).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_manual_names_the_methods_that_refuse_several_devices(images):
     rows = re.findall(r"^\| `([\w-]+)` .* \| (yes|no) \|$", documented("methods.md"), re.M)
     assert len(rows) == 18

@@ -23,7 +23,7 @@ from studying import around_task_two, batch_of, built, gradients, pixels_of
 def test_a_task_trains_its_own_weights_and_no_old_answer_changes_by_a_bit(images, method, private):
     before, after = around_task_two(images, method, "--optimizer.weight_decay", 0.1)
     pixels, _ = pixels_of(images, 0)
-    assert torch.equal(before.both_logits(pixels, 0)[1], after.both_logits(pixels, 0)[1])
+    assert torch.equal(before(pixels), after(pixels)[:, :2])
     moved = changed(snapshot(before), after) & dict(after.named_parameters()).keys()
     assert any(private in name for name in moved)
 

@@ -121,6 +121,7 @@ def test_balancing_leaves_the_statistics_of_the_memory_under_the_final_weights(i
     torch.testing.assert_close(mean, stem.mean(dim=(0, 2, 3)).float())
 
 
+@pytest.mark.slow
 def test_exemplars_survive_interruptions_and_the_loss_of_the_old_images(images, tmp_path):
     options = ["--config", "muc-lwf", *EXEMPLARS, "--method.exemplars.selection", "herding"]
     succeed(*tiny_fit(images, "whole", *options))

@@ -80,7 +80,8 @@ def test_distillation_holds_the_features_and_prototypes_the_old_head(images, met
         return (after.train().extractor(new) - before.extractor(new)).norm()
 
     def surprise(learnt):
-        return F.cross_entropy(learnt.classify(learnt.prototypes.read()["means"])[:2, :2], labels)
+        logits = learnt.heads(learnt.prototypes.read()["means"]) / learnt.head_temperature
+        return F.cross_entropy(logits[:2, :2], labels)
 
     options, labels = ["--method.lr", 0.03, "--trainer.max_epochs", 4], torch.arange(2)
     on, off = (

@@ -21,6 +21,7 @@ from rp2f.maths.losses import robustness_prior
 from rp2f.methods import RP2F
 from rp2f.methods.rp2f import FourSteps
 from rp2f.networks import ResNet
+from studying import change_of, first_logits
 
 STEM = "stem.0.weight"
 
@@ -34,7 +35,7 @@ def steps(monkeypatch):
         step = getattr(owner, name)
 
         def watched(self, *args):
-            method = getattr(self, "method", self)
+            method = self.method
             before = snapshot(method)
             step(self, *args)
             moved = changed(before, method) & dict(method.named_parameters()).keys()
@@ -43,14 +44,13 @@ def steps(monkeypatch):
 
         monkeypatch.setattr(owner, name, watched)
 
-    for name in ("extractor_step", "hessian_step", "classifier_step"):
+    for name in ("extractor_step", "hessian_step", "fusion_step", "classifier_step"):
         watch(FourSteps, name)
-    watch(RP2F, "fuse")
     return calls
 
 
 EXTRACTOR, HESSIAN = ("extractor_step", {"learner"}), ("hessian_step", set())
-FUSION, CLASSIFIER = ("fuse", {"extractor"}), ("classifier_step", {"heads.tasks.1"})
+FUSION, CLASSIFIER = ("fusion_step", {"extractor"}), ("classifier_step", {"heads.tasks.1"})
 
 
 @pytest.mark.parametrize(("share", "head_steps"), [(1, 3), (0.5, 2)])
@@ -61,7 +61,7 @@ def test_four_steps_each_change_only_their_own_part(images, tmp_path, steps, sha
 
 def test_the_authors_order_fuses_every_batch_from_the_second_epoch(images, tmp_path, steps):
     succeed(*tiny_fit(images, tmp_path, "--stop_after_task", 2, "--config", "rp2f-paper.yaml"))
-    first = 3 * [CLASSIFIER, ("fuse", set()), EXTRACTOR]
+    first = 3 * [CLASSIFIER, ("fusion_step", set()), EXTRACTOR]
     assert steps == [*first, HESSIAN, *(3 * [CLASSIFIER, FUSION, EXTRACTOR]), HESSIAN]
 
 
@@ -86,41 +86,18 @@ def test_the_prior_weight_is_rescaled_to_the_feature_width():
     assert weight.item() == pytest.approx(1.62e-4, rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("addition", "affected"),
-    [
-        ("warm_head", {"learner", "extractor", "old_importance", "heads", "gaussians"}),
-        ("solve_head", {"heads"}),
-        ("move_statistics", {"extractor", "heads", "gaussians"}),
-        ("realign_heads", {"heads"}),
-        ("wide_features", {"heads", "gaussians"}),
-        ("gaussian_head", {"gaussians"}),
-    ],
-)
-def test_each_addition_can_be_switched_off(images, finished, tmp_path, addition, affected):
-    succeed(*tiny_fit(images, tmp_path, f"--method.{addition}", "false"))
-    without, full = saved(tmp_path)["state_dict"], saved(finished())["state_dict"]
-    differing = [n for n in full if n not in without or not torch.equal(full[n], without[n])]
-    assert {name.split(".")[1] for name in differing} == affected
+def test_the_fusion_holds_the_first_tasks_answers(images):
+    on, off = (
+        change_of(first_logits(images, 0), images, "rp2f", "--method.fusion", fusion)
+        for fusion in ("true", "false")
+    )
+    assert on < 0.6 * off
 
 
-def test_statistics_for_each_task_are_kept_and_moved_on_request(images, finished, tmp_path):
-    states = []
-    for task in (1, 2):
-        options = ["--method.move_statistics", "true", "--stop_after_task", task]
-        succeed(*tiny_fit(images, tmp_path, *options))
-        states.append(saved(tmp_path)["state_dict"])
-    for name in ("method.statistics.0.stem/1/running_mean", "method.heads.tasks.0.weight"):
-        assert not torch.equal(states[0][name], states[1][name])
-    assert not [name for name in saved(finished())["state_dict"] if "statistics" in name]
-
-
-@pytest.mark.parametrize(("given", "l2"), [("true", 1e-4), ("1e-2", 1e-2), ("1", 1)])
-def test_the_solved_head_takes_its_weight_from_the_option(images, tmp_path, monkeypatch, given, l2):
-    asked = []
-    monkeypatch.setattr("rp2f.methods.rp2f.solve_head", lambda *args: asked.append(args[-1]))
-    succeed(*tiny_fit(images, tmp_path, "--stop_after_task", 1, "--method.solve_head", given))
-    assert asked == [l2]
+def test_a_warm_head_is_trained_before_the_learner_meets_it(images, finished, tmp_path):
+    succeed(*tiny_fit(images, tmp_path, "--method.warm_head", "false"))
+    cold, warm = (dict(curves(run)["loss/cross_entropy"]) for run in (tmp_path, finished()))
+    assert warm[6 + 3 + 1] < cold[6 + 1]  # the learner's first step on task 2
 
 
 def test_without_fusion_the_extractor_is_the_learner(images, tmp_path, steps):
@@ -135,7 +112,7 @@ def test_the_paper_form_never_changes_an_old_head(images, finished, tmp_path):
     succeed(*tiny_fit(images, tmp_path, "--config", "rp2f-paper.yaml", "--stop_after_task", 1))
     early, late = saved(tmp_path)["state_dict"], saved(finished("rp2f-paper"))["state_dict"]
     assert torch.equal(early["method.heads.tasks.0.weight"], late["method.heads.tasks.0.weight"])
-    assert not [name for name in late if name.startswith("method.statistics")]
+    assert not [name for name in late if name.startswith("readouts.")]
 
 
 def test_identity_importance_gives_every_task_an_equal_share(images, tmp_path):

@@ -12,7 +12,9 @@ def record(matrix, seed=0, weight=0.0, **more):
     matrices = {"task_il": matrix, "class_il": matrix}
     config = {"method": {"init_args": {"prior_weight": weight}}}
     more["scored"] = [None] * len(matrix)
-    return Record("rp2f", seed, [["a", "b"], ["c", "d"]], "test", config, matrices, **more)
+    return Record(
+        "rp2f", seed, [["a", "b"], ["c", "d"]], "test", {"fitted": matrices}, config, **more
+    )
 
 
 @pytest.fixture

@@ -13,7 +13,9 @@ TASKS = [list("abcd"), list("ef"), list("gh")]
 
 def record(method, matrix, seed=0, **more):
     more["scored"] = [None] * len(matrix)
-    return Record(method, seed, TASKS, "test", {}, {"task_il": matrix, "class_il": matrix}, **more)
+    return Record(
+        method, seed, TASKS, "test", {"native": {"task_il": matrix, "class_il": matrix}}, **more
+    )
 
 
 def drawn(*records):

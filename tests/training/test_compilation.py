@@ -9,6 +9,7 @@ from harness import refused, results, saved, succeed, tiny_fit
 COMPILE = "rp2f.training.compilation.Compile"
 
 
+@pytest.mark.slow
 def test_compiled_steps_learn_what_plain_ones_do(images, finished, tmp_path, monkeypatch):
     graphs = []
 

@@ -54,6 +54,7 @@ def test_seven_images_on_two_processes_count_as_seven(whole, tmp_path):
     assert set(cells) - {0, 100}
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_process_stops_both_and_the_run_resumes_exactly(whole, images, tmp_path):
     stop = probe("AtBatch", task=2, epoch=1, action="SIGTERM", rank=1)
     outcome = on_two_devices(images, tmp_path, *stop)
@@ -62,6 +63,16 @@ def test_a_signal_to_one_process_stops_both_and_the_run_resumes_exactly(whole, i
     assert position(tmp_path) == (1, 1, 1)
     assert on_two_devices(images, tmp_path).status == 0
     assert_same_run(tmp_path, whole / "run")
+
+
+@pytest.mark.slow
+def test_a_run_without_any_training_step_is_scored_by_both_processes(images, tmp_path):
+    options = ["--config", "frozen.yaml", "--backbone", "probes.AllFrozen"]
+    outcome = on_two_devices(images, "two", *options)
+    assert (outcome.status, outcome.err) == (0, "")
+    succeed(*tiny_fit(images, "one", *options))
+    assert results(Path("two"))["scored"][-1] == [7, 7, 7]
+    assert_same_run(Path("one"), Path("two"))
 
 
 def two_slurm_nodes():
@@ -83,6 +94,7 @@ def test_two_slurm_nodes_train_as_two_devices_do(whole, images, tmp_path):
     assert_same_run(tmp_path, whole / "run")
 
 
+@pytest.mark.slow
 def test_the_processes_agree_in_every_phase_of_the_other_methods(images):
     variants = {"si": [], "adam-nscl": [], "mind": [], "muc-lwf": ["--method.exemplars.budget", 12]}
     commands = []

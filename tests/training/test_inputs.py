@@ -162,7 +162,7 @@ def test_a_sweep_notices_too(root):
 def test_an_upgrade_is_recorded_and_strands_no_run(root, tmp_path, monkeypatch):
     assert rp2f(*fit(root, "runs/0"), "--stop_after_task", 1).status == 0
     (first,) = results(tmp_path / "runs/0")["releases"]
-    monkeypatch.setattr("rp2f.commands.fit.release", lambda: "9.0.0+later")
+    monkeypatch.setattr("rp2f.training.fitting.release", lambda: "9.0.0+later")
     succeed(*fit(root, "runs/0"))
     assert results(tmp_path / "runs/0")["releases"] == [first, "9.0.0+later"]
     succeed(*fit(root, "runs/1", "--seed_everything", 1))

@@ -12,7 +12,9 @@ from harness import (
     finish,
     folder_fit,
     methods_but,
+    opened,
     position,
+    predicted,
     probe,
     results,
     rp2f,
@@ -42,18 +44,35 @@ def finish_despite_interruptions(command, run_dir):
     assert positions
 
 
-@pytest.mark.parametrize("method", ["rp2f", "rp2f-paper"])
+@pytest.mark.parametrize("method", ["rp2f", pytest.param("rp2f-paper", marks=pytest.mark.slow)])
 def test_interrupting_every_epoch_changes_nothing(images, finished, tmp_path, method):
     finish_despite_interruptions(tiny_fit(images, tmp_path, *METHODS[method]), tmp_path)
     assert_same_run(tmp_path, finished(method))
 
 
-@pytest.mark.parametrize("method", methods_but(quick=("frozen", "derpp", "muc-mas", "mind")))
+@pytest.mark.parametrize("method", methods_but(quick=("frozen", "derpp")))
 def test_every_method_resumes_exactly_from_every_epoch_in_bf16(images, tmp_path, method):
     options = [*METHODS[method], "--trainer.precision", "bf16-mixed", "--stop_after_task", 2]
     succeed(*tiny_fit(images, "whole", *options))
     finish_despite_interruptions(tiny_fit(images, "cut", *options), tmp_path / "cut")
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("copies", "when"),
+    [
+        pytest.param("extractor", "begin", marks=pytest.mark.slow),
+        pytest.param("both", "end", marks=pytest.mark.slow),
+        ("self", "end"),
+    ],
+)
+def test_a_teacher_that_is_a_deepcopy_is_saved_and_resumed(images, tmp_path, copies, when):
+    options = ["--method", "probes.Distilling", "--method.copies", copies, "--method.when", when]
+    succeed(*tiny_fit(images, "whole", *options))
+    finish_despite_interruptions(tiny_fit(images, "cut", *options), tmp_path / "cut")
+    assert_same_run(tmp_path / "whole", tmp_path / "cut")
+    assert not opened(tmp_path / "cut").description.copies["teacher"].training
+    assert predicted(tmp_path / "cut", images / "test", "--trust", "probes")
 
 
 def test_dropout_resumes_exactly_too(images, tmp_path):
@@ -66,6 +85,7 @@ def test_dropout_resumes_exactly_too(images, tmp_path):
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.slow
 def test_a_live_process_holds_the_folder_and_a_killed_one_is_continued(images, finished, tmp_path):
     command = tiny_fit(images, tmp_path)
     process = start(*command, *probe("AtBatch", task=2, epoch=2, action="wait"))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from torchvision.datasets import CIFAR10, CIFAR100
 
@@ -14,8 +13,6 @@ from rp2f.data.sources.digits import read_digits
 from rp2f.data.sources.tiny_imagenet import read_tiny_imagenet
 
 OFFICIAL_TEST_IMAGES = 10_000  # of CIFAR-10, CIFAR-100 and Tiny-ImageNet
-
-DatasetName = Literal["folders", "cifar10", "cifar100", "tiny-imagenet", "digits"]
 
 READERS: dict[str, Callable[[Path, str, Reader], ImageSet]] = {
     "cifar10": partial(read_cifar, CIFAR10),

@@ -4,35 +4,34 @@ Departures: the new head has no warm-up, and the teacher sees each augmented bat
 answering once for each image. The defaults are Avalanche's (Lomonaco et al., 2021).
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.maths.losses import divergence
-from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.base import Method
 from rp2f.methods.parts.teacher import Teacher
 from rp2f.methods.phase import Losses
 from rp2f.methods.recipe import Groups
+from rp2f.options.declaration import (
+    NonNegative,
+    Positive,
+)
 
 
-class LwF(OneExtractor):
+class LwF(Method):
     """Each old head must answer on the new images as it did before this task."""
 
     name = "lwf"
 
-    def __init__(self, weight: float = 1.0, temperature: float = 2.0, **options: Any) -> None:
+    def __init__(self, weight: NonNegative = 1.0, temperature: Positive = 2.0) -> None:
         """
         Args:
             weight: Alpha, the weight of each old head's divergence.
             temperature: Softens both networks' logits.
         """
-        super().__init__(**options)
-        require_range("method.weight", weight, at_least=0)
-        require_range("method.temperature", temperature, above=0)
+        super().__init__()
         self.weight, self.temperature = weight, temperature
         self.teacher = Teacher()
 
@@ -40,7 +39,6 @@ class LwF(OneExtractor):
         return [(self.extractor, None), (self.heads, None)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         if lesson.task:
             self.teacher.copy(self.extractor, self.heads, range(lesson.task))
 
@@ -52,7 +50,7 @@ class LwF(OneExtractor):
         return self.distil(logits, old, batch.labels, lesson.task)
 
     def distil(self, logits: Tensor, old: Tensor, labels: Tensor, task: int) -> Losses:
-        *earlier, new = map(self.heads.columns, range(task + 1))
+        *earlier, new = map(self.columns, range(task + 1))
         old, soft = old / self.temperature, logits / self.temperature
         each = [divergence(old[:, head], soft[:, head]) for head in earlier]
         return {
@@ -62,4 +60,3 @@ class LwF(OneExtractor):
 
     def end_task(self, lesson: Lesson) -> None:
         self.teacher.discard()
-        super().end_task(lesson)

@@ -14,11 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import InputError, require_range
+from rp2f.errors import InputError
 from rp2f.methods.distillation.lwf import LwF
 from rp2f.methods.phase import Losses
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
+from rp2f.options.declaration import (
+    NonNegative,
+)
 
 
 class LwM(LwF):
@@ -26,19 +29,18 @@ class LwM(LwF):
 
     name = "lwm"
 
-    def __init__(self, attention_weight: float = 1.0, **options: Any) -> None:
+    def __init__(self, attention_weight: NonNegative = 1.0, **options: Any) -> None:
         """
         Args:
             attention_weight: Gamma, the weight of the distance between attention maps.
         """
         super().__init__(**options)
-        require_range("method.attention_weight", attention_weight, at_least=0)
         self.attention_weight = attention_weight
 
     @torch.no_grad()
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
         image = torch.rand(1, 3, *image_size, generator=torch.Generator())
-        with measuring(self.extractor), final_maps(self.extractor) as maps:
+        with eval_mode(self.extractor), final_maps(self.extractor) as maps:
             features = self.extractor(image)
         if not (maps and torch.allclose(maps[-1].mean(dim=(2, 3)), features, 1e-3, 1e-5)):
             raise InputError("lwm needs a backbone that ends in average pooling, such as a ResNet.")

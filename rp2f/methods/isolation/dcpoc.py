@@ -10,6 +10,7 @@ variance is bounded by the prior's.
 
 import math
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,14 @@ from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.autoencoder import Autoencoder
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    LASTING,
+    NonNegative,
+    Positive,
+    Range,
+)
 
 _WEIGHT_DECAY = 1e-3
 _DECODED = 4  # images of each earlier class
@@ -33,19 +40,19 @@ class DCPOC(Method):
     """One autoencoder for each class. An image belongs to the one that rebuilds it best."""
 
     name = "dcpoc"
-    lasting_options = ("width", "latent")
+    shares_encoder = False
     cannot_distribute = "its means over each class's images would differ with the devices"
 
     def __init__(
         self,
-        lr: float = 1e-4,
-        width: int | None = None,
-        latent: int = 250,
-        inner_radius: float = 0.0,
-        outer_radius: float = 0.033,
-        contrast_weight: float = 0.5,
-        comparison_weight: float = 0.1,
-        code_weight: float = 0.0,
+        lr: Positive = 1e-4,
+        width: Annotated[int | None, Range(1, 512), LASTING] = None,
+        latent: Annotated[int, Range(1, 4096), LASTING] = 250,
+        inner_radius: NonNegative = 0.0,
+        outer_radius: NonNegative = 0.033,
+        contrast_weight: NonNegative = 0.5,
+        comparison_weight: NonNegative = 0.1,
+        code_weight: NonNegative = 0.0,
     ) -> None:
         """
         Args:
@@ -60,20 +67,12 @@ class DCPOC(Method):
             code_weight: Kappa, the weight of the code's divergence from the prior.
         """
         super().__init__()
-        require_range("method.lr", lr, above=0)
-        require_range("method.width", 1 if width is None else width, at_least=1, at_most=512)
-        require_range("method.latent", latent, at_least=1, at_most=4096)
-        require_range("method.inner_radius", inner_radius, at_least=0)
         require_range("method.outer_radius", outer_radius, at_least=inner_radius)
-        require_range("method.contrast_weight", contrast_weight, at_least=0)
-        require_range("method.comparison_weight", comparison_weight, at_least=0)
-        require_range("method.code_weight", code_weight, at_least=0)
         self.lr, self.latent, self._width = lr, latent, width
         self.inner_radius, self.outer_radius = inner_radius, outer_radius
         self.contrast_weight, self.comparison_weight = contrast_weight, comparison_weight
         self.code_weight = code_weight
         self.coders = nn.ModuleList()
-        self.classes: list[slice] = []  # each task's, among the coders
         self.earlier = TensorStore()  # empty between tasks
 
     def build(self, backbone: Backbone) -> None:
@@ -92,7 +91,6 @@ class DCPOC(Method):
         return False
 
     def add_task(self, classes: int) -> None:
-        self.classes.append(slice(len(self.coders), len(self.coders) + classes))
         self.coders.extend(
             Autoencoder(self.image_size, self.width, self.latent) for _ in range(classes)
         )
@@ -101,13 +99,13 @@ class DCPOC(Method):
         return super().phases(lesson, recipe.adam(self.lr, _WEIGHT_DECAY))
 
     def trained(self, lesson: Lesson) -> Groups:
-        return [(self.coders[self.classes[lesson.task]], None)]
+        return [(self.coders[self.columns(lesson.task)], None)]
 
     @torch.no_grad()
     def begin_task(self, lesson: Lesson) -> None:
-        coders = self.coders[: self.classes[lesson.task].start]
+        coders = self.coders[: self.columns(lesson.task).start]
         if old := [coder for coder in coders if isinstance(coder, Autoencoder)]:
-            with measuring(self):
+            with eval_mode(self):
                 images = lesson.plain(torch.arange(len(lesson.labels)))
                 errors = torch.cat([_errors(old, each) for each in images])
                 codes = torch.randn(len(old), _DECODED, self.latent).to(errors)
@@ -121,7 +119,7 @@ class DCPOC(Method):
             order = torch.randperm(len(earlier["decoded"]), generator=lesson.generator)
             images = torch.cat([images, earlier["decoded"][order[: math.ceil(count / 4)]]])
         images = images.contiguous(memory_format=torch.channels_last)
-        passes = [coder(images) for coder in self.coders[self.classes[lesson.task]]]
+        passes = [coder(images) for coder in self.coders[self.columns(lesson.task)]]
         errors, divergences = (torch.stack(each, dim=1) for each in zip(*passes, strict=True))
         real, values = errors[:count], images[0].numel()
         own = batch.labels[:, None] == torch.arange(len(passes), device=lesson.device)
@@ -142,10 +140,6 @@ class DCPOC(Method):
 
     def forward(self, images: Tensor) -> Tensor:
         return -_errors(list(self.coders), images)
-
-    def both_logits(self, images: Tensor, task: int) -> tuple[Tensor, Tensor]:
-        logits = self(images)
-        return logits, logits[:, self.classes[task]]
 
 
 class _Pixels(Backbone):

@@ -4,29 +4,32 @@ Departures: a task has one set of atoms, where the authors train an ensemble of 
 backbone's kernels are expressed in the first task's atoms, by least squares.
 """
 
+from typing import Annotated
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from rp2f.errors import require_range
 from rp2f.methods.isolation.per_task import PerTask
 from rp2f.networks.backbone import Backbone, require_trainable
 from rp2f.networks.convolutions import convolutions
+from rp2f.options.declaration import (
+    LASTING,
+    Range,
+)
 
 
 class FAS(PerTask):
     """Make 3x3 kernels of a few atoms: share the coefficients, and give each task its own atoms."""
 
     name = "fas"
-    lasting_options = ("atoms",)
 
-    def __init__(self, atoms: int = 12) -> None:
+    def __init__(self, atoms: Annotated[int, Range(1, 64), LASTING] = 12) -> None:
         """
         Args:
             atoms: How many 3x3 atoms each layer has.
         """
         super().__init__()
-        require_range("method.atoms", atoms, at_least=1, at_most=64)
         self.atoms = atoms
 
     def build(self, backbone: Backbone) -> None:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.maths.losses import divergence
 from rp2f.methods.base import Method, Training
 from rp2f.methods.isolation.per_task import PerTask
@@ -21,6 +20,10 @@ from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone, require_trainable
 from rp2f.networks.convolutions import convolutions
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    NonNegative,
+    Positive,
+)
 
 FREE = -1
 
@@ -31,7 +34,9 @@ class MIND(PerTask):
     name = "mind"
     cannot_learn_more = "its first run shares out all of the weights"
 
-    def __init__(self, weight: float = 5.0, lr: float = 0.035, teacher_lr: float = 0.005) -> None:
+    def __init__(
+        self, weight: NonNegative = 5.0, lr: Positive = 0.035, teacher_lr: Positive = 0.005
+    ) -> None:
         """
         Args:
             weight: The weight of the divergence between student and teacher.
@@ -39,9 +44,6 @@ class MIND(PerTask):
             teacher_lr: Adam's rate for the teacher.
         """
         super().__init__()
-        require_range("method.weight", weight, at_least=0)
-        require_range("method.lr", lr, above=0)
-        require_range("method.teacher_lr", teacher_lr, above=0)
         self.weight, self.lr, self.teacher_lr = weight, lr, teacher_lr
         self.owners = TensorStore()  # each weight's task; a free weight is zero
         self.teacher = Teacher()

@@ -19,6 +19,7 @@ class PerTask(Method):
     own ways of inferring the task are left out.
     """
 
+    shares_encoder = False
     shared: Mapping[str, object]  # `build` names these weights of the extractor
 
     def __init__(self) -> None:
@@ -43,5 +44,5 @@ class PerTask(Method):
 
     def forward(self, images: Tensor) -> Tensor:
         tasks = range(len(self.heads))
-        features = (self.extractor.under(self.state_of(task), images) for task in tasks)
+        features = (self.extractor.forward_with(self.state_of(task), images) for task in tasks)
         return torch.cat([self.heads[task](own) for task, own in enumerate(features)], dim=1)

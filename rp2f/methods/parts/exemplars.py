@@ -1,22 +1,27 @@
 """A memory of old images, and the balanced fine-tuning that uses it."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
+from rp2f.data.features import Features
 from rp2f.data.images import MAX_RESIDENT_BYTES
-from rp2f.errors import InputError, require_range
+from rp2f.errors import InputError
 from rp2f.maths.herding import herd
 from rp2f.methods.base import Method
-from rp2f.methods.parts.features import Features
-from rp2f.methods.parts.statistics import recompute_statistics
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import Backbone
+from rp2f.networks.statistics import recompute_statistics
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    LASTING,
+    Positive,
+    Range,
+)
 
 _PROBE_IMAGES = 1000
 
@@ -32,15 +37,10 @@ class Exemplars:
         lr_factor: Its constant learning rate, as a multiple of the optimizer's.
     """
 
-    budget: int = 0
+    budget: Annotated[int, Range(at_least=0), LASTING] = 0
     selection: Literal["random", "herding"] = "random"
-    epoch_share: float = 0.15
-    lr_factor: float = 0.1
-
-    def __post_init__(self) -> None:
-        require_range("method.exemplars.budget", self.budget, at_least=0)
-        require_range("method.exemplars.epoch_share", self.epoch_share, above=0, at_most=100)
-        require_range("method.exemplars.lr_factor", self.lr_factor, above=0)
+    epoch_share: Annotated[float, Range(above=0, at_most=100)] = 0.15
+    lr_factor: Positive = 0.1
 
 
 def check_budget(key: str, budget: int, classes: int, image_size: tuple[int, int]) -> None:
@@ -66,7 +66,7 @@ class Memory(TensorStore):
         chosen = []
         for rows in lesson.rows_by_class():
             if self.options.selection == "herding":
-                features = Features(extractor, lesson, False, rows).under({})
+                features = Features(extractor, lesson, rows).extracted()
                 rows = rows[herd(features, quota).to(rows.device)]
             chosen.append(rows[:quota])
         rows = torch.cat(chosen)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,17 @@ from torch.nn import functional as F
 
 from rp2f import replicas
 from rp2f.data.batches import Lesson
-from rp2f.errors import require_range
 from rp2f.maths import curvature
 from rp2f.maths.curvature import Batches
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.normalisation import measuring, normaliser_weights
+from rp2f.networks.normalisation import eval_mode, normaliser_weights
+from rp2f.options.declaration import (
+    LASTING,
+    BatchSize,
+    Count,
+    NonNegative,
+    Positive,
+)
 
 Tensors = dict[str, Tensor]
 
@@ -37,17 +43,14 @@ class Importance:
         floor: Added to every estimate.
     """
 
-    estimator: Literal["one-pass", "perturbation", "fisher", "identity"] = "one-pass"
-    batches: int = 4
-    batch_size: int = 64
-    shift: float = 1e-3
-    floor: float = 1e-6
-
-    def __post_init__(self) -> None:
-        require_range("method.importance.batches", self.batches, at_least=1)
-        require_range("method.importance.batch_size", self.batch_size, at_least=2)
-        require_range("method.importance.shift", self.shift, above=0)
-        require_range("method.importance.floor", self.floor, at_least=0)
+    # The lasting ones set its scale.
+    estimator: Annotated[Literal["one-pass", "perturbation", "fisher", "identity"], LASTING] = (
+        "one-pass"
+    )
+    batches: Count = 4
+    batch_size: BatchSize = 64
+    shift: Annotated[Positive, LASTING] = 1e-3
+    floor: Annotated[NonNegative, LASTING] = 1e-6
 
     @property
     def unit(self) -> float:
@@ -75,7 +78,7 @@ class Importance:
     @torch.no_grad()
     def _measure(self, extractor: Backbone, head: nn.Module, batches: Batches) -> Tensors:
         # An image has a gradient of its own only if it is normalised without its batch.
-        with measuring(extractor, batch_statistics=self.estimator != "fisher"):
+        with eval_mode(extractor, batch_statistics=self.estimator != "fisher"):
             if self.estimator == "perturbation":
                 return self._perturb(extractor, head, batches)
             estimator = curvature.fisher if self.estimator == "fisher" else curvature.gradient

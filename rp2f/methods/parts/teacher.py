@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.heads import Heads
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
 
 
@@ -31,8 +31,8 @@ class Teacher(nn.Module):
 
     def features(self, student: Backbone, images: Tensor) -> Tensor:
         """The student lends its architecture."""
-        with measuring(student):
-            return student.under(self.extractor.read(), images)
+        with eval_mode(student):
+            return student.forward_with(self.extractor.read(), images)
 
     def logits(self, features: Tensor) -> Tensor:
         return F.linear(features, **self.classifier.read())

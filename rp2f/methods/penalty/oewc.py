@@ -4,31 +4,31 @@ Departures: only the extractor is held, and each image's squared gradient is wei
 label's probability, as in Mammoth (Boschini et al., 2022), whose defaults these are.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.maths.curvature import Weights, fisher
 from rp2f.maths.losses import quadratic_penalty
-from rp2f.methods.base import Training
-from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.base import Method, Training
 from rp2f.methods.parts.implicit import step_implicitly
 from rp2f.methods.phase import Losses
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    NonNegative,
+    Probability,
+)
 
 
-class OnlineEWC(OneExtractor):
+class OnlineEWC(Method):
     """Hold the weights by a running sum of the tasks' Fisher information."""
 
     name = "oewc"
 
     def __init__(
-        self, weight: float = 10.0, decay: float = 1.0, implicit: bool = False, **options: Any
+        self, weight: NonNegative = 10.0, decay: Probability = 1.0, implicit: bool = False
     ) -> None:
         """
         Args:
@@ -37,15 +37,12 @@ class OnlineEWC(OneExtractor):
             implicit: Take the penalty's part of each step at the point where the step ends. The
                 minimum is the same, and no lambda makes SGD swing. False is as published.
         """
-        super().__init__(**options)
-        require_range("method.weight", weight, at_least=0)
-        require_range("method.decay", decay, at_least=0, at_most=1)
+        super().__init__()
         self.weight, self.decay, self.implicit = weight, decay, implicit
         self.importance = TensorStore()
         self.anchor = TensorStore()  # empty between tasks
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         self.anchor.write(dict(self.extractor.named_parameters()))
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
@@ -63,7 +60,7 @@ class OnlineEWC(OneExtractor):
     @torch.no_grad()
     def end_task(self, lesson: Lesson) -> None:
         def loss(weights: Weights, image: Tensor, label: Tensor) -> Tensor:
-            logits = self.heads[lesson.task](self.extractor.under(weights, image))
+            logits = self.heads[lesson.task](self.extractor.forward_with(weights, image))
             surprise = F.cross_entropy(logits, label)
             return surprise * (-surprise.detach() / 2).exp()  # the square makes this factor p
 
@@ -72,7 +69,6 @@ class OnlineEWC(OneExtractor):
         batches = zip(images, lesson.labels.split(lesson.batch_size), strict=True)
         for importance in self.importance.read().values():
             importance *= self.decay
-        with measuring(self.extractor):
+        with eval_mode(self.extractor):
             self.importance.accumulate(fisher(loss, weights, batches))
         self.anchor.write({})
-        super().end_task(lesson)

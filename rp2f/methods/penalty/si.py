@@ -4,20 +4,20 @@ Departures: only the extractor is held, and an importance is never negative, whi
 drift. Gradients are clipped as in Mammoth (Boschini et al., 2022), whose defaults these are.
 """
 
-from typing import Any
-
 import torch
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.maths.losses import quadratic_penalty
-from rp2f.methods.base import Training
-from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.base import Method, Training
 from rp2f.methods.phase import Losses
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    NonNegative,
+    Positive,
+)
 
 
-class SI(OneExtractor):
+class SI(Method):
     """A weight is as important as its movement lowered the loss."""
 
     name = "si"
@@ -25,7 +25,7 @@ class SI(OneExtractor):
     adds_gradients = True
 
     def __init__(
-        self, weight: float = 0.5, damping: float = 1.0, clip: float | None = 1.0, **options: Any
+        self, weight: NonNegative = 0.5, damping: Positive = 1.0, clip: Positive | None = 1.0
     ) -> None:
         """
         Args:
@@ -33,17 +33,13 @@ class SI(OneExtractor):
             damping: Xi, which is added to a weight's squared movement.
             clip: A bound on each element of the extractor's gradient.
         """
-        super().__init__(**options)
-        require_range("method.weight", weight, at_least=0)
-        require_range("method.damping", damping, above=0)
-        require_range("method.clip", 1 if clip is None else clip, above=0)
+        super().__init__()
         self.weight, self.damping, self.clip = weight, damping, clip
         self.importance = TensorStore()
         self.anchor = TensorStore()  # both are empty between tasks
         self.credit = TensorStore()
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         self.anchor.write(dict(self.extractor.named_parameters()))
         self.credit.write({name: torch.zeros_like(w) for name, w in self.anchor.read().items()})
 
@@ -84,4 +80,3 @@ class SI(OneExtractor):
             importance.clamp_(min=0)
         self.anchor.write({})
         self.credit.write({})
-        super().end_task(lesson)

@@ -3,42 +3,40 @@
 Departures: the schedule is the protocol's, and the heads have weight decay too.
 """
 
-from typing import Any
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.maths.losses import quadratic_penalty
 from rp2f.maths.projection import null_space_projector
-from rp2f.methods.base import Training
-from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.base import Method, Training
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.convolutions import convolutions, patches, watching, weights_except
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import NonNegative, Positive, Range
 
 _WEIGHT_DECAY = 5e-5
 
 
-class AdamNSCL(OneExtractor):
+class AdamNSCL(Method):
     """Project Adam's updates onto the directions that earlier tasks' inputs hardly have."""
 
     name = "adam-nscl"
 
     def __init__(
         self,
-        ratio: float = 10.0,
-        first_lr: float = 1e-4,
-        lr: float = 5e-5,
-        norm_lr: float = 5e-4,
-        classifier_lr: float = 1e-3,
-        norm_weight: float = 100.0,
-        **options: Any,
+        ratio: Annotated[float, Range(at_least=1)] = 10.0,
+        first_lr: Positive = 1e-4,
+        lr: Positive = 5e-5,
+        norm_lr: Positive = 5e-4,
+        classifier_lr: Positive = 1e-3,
+        norm_weight: NonNegative = 100.0,
     ) -> None:
         """
         Args:
@@ -49,13 +47,7 @@ class AdamNSCL(OneExtractor):
             classifier_lr: The rate for the head.
             norm_weight: The weight of the EWC penalty on those other weights.
         """
-        super().__init__(**options)
-        require_range("method.ratio", ratio, at_least=1)
-        require_range("method.first_lr", first_lr, above=0)
-        require_range("method.lr", lr, above=0)
-        require_range("method.norm_lr", norm_lr, above=0)
-        require_range("method.classifier_lr", classifier_lr, above=0)
-        require_range("method.norm_weight", norm_weight, at_least=0)
+        super().__init__()
         self.ratio, self.norm_weight = ratio, norm_weight
         self.first_lr, self.lr = first_lr, lr
         self.norm_lr, self.classifier_lr = norm_lr, classifier_lr
@@ -80,7 +72,6 @@ class AdamNSCL(OneExtractor):
         ]
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         self.projectors.write(
             {
                 name: null_space_projector(covariance.cpu().double(), self.ratio).to(covariance)
@@ -116,9 +107,9 @@ class AdamNSCL(OneExtractor):
             rows = patches(self.layers[name], inputs.detach().mean(dim=0, keepdim=True))
             covariances[name] = covariances.get(name, 0) + rows.T @ rows
 
-        with measuring(self.extractor), watching(self.layers, add), torch.enable_grad():
+        with eval_mode(self.extractor), watching(self.layers, add), torch.enable_grad():
             for batch in lesson.augmented(lesson.batch_size):
-                logits = self.heads[lesson.task](self.extractor.under(leaves, batch.images))
+                logits = self.heads[lesson.task](self.extractor.forward_with(leaves, batch.images))
                 if leaves:
                     loss = F.cross_entropy(logits, logits.argmax(dim=1))
                     parts = torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True)
@@ -128,4 +119,3 @@ class AdamNSCL(OneExtractor):
         self.anchors.append({name: weight[None] for name, weight in others.items()})
         self.importances.append({name: square[None] for name, square in squares.items()})
         self.projectors.write({})
-        super().end_task(lesson)

@@ -4,40 +4,42 @@ Departures: the memory holds random images, equally many of each class, and not 
 ones. They are augmented, and the constraints cover the extractor alone.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Lesson
-from rp2f.errors import require_range
 from rp2f.maths.projection import without_conflict
-from rp2f.methods.base import Training
-from rp2f.methods.one_extractor import OneExtractor
+from rp2f.methods.base import Method, Training
 from rp2f.methods.parts.exemplars import Exemplars, Memory, check_budget
+from rp2f.options.declaration import (
+    LASTING,
+    NonNegative,
+    Range,
+)
 
 _RIDGE = 1e-3
 
 
-class GEM(OneExtractor):
+class GEM(Method):
     """Turn each gradient just enough that it raises no old task's loss on the kept images."""
 
     name = "gem"
     revision = 2
     adds_gradients = True
-    lasting_options = ("memory", "task_statistics")
     cannot_distribute = "every device would repeat the passes over its memory, its main cost"
 
-    def __init__(self, memory: int = 500, margin: float = 0.5, **options: Any) -> None:
+    def __init__(
+        self, memory: Annotated[int, Range(at_least=2), LASTING] = 500, margin: NonNegative = 0.5
+    ) -> None:
         """
         Args:
             memory: How many old images are kept, in the checkpoint too.
             margin: A turned gradient gains at least this multiple of each old task's.
         """
-        super().__init__(**options)
-        require_range("method.memory", memory, at_least=2)
-        require_range("method.margin", margin, at_least=0)
+        super().__init__()
         self.margin = margin
         self.memory = Memory(Exemplars(memory))
 
@@ -58,14 +60,13 @@ class GEM(OneExtractor):
     @torch.enable_grad()
     def gradient(self, task: int, lesson: Lesson, weights: list[Any]) -> Tensor:
         """Of the cross-entropy on all of an old task's images."""
-        held, classes = self.memory.read(), self.heads.columns(task)
+        held, classes = self.memory.read(), self.columns(task)
         rows = (classes.start <= held["labels"]) & (held["labels"] < classes.stop)
         logits = self.heads[task](self.extractor(lesson.like_own(held["images"][rows])))
         loss = F.cross_entropy(logits, held["labels"][rows] - classes.start)
         return torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights)])
 
     def end_task(self, lesson: Lesson) -> None:
-        classes = self.heads.columns(lesson.task)
+        classes = self.columns(lesson.task)
         self.memory.add(lesson, self.extractor, classes.start)
         self.memory.shrink(classes.stop)
-        super().end_task(lesson)

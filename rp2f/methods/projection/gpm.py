@@ -4,17 +4,22 @@ Departures: the authors normalise test batches by their own statistics, and we f
 Every layer sees all sampled images, and the schedule is the protocol's, not one of plateaus.
 """
 
+from typing import Annotated
+
 import torch
 from torch import Tensor
 
 from rp2f.data.batches import Lesson
-from rp2f.errors import require_range
 from rp2f.maths.projection import extended_basis
 from rp2f.methods.base import Training
 from rp2f.methods.projection.projected import Projected
 from rp2f.networks.convolutions import patches, watching
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    Count,
+    Range,
+)
 
 
 class GPM(Projected):
@@ -22,15 +27,15 @@ class GPM(Projected):
 
     name = "gpm"
 
-    def __init__(self, threshold: float = 0.965, images: int = 100) -> None:
+    def __init__(
+        self, threshold: Annotated[float, Range(at_least=0, below=1)] = 0.965, images: Count = 100
+    ) -> None:
         """
         Args:
             threshold: Epsilon, the share of a task's input energy that is protected.
             images: How many of a task's images measure it.
         """
         super().__init__()
-        require_range("method.threshold", threshold, at_least=0, below=1)
-        require_range("method.images", images, at_least=1)
         self.threshold, self.images = threshold, images
         self.bases = TensorStore()
 
@@ -48,7 +53,7 @@ class GPM(Projected):
                 rows = patches(self.layers[name], part)
                 covariances[name] = covariances.get(name, 0) + (rows.T @ rows).cpu().double()
 
-        with measuring(self.extractor), watching(self.layers, add):
+        with eval_mode(self.extractor), watching(self.layers, add):
             for images in lesson.sample(self.images):
                 self.extractor(images)
         bases = self.bases.read()

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.maths.projection import shrunk_projector
 from rp2f.methods.base import Training
 from rp2f.methods.phase import Losses
 from rp2f.methods.projection.projected import Projected
 from rp2f.networks.convolutions import patches, watching
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    Positive,
+    Share,
+)
 
 
 class OWM(Projected):
@@ -23,7 +26,9 @@ class OWM(Projected):
     name = "owm"
     cannot_distribute = "each device would build projectors of its own"
 
-    def __init__(self, alpha: float = 1.0, alpha_decay: float = 1e-5, clip: float = 10.0) -> None:
+    def __init__(
+        self, alpha: Positive = 1.0, alpha_decay: Share = 1e-5, clip: Positive = 10.0
+    ) -> None:
         """
         Args:
             alpha: The projectors' ridge at a task's start. A larger one protects less.
@@ -31,9 +36,6 @@ class OWM(Projected):
             clip: A bound on the norm of the projected gradient.
         """
         super().__init__()
-        require_range("method.alpha", alpha, above=0)
-        require_range("method.alpha_decay", alpha_decay, above=0, at_most=1)
-        require_range("method.clip", clip, above=0)
         self.alpha, self.alpha_decay, self.clip = alpha, alpha_decay, clip
         self.projectors = TensorStore()
 

@@ -11,7 +11,7 @@ from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.convolutions import convolutions
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 
 
 class Projected(Method):
@@ -32,5 +32,5 @@ class Projected(Method):
         return [(kernels if lesson.task else self.extractor, None), (self.heads[lesson.task], None)]
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        with measuring(self.extractor) if lesson.task else nullcontext():
+        with eval_mode(self.extractor) if lesson.task else nullcontext():
             return super().losses(batch, lesson)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rp2f.methods.prototypes.prototypical import Prototypical
+from rp2f.options.declaration import NonNegative
 
 
 class PASS(Prototypical):
@@ -19,7 +20,10 @@ class PASS(Prototypical):
     outputs_a_class = 3  # the unrotated image's is in `heads`, which predict
 
     def __init__(
-        self, prototype_weight: float = 10.0, distillation_weight: float = 10.0, **options: Any
+        self,
+        prototype_weight: NonNegative = 10.0,
+        distillation_weight: NonNegative = 10.0,
+        **options: Any,
     ) -> None:
         """
         Args:
@@ -35,5 +39,5 @@ class PASS(Prototypical):
         return self.joint_cross_entropy(logits.unflatten(0, features.shape[:2]), labels)
 
     def imagine(self, means: Tensor, features: Tensor) -> Tensor:
-        radius = self.prototypes.read()["variances"][self.heads.columns(0)].mean().sqrt()
+        radius = self.prototypes.read()["variances"][self.columns(0)].mean().sqrt()
         return means + radius * torch.randn_like(means)

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from rp2f.maths.losses import divergence
 from rp2f.methods.prototypes.prototypical import TEMPERATURE, Prototypical
+from rp2f.options.declaration import NonNegative
 
 
 class PRAKA(Prototypical):
@@ -23,7 +24,10 @@ class PRAKA(Prototypical):
     outputs_a_class = 4
 
     def __init__(
-        self, prototype_weight: float = 15.0, distillation_weight: float = 15.0, **options: Any
+        self,
+        prototype_weight: NonNegative = 15.0,
+        distillation_weight: NonNegative = 15.0,
+        **options: Any,
     ) -> None:
         """
         Args:

@@ -1,44 +1,44 @@
 """What PASS and PRAKA share."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import InputError, require_range
-from rp2f.methods.one_extractor import OneExtractor
-from rp2f.methods.parts.features import Features
+from rp2f.data.features import Features
+from rp2f.errors import InputError
+from rp2f.methods.base import Method
 from rp2f.methods.parts.teacher import Teacher
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.heads import Heads
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    NonNegative,
+    Positive,
+)
 
 TEMPERATURE = 0.1
 _WEIGHT_DECAY = 2e-4
 
 
-class Prototypical(OneExtractor):
+class Prototypical(Method):
     """Learn each class in four rotations, hold the features, and rehearse the class means."""
 
     revision = 2
+    head_temperature = TEMPERATURE
     cannot_distribute = "its distillation is a norm over the whole batch"
     outputs_a_class: int  # in `rotation_heads`
 
     def __init__(
-        self, prototype_weight: float, distillation_weight: float, lr: float = 1e-3, **options: Any
+        self, prototype_weight: NonNegative, distillation_weight: NonNegative, lr: Positive = 1e-3
     ) -> None:
         """
         Args:
             lr: Adam's rate.
         """
-        super().__init__(**options)
-        require_range("method.prototype_weight", prototype_weight, at_least=0)
-        require_range("method.distillation_weight", distillation_weight, at_least=0)
-        require_range("method.lr", lr, above=0)
+        super().__init__()
         self.prototype_weight, self.distillation_weight = prototype_weight, distillation_weight
         self.lr = lr
         self.teacher = Teacher()
@@ -63,7 +63,6 @@ class Prototypical(OneExtractor):
         return [(self.extractor, None), (self.heads, None), (self.rotation_heads, None)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         if lesson.task:
             self.teacher.copy(self.extractor, self.heads, range(lesson.task))
 
@@ -76,7 +75,7 @@ class Prototypical(OneExtractor):
         raise NotImplementedError
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        images, known = rotated(batch.images), self.heads.columns(lesson.task).start
+        images, known = rotated(batch.images), self.columns(lesson.task).start
         features = self.extractor(images).float()
         losses = {"cross_entropy": self.fit(features.unflatten(0, (-1, 4)), batch.labels + known)}
         if lesson.task:
@@ -94,18 +93,14 @@ class Prototypical(OneExtractor):
         return F.cross_entropy(rows, (4 * labels[:, None] + turns).flatten())
 
     def end_task(self, lesson: Lesson) -> None:
-        sample = Features.of(self.extractor, lesson, wide=False)
-        features = sample.under({}).float()
+        sample = Features.of(self.extractor, lesson)
+        features = sample.extracted().float()
         each = [features[sample.labels == label] for label in range(lesson.classes)]
         means = torch.stack([own.mean(dim=0) for own in each])
         variances = torch.stack([own.var(dim=0, correction=0).mean() for own in each])
         device = lesson.device
         self.prototypes.append({"means": means.to(device), "variances": variances.to(device)})
         self.teacher.discard()
-        super().end_task(lesson)
-
-    def classify(self, features: Tensor) -> Tensor:
-        return self.heads(features) / TEMPERATURE
 
 
 def rotated(images: Tensor) -> Tensor:

@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from rp2f.data.batches import Lesson
-from rp2f.errors import require_range
 from rp2f.maths.losses import distillation
 from rp2f.methods.base import Findings
 from rp2f.methods.phase import Losses
 from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.classifiers import Classifiers, Stack
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    Positive,
+)
 from rp2f.results.analyses import SOFT_LABELS
 
 _ANALYSED_IMAGES = 1000
@@ -27,7 +29,7 @@ class LwFSingle(Regulariser):
 
     def __init__(
         self,
-        temperature: float = 2.0,
+        temperature: Positive = 2.0,
         side_tasks: Literal["all", "last"] = "all",
         teacher_statistics: Literal["batch", "running"] = "batch",
     ) -> None:
@@ -40,7 +42,6 @@ class LwFSingle(Regulariser):
                 authors' code has `batch`.
         """
         super().__init__()
-        require_range("method.regulariser.temperature", temperature, above=0)
         self.temperature = temperature
         self.side_tasks = side_tasks
         self.teacher_statistics = teacher_statistics
@@ -61,14 +62,15 @@ class LwFSingle(Regulariser):
         task = len(model.main) - 1
         teacher = self._teacher(model, images, self.teacher_statistics == "batch")
         student = model.stack(range(task))(features)
-        new = model.main.columns(task)
-        old_share = new.start / new.stop
+        known = student.shape[2]
+        old_share = known / (known + model.main[task].out_features)
         losses = {
             "cross_entropy": (1 - old_share) * cross_entropy,
             "distillation": old_share * self.distance(student[:1], teacher[:1]),
         }
         if model.sides:
-            classes = slice(None) if self.side_tasks == "all" else model.main.columns(task - 1)
+            last = model.main[task - 1].out_features
+            classes = slice(None) if self.side_tasks == "all" else slice(-last, None)
             sides = self.distance(student[1:, :, classes], teacher[1:, :, classes])
             losses["side_distillation"] = old_share * sides
         return losses
@@ -89,5 +91,5 @@ class LwFSingle(Regulariser):
         state = self.old_extractor.read()
         if batch_statistics:  # which would overwrite the running ones
             state |= {n: state[n].clone() for n, _ in model.extractor.named_buffers() if n in state}
-        with measuring(model.extractor, batch_statistics=batch_statistics):
-            return Stack(**self.old_classifiers.read())(model.extractor.under(state, images))
+        with eval_mode(model.extractor, batch_statistics=batch_statistics):
+            return Stack(**self.old_classifiers.read())(model.extractor.forward_with(state, images))

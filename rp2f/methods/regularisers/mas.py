@@ -7,7 +7,7 @@ from rp2f.data.batches import Lesson
 from rp2f.maths.curvature import Weights, sensitivity
 from rp2f.methods.regularisers.penalty import Penalty
 from rp2f.networks.classifiers import Classifiers
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
 
 
 class MAS(Penalty):
@@ -20,9 +20,11 @@ class MAS(Penalty):
         classifiers = model.stack([lesson.task])
 
         def mean_squares(weights: Weights, image: Tensor) -> Tensor:
-            return classifiers(model.extractor.under(weights, image)).square().mean(dim=(1, 2))
+            return (
+                classifiers(model.extractor.forward_with(weights, image)).square().mean(dim=(1, 2))
+            )
 
         weights = {name: weight.detach() for name, weight in model.extractor.named_parameters()}
         images = lesson.plain(torch.arange(len(lesson.labels)))
-        with measuring(model.extractor):
+        with eval_mode(model.extractor):
             return sensitivity(mean_squares, 1 + len(model.sides), weights, images)

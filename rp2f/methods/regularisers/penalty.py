@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from rp2f.data.batches import Lesson
-from rp2f.errors import require_range
 from rp2f.maths.curvature import stability
 from rp2f.maths.losses import quadratic_penalty
 from rp2f.methods.base import Findings
@@ -13,6 +12,9 @@ from rp2f.methods.phase import Losses
 from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.classifiers import Classifiers
 from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import (
+    NonNegative,
+)
 from rp2f.results.analyses import STABILITY, STABILITY_EDGES
 
 
@@ -23,7 +25,10 @@ class Penalty(Regulariser):
     """
 
     def __init__(
-        self, weight: float = 0.01, stability: float | None = None, implicit: bool = False
+        self,
+        weight: NonNegative = 0.01,
+        stability: NonNegative | None = None,
+        implicit: bool = False,
     ) -> None:
         """
         Args:
@@ -34,8 +39,6 @@ class Penalty(Regulariser):
                 minimum is the same, and no lambda makes SGD swing. False is as published.
         """
         super().__init__()
-        require_range("method.regulariser.weight", weight, at_least=0)
-        require_range("method.regulariser.stability", stability or 0, at_least=0)
         self.weight = weight
         self.implicit = implicit
         self.stability = stability

@@ -6,7 +6,7 @@ new task's channel means and deviations, since a protocol need not standardise t
 """
 
 import math
-from typing import Any
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -14,32 +14,36 @@ from torch.nn import functional as F
 from torchvision.transforms.v2.functional import gaussian_blur
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import InputError, require_range
-from rp2f.methods.one_extractor import OneExtractor
+from rp2f.errors import InputError
+from rp2f.methods.base import Method
 from rp2f.methods.parts.teacher import Teacher
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.convolutions import watching
 from rp2f.networks.generator import Generator
-from rp2f.networks.normalisation import measuring
+from rp2f.networks.normalisation import eval_mode
+from rp2f.options.declaration import (
+    LASTING,
+    NonNegative,
+    Positive,
+    Range,
+)
 
 
-class ABD(OneExtractor):
+class ABD(Method):
     """Invert the previous model into a generator, and replay its images."""
 
     name = "abd"
     revision = 2
-    lasting_options = ("generator_width", "task_statistics")
     cannot_distribute = "its generator's losses are statistics of the whole batch"
 
     def __init__(
         self,
-        weight: float = 0.1,
-        generator_share: float = 1.0,
-        generator_lr: float = 1e-3,
-        generator_width: int | None = None,
-        **options: Any,
+        weight: NonNegative = 0.1,
+        generator_share: Annotated[float, Range(above=0, at_most=1000)] = 1.0,
+        generator_lr: Positive = 1e-3,
+        generator_width: Annotated[int | None, Range(2, 1024), LASTING] = None,
     ) -> None:
         """
         Args:
@@ -49,12 +53,7 @@ class ABD(OneExtractor):
             generator_width: Its channels. Null is a quarter of the backbone's features, at most the
                 authors' 128.
         """
-        super().__init__(**options)
-        require_range("method.weight", weight, at_least=0)
-        require_range("method.generator_share", generator_share, above=0, at_most=1000)
-        require_range("method.generator_lr", generator_lr, above=0)
-        if generator_width is not None:
-            require_range("method.generator_width", generator_width, at_least=2, at_most=1024)
+        super().__init__()
         self.weight, self.generator_width = weight, generator_width
         self.generator_share, self.generator_lr = generator_share, generator_lr
         self.teacher = Teacher()
@@ -89,7 +88,6 @@ class ABD(OneExtractor):
         return [(self.extractor, None), (self.heads, None)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         if lesson.task:
             self.teacher.copy(self.extractor, self.heads, range(lesson.task))
             self.generator.imitate(lesson.sample(256)[0])
@@ -121,8 +119,8 @@ class ABD(OneExtractor):
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
         if not lesson.task:
             return super().losses(batch, lesson)
-        count, new = len(batch.labels), self.heads.columns(lesson.task)
-        with torch.no_grad(), measuring(self.generator):
+        count, new = len(batch.labels), self.columns(lesson.task)
+        with torch.no_grad(), eval_mode(self.generator):
             images = torch.cat([batch.images, self.generator(count)])
         old = self.teacher.logits(self.teacher.features(self.extractor, images))
         labels = torch.cat([batch.labels + new.start, old[count:].argmax(dim=1)])
@@ -139,7 +137,6 @@ class ABD(OneExtractor):
 
     def end_task(self, lesson: Lesson) -> None:
         self.teacher.discard()
-        super().end_task(lesson)
 
 
 _MOMENTS = ("running_mean", "running_var")

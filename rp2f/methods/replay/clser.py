@@ -4,20 +4,24 @@ Departure: the stable copy alone predicts, where the authors report all three ne
 """
 
 from copy import deepcopy
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.methods.base import Training
 from rp2f.methods.phase import Losses
 from rp2f.methods.recipe import Groups
 from rp2f.methods.replay.rehearsal import Rehearsal
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.heads import Heads
+from rp2f.options.declaration import (
+    NonNegative,
+    Probability,
+    Range,
+)
 
 
 class CLSER(Rehearsal):
@@ -28,10 +32,10 @@ class CLSER(Rehearsal):
 
     def __init__(
         self,
-        weight: float = 0.15,
-        plastic_chance: float = 0.9,
-        stable_chance: float = 0.1,
-        decay: float = 0.999,
+        weight: NonNegative = 0.15,
+        plastic_chance: Probability = 0.9,
+        stable_chance: Probability = 0.1,
+        decay: Annotated[float, Range(at_least=0, below=1)] = 0.999,
         **options: Any,
     ) -> None:
         """
@@ -42,10 +46,6 @@ class CLSER(Rehearsal):
             decay: What an update keeps of an average, at most. Short schedules need less.
         """
         super().__init__(**options)
-        require_range("method.weight", weight, at_least=0)
-        require_range("method.plastic_chance", plastic_chance, at_least=0, at_most=1)
-        require_range("method.stable_chance", stable_chance, at_least=0, at_most=1)
-        require_range("method.decay", decay, at_least=0, below=1)
         self.weight, self.decay, self.chances = weight, decay, (plastic_chance, stable_chance)
         self.register_buffer("steps", torch.tensor(0))
 
@@ -65,11 +65,10 @@ class CLSER(Rehearsal):
         return [(self.working, None)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
         self.memory.open(lesson)
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        labels = batch.labels + self.heads.columns(lesson.task).start
+        labels = batch.labels + self.columns(lesson.task).start
         if not self.memory.filled:
             return {"cross_entropy": F.cross_entropy(self.working(batch.images), labels)}
         images, old_labels, _ = self.memory.draw(lesson)
@@ -90,7 +89,7 @@ class CLSER(Rehearsal):
     @torch.no_grad()
     def after_step(self, phase: Training, batch: Batch) -> None:
         lesson = phase.lesson
-        self.memory.offer(lesson, batch.rows, batch.labels + self.heads.columns(lesson.task).start)
+        self.memory.offer(lesson, batch.rows, batch.labels + self.columns(lesson.task).start)
         self.steps += 1
         kept = min(1 - 1 / (int(self.steps) + 1), self.decay)
         for average, chance in zip(self.averages, self.chances, strict=True):

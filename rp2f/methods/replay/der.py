@@ -9,18 +9,20 @@ from typing import Any
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import require_range
 from rp2f.methods.base import Training
 from rp2f.methods.phase import Losses
 from rp2f.methods.recipe import Groups
 from rp2f.methods.replay.rehearsal import Rehearsal
+from rp2f.options.declaration import (
+    NonNegative,
+)
 
 
 class DER(Rehearsal):
     """Replay old images against the logits that they had when they were stored."""
 
     def __init__(
-        self, logit_weight: float = 0.3, label_weight: float = 0.0, **options: Any
+        self, logit_weight: NonNegative = 0.3, label_weight: NonNegative = 0.0, **options: Any
     ) -> None:
         """
         Args:
@@ -28,8 +30,6 @@ class DER(Rehearsal):
             label_weight: Beta, the weight of a second draw's cross-entropy. Above 0 it is DER++.
         """
         super().__init__(**options)
-        require_range("method.logit_weight", logit_weight, at_least=0)
-        require_range("method.label_weight", label_weight, at_least=0)
         self.name = "derpp" if label_weight else "der"
         self.logit_weight, self.label_weight = logit_weight, label_weight
 
@@ -37,11 +37,10 @@ class DER(Rehearsal):
         return [(self.extractor, None), (self.heads, None)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        super().begin_task(lesson)
-        self.memory.open(lesson, width=self.heads.columns(lesson.task).stop)
+        self.memory.open(lesson, width=self.columns(lesson.task).stop)
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        logits, labels = self(batch.images), batch.labels + self.heads.columns(lesson.task).start
+        logits, labels = self(batch.images), batch.labels + self.columns(lesson.task).start
         self._offer = labels, logits.detach()
         losses = {"cross_entropy": F.cross_entropy(logits, labels)}
         if self.memory.filled:

@@ -1,0 +1,115 @@
+"""Write the tables of the README and of docs/results.md from what benchmarks/results holds.
+
+    python -m benchmarks.tables
+
+A table follows a line `<!-- table: NAME -->`. NAME is a function here, or a CSV file there.
+"""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+
+import yaml
+
+from rp2f.formats.results import read_results
+from rp2f.results.record import Record
+from rp2f.results.scores import bwt
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+SCORES = ("Task-IL ACC", "Task-IL BWT", "Class-IL ACC")
+HEADLINE = {
+    "finetune": "Fine-tuning",
+    "frozen": "Frozen after task 1",
+    "lwf": "LwF",
+    "derpp": "DER++, which keeps 500 old images",
+    "praka": "PRAKA, which trains on four rotations",
+    "eft": "EFT, which adds parameters for each task",
+    "rp2f": "RP²F",
+    "joint": "Joint training on all images",
+}
+
+Rows = Iterator[Sequence[object]]
+
+
+def runs_of(study: str) -> dict[str, list[Record]]:
+    variants: dict[str, list[Record]] = {}
+    for path in sorted((RESULTS / study).glob("*/*/seed*/results.json")):
+        record = read_results(path)
+        variants.setdefault(record.config["variant"], []).append(record)
+    return variants
+
+
+def spread(values: Sequence[float | None], style: str = ".2f") -> str:
+    if None in values:
+        return ""
+    deviation = f" ± {stdev(values):{style.lstrip('+')}}" if values[1:] else ""
+    return f"{fmean(values):{style}}{deviation}".replace("-", "\N{MINUS SIGN}")
+
+
+def scores(runs: Sequence[Record], readout: str, style: str = ".2f") -> list[str]:
+    return [
+        spread([run.acc("task_il", readout=readout) for run in runs], style),
+        spread([bwt(run.readouts[readout]["task_il"]) for run in runs], f"+{style}"),
+        spread([run.acc("class_il", readout=readout) for run in runs], style),
+    ]
+
+
+def compared(style: str) -> dict[str, list[object]]:
+    """Each method's seeds and scores. Runs with both read-outs come before those with one."""
+    study = yaml.safe_load((ROOT / "configs/studies/comparison-small.yaml").read_bytes())
+    found = {"rp2f-paper": runs_of("ablation")["perturbation + prior"]}
+    found |= runs_of("comparison-native") | runs_of("comparison")
+    rows: dict[str, list[object]] = {}
+    for name, runs in found.items():
+        layers = study["variants"][name]
+        refuses = isinstance(layers, list) and layers[1]["readouts"] is None
+        absent = ["\N{EN DASH}" if refuses else "not run"] * 3
+        fitted = scores(runs, "fitted", style) if "fitted" in runs[0].readouts else absent
+        rows[name] = [len(runs), *scores(runs, "native", style), *fitted]
+    return {name: rows.get(name, [0, *["not run"] * 6]) for name in study["variants"]}
+
+
+def comparison() -> Rows:
+    yield ["Method", "Seeds", *(f"{s}, {name}" for name in ("native", "fitted") for s in SCORES)]
+    yield from ([f"`{name}`", *row] for name, row in compared(".2f").items())
+
+
+def headline() -> Rows:
+    settings = [f"{s}, {name}" for name in ("native", "fitted") for s in ("Task-IL", "Class-IL")]
+    yield ["`cifar100-small`", "Seeds", *settings]
+    rows = compared(".1f")
+    yield from ([title, *(rows[n][i] for i in (0, 1, 3, 4, 6))] for n, title in HEADLINE.items())
+
+
+def native(study: str) -> Rows:
+    yield ["Variant", "Seeds", *SCORES, "Class-IL BWT", "Stored numbers"]
+    for name, runs in runs_of(study).items():
+        change = spread([bwt(run.matrices["class_il"]) for run in runs], "+.2f")
+        size = f"{runs[0].stored_numbers / 1e6:.2f} M"
+        yield [name, len(runs), *scores(runs, "native"), change, size]
+
+
+def rows_of(name: str) -> Iterable[Sequence[object]]:
+    if name.endswith(".csv"):
+        return csv.reader((RESULTS / name).read_text(encoding="utf-8").splitlines())
+    function, *arguments = name.split()
+    return {"comparison": comparison, "headline": headline, "native": native}[function](*arguments)
+
+
+def with_tables(page: str) -> str:
+    def table(marker: re.Match[str]) -> str:
+        heading, *rows = rows_of(marker[1])
+        rule = ["---", *["--:"] * len(heading[1:])]
+        lines = (f"| {' | '.join(map(str, row))} |\n" for row in (heading, rule, *rows))
+        return f"<!-- table: {marker[1]} -->\n\n{''.join(lines)}"
+
+    return re.sub(r"<!-- table: (.+) -->\n(?:\n(?:\|.*\n)+)?", table, page)
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")

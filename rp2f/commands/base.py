@@ -1,0 +1,72 @@
+"""LightningCLI as the commands use it: shipped configurations and short errors."""
+
+import logging
+import warnings
+
+from jsonargparse import Namespace
+from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
+
+from rp2f.commands.config_files import with_configs_located
+from rp2f.commands.parsing import Parser, parsed
+
+# Advice for people who write Lightning code, which a user of rp2f cannot act on.
+_NOISE = (
+    r".*isinstance\(treespec, LeafSpec\)",
+    r"`broadcast_buffers` is deprecated",  # torch 2.11 lacks its successor
+    r"Found .* in eval mode at the start of training",  # a teacher
+    r"GPU available but not used",
+    r"Grad strides do not match bucket view strides",
+    r"The number of training batches .* is smaller than the logging interval",
+    r"The `srun` command is available on your system but is not used",
+)
+
+
+class LightningParser(Parser, LightningArgumentParser):
+    """Lightning's parser, with short errors."""
+
+
+class Command(LightningCLI):
+    """Parses one command's options when it is created; `execute` then does the work."""
+
+    def __init__(self, name: str, description: str, args: list[str]) -> None:
+        self.name = name
+        for logger in ("lightning.pytorch", "lightning.fabric"):
+            logging.getLogger(logger).setLevel(logging.WARNING)
+        for message in _NOISE:
+            warnings.filterwarnings("ignore", message)
+        super().__init__(
+            args=args,
+            run=False,
+            parser_class=LightningParser,
+            parser_kwargs={
+                "prog": f"rp2f {name}",
+                "description": description,
+                "usage": "%(prog)s [options]",
+                "exit_on_error": False,
+            },
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def execute(self) -> None:
+        raise NotImplementedError
+
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        """Commands declare all of their options in `add_arguments_to_parser`."""
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        """There is no one LightningModule to configure: a method makes one for each phase."""
+
+    def _set_seed(self) -> None:
+        """A run derives its randomness from the seed afresh in every epoch."""
+
+    def instantiate_classes(self) -> None:
+        """Commands build what they need in `execute`."""
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: ArgsType) -> None:
+        assert isinstance(args, list)
+        self.config = self.parse(args)
+
+    def parse(self, args: list[str]) -> Namespace:
+        return parsed(self.parser, with_configs_located(args))

@@ -1,0 +1,5 @@
+"""What rp2f stores, field by field. Only the checkpoint's modules import torch."""
+
+CONFIG_MARK = "# Written by rp2f."  # how a run's config.yaml begins
+SET_ASIDE = ".replaced-"  # joins a run's folder's name to a number, once --restart has moved it
+RUN_FILES = ("config.yaml", "results.json", "places.json")  # beside its checkpoints/

@@ -1,0 +1,83 @@
+"""The checkpoint file: Lightning's, with a model's description and its run's state added."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rp2f.atomic import write_atomically
+from rp2f.data import digests
+from rp2f.errors import InputError
+from rp2f.formats.inspection import inspect, require_bounded
+from rp2f.formats.migrations.checkpoint import checkpoint_from_format_1
+from rp2f.formats.schema import Description, RunState
+
+FORMAT = 2
+_KEY = "rp2f"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One that has been migrated and checked."""
+
+    path: Path
+    model: Description
+    tensors: dict[str, Tensor]  # under `method.` and `readouts.NAME.`
+    run: RunState | None
+    lightning: dict[str, Any]  # its loops and optimisers, if a phase was under way
+    folder: dict[str, Any] | None  # what format 1 held in place of a run's folder
+
+    def fingerprint(self) -> str:
+        tensors = (self.tensors[name].contiguous() for name in sorted(self.tensors))
+        return digests.short(each.view(-1).view(torch.uint8).numpy().tobytes() for each in tensors)
+
+
+def write_checkpoint(
+    path: Path,
+    model: Description,
+    tensors: Mapping[str, Tensor],
+    run: RunState | None = None,
+    lightning: Mapping[str, Any] | None = None,
+) -> None:
+    own = {"format": FORMAT, "model": model.written(), "run": run and run.written()}
+    others = lightning or {"pytorch-lightning_version": version("lightning")}
+    torch.save({**others, "state_dict": dict(tensors), _KEY: own}, content := io.BytesIO())
+    write_atomically(path, content.getbuffer())
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. A run's checkpoint is checkpoints/last.ckpt in it.")
+    if not path.is_file():
+        raise InputError(f"The checkpoint {path} does not exist.")
+    try:
+        content = _load(path)
+        own, tensors = content.pop(_KEY), content.pop("state_dict")
+        model, run = Description.read(own["model"]), own["run"] and RunState.read(own["run"])
+        inspect(model, run, tensors)
+        return Checkpoint(path, model, tensors, run, content, own.get("folder"))
+    except InputError as error:
+        raise InputError(f"{path} cannot be opened. {error}") from error
+    except PermissionError:
+        raise
+    except Exception as error:  # a damaged archive or pickle can raise anything
+        raise InputError(f"{path} is damaged, or is not an rp2f checkpoint.") from error
+
+
+def _load(path: Path) -> dict[str, Any]:
+    """The file's content, in today's format."""
+    with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums
+        unpacked = sum(entry.file_size for entry in archive.infolist())
+        if unpacked > path.stat().st_size or archive.testzip() is not None:  # torch never packs
+            raise zipfile.BadZipFile
+    content = torch.load(path, map_location="cpu", weights_only=True)
+    if (stated := content[_KEY]["format"]) > FORMAT:
+        raise InputError(f"It has format {stated}, which needs a newer rp2f.")
+    require_bounded(content[_KEY], content["state_dict"].values(), unpacked)
+    return checkpoint_from_format_1(content) if stated < 2 else content

@@ -1,0 +1,62 @@
+"""What must hold of a checkpoint before anything is built to its sizes."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+
+from rp2f.data.tasks import require_within_limits
+from rp2f.errors import InputError, require_range
+from rp2f.formats.schema import Description, RunState
+from rp2f.options.data import DatasetName
+
+_MOST_ALIASES = 8  # how often a file may list one thing
+
+
+def require_bounded(plain: Any, tensors: Iterable[Tensor], file_size: int) -> None:
+    """By repeating itself, or with strides of zero, a small file can stand for any size."""
+    left, waiting = _MOST_ALIASES * file_size, [plain, *tensors]
+    while waiting and left >= 0:
+        value = waiting.pop()
+        if isinstance(value, Tensor):
+            left -= value.nbytes
+        elif isinstance(value, dict | list | tuple):
+            waiting += value.values() if isinstance(value, dict) else value
+            left -= len(value)
+    _require(left >= 0, "Its contents are larger than the file.")
+
+
+def inspect(model: Description, run: RunState | None, tensors: Mapping[str, Tensor]) -> None:
+    """Raises InputError with the cause, or anything at all for what is of the wrong kind."""
+    require_within_limits(model.tasks)
+    require_range("Its finished tasks", model.learnt, at_most=len(model.tasks))
+    classes = [*chain(*model.tasks)]
+    _require(all(model.tasks) and all(isinstance(n, str) for n in classes), "It lacks class names.")
+    _require(len(set(classes)) == len(classes), "It has two classes of one name.")
+    _require(model.preprocessing.size is not None, "It has no image size.")
+    groups = (model.settings[group] for group in ("data", "backbone", "method"))
+    _require(all(isinstance(group, dict) for group in groups), "It lacks some settings.")
+    numbers = (model.settings["seed_everything"], model.settings["data"]["eval_batch_size"])
+    _require(all(type(number) is int for number in numbers), "It lacks some settings.")
+    if run:
+        require_within_limits(run.record.tasks)
+        known = (run.record.tasks[: len(model.tasks)], run.record.learnt, [*run.record.readouts])
+        _require(known == (model.tasks, model.learnt, model.readouts), "Its scores are another's.")
+
+    _require(0 < len(model.sources) <= len(model.tasks), "It does not say what its data was.")
+    for dataset, names, seen in model.sources:
+        _require(dataset in get_args(DatasetName), "Its data sets are unknown.")
+        for digests in (seen[name] for name in names) if seen is not None else ():
+            _require((digests.dtype, digests.shape[1:]) == (torch.long, (2,)), "It lacks digests.")
+
+    for name, tensor in tensors.items():
+        _require(bool(tensor.isfinite().all()), f"{name} holds NaN or infinity.")
+        if name.endswith("running_var"):
+            _require(bool((tensor >= 0).all()), f"{name} holds a negative variance.")
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise InputError(otherwise)

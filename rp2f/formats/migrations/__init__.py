@@ -1,0 +1,1 @@
+"""From what earlier releases stored to today's formats. Old spellings live here alone."""

@@ -1,0 +1,40 @@
+"""`results.json`, which a checkpoint also holds."""
+
+from typing import Any
+
+from rp2f.formats.migrations.settings import settings_from_format_1
+
+# What the earliest files lack.
+_LATER = {
+    "finished": True,
+    "split": "test",
+    "batch_statistics": False,
+    "seconds": 0.0,
+    "stored_numbers": 0,
+    "singular_values": None,
+    "unrelated": None,
+    "analyses": {},
+}
+
+
+def results_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 scored one read-out, counted no images and recorded no inputs."""
+    config = settings_from_format_1(stored.get("config", {}))
+    scores = {key: stored[key] for key in ("task_il", "class_il")}
+    return (_LATER | stored) | {
+        "readouts": {readout_of(config): scores},
+        "analyses": dict(stored.get("analyses", {})),
+        "config": config,
+        "scored": [None] * len(scores["task_il"]["matrix"]),
+        "inputs": None,
+        "releases": ["0.1.0"],
+        "revisions": [1],
+    }
+
+
+def readout_of(config: dict[str, Any]) -> str:
+    fits = config.get("method", {}).get("class_path") in (
+        "rp2f.methods.RP2F",
+        "rp2f.methods.Frozen",
+    )
+    return "fitted" if fits and not config["readouts"] else "native"

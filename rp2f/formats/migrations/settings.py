@@ -1,0 +1,105 @@
+"""Configurations, which may be partial, and the whole settings of stored runs."""
+
+from typing import Any
+
+from rp2f.options.settings import Settings, decisive
+
+_REPAIRS = ("solve_head", "move_statistics", "realign_heads", "gaussian_head")
+_MOVED = (*_REPAIRS, "wide_features", "task_statistics")
+_FIRST_GRIDS = [2, 2]  # of `wide_features: true` and of `frozen`
+_FIRST_L2 = 1e-4  # of `solve_head: true` and of `frozen`
+
+# What format 1 did where it had no option yet.
+_DATA = {"unrelated": None, "layout": "auto", "bit_depth": None}
+_CLASSES = {
+    "ResNet": {"kaiming": False},
+    "RP2F": {"fusion": True},
+    "Joint": {"prefixes": False},
+}
+_READOUT = dict.fromkeys((*_REPAIRS, "wide_features"), True) | {
+    "l2": 1e-3,
+    "grids": None,
+    "task_statistics": False,
+    "probe_images": 1000,
+}
+
+
+def migrated_config(config: Settings) -> Settings:
+    """Format 1 had the read-out's options under `method`. Other files are returned as they are."""
+    flat = decisive(config)
+    if "." in (method := _own_class(flat, "method")):
+        return config
+    rest, old = _split(config)
+    stated = config.get("format") == 1
+    has_stages = _own_class(flat, "backbone") == "ResNet"
+    if stated and method == "Frozen":
+        old |= {"solve_head": True, **({"wide_features": True} if has_stages else {})}
+    if stated and "method.probe_images" in flat:
+        old["probe_images"] = flat["method.probe_images"]
+    if isinstance(tuned := rest.get("tuned"), dict):
+        rest["tuned"] = {name: _tuned(options) for name, options in tuned.items()}
+    if all(old.get(name) is False for name in _REPAIRS):
+        return rest | {"readouts": ["native"]}
+    pools = has_stages or not _own_class(flat, "backbone")
+    given = config.get("readout")
+    if not old or not isinstance(given, dict | None):
+        return rest
+    return rest | {"readout": _readout(old, pools) | (given or {})}
+
+
+def settings_from_format_1(stored: Settings) -> Settings:
+    """A run's, with every option spelt out."""
+    config = migrated_config(stored | {"format": 1})
+    for key in ("backbone", "method"):
+        if added := _CLASSES.get(_own_class(decisive(config), key)):
+            config[key] = config[key] | {"init_args": added | config[key].get("init_args", {})}
+    data = _DATA | config.get("data", {})
+    return config | {
+        "format": 2,
+        "data": data | ({"class_order_seed": None} if ignored_its_seed(config) else {}),
+        "readouts": config.get("readouts"),
+        "readout": _READOUT | config.get("readout", {}),
+    }
+
+
+def ignored_its_seed(config: Settings) -> bool:
+    """Listed tasks were taken in their own order, whatever `class_order_seed` said."""
+    data = config.get("data")
+    return isinstance(data, dict) and isinstance(data.get("tasks"), list)
+
+
+def _own_class(flat: Settings, key: str) -> str:
+    """Without its package, if that is rp2f's."""
+    name = str(flat.get(f"{key}.class_path") or flat.get(key) or "")
+    return name.rpartition(".")[2] if name.startswith("rp2f.") else name
+
+
+def _split(settings: Settings, prefix: str = "") -> tuple[Settings, Settings]:
+    """The options that have moved come second, however they are nested or dotted."""
+    rest, moved = {}, {}
+    for key, value in settings.items():
+        group, _, name = f"{prefix}{key}".replace(".init_args", "").partition(".")
+        if group == "method" and name in _MOVED:
+            moved[name] = value
+        elif group == "method" and isinstance(value, dict):
+            rest[key], inner = _split(value, f"{prefix}{key}.")
+            moved |= inner
+        else:
+            rest[key] = value
+    return rest, moved
+
+
+def _readout(old: Settings, pools: bool) -> Settings:
+    new = {name: bool(value) if name in _MOVED else value for name, value in old.items()}
+    if l2 := old.get("solve_head"):
+        new["l2"] = _FIRST_L2 if l2 is True else l2
+    if old.get("wide_features") is True and pools:
+        new["grids"] = _FIRST_GRIDS
+    return new
+
+
+def _tuned(options: Any) -> Any:
+    if not isinstance(options, dict):
+        return options
+    rest, old = _split(options, "method.")
+    return rest | {"readout": _readout(old, True)} if old else options

@@ -1,0 +1,102 @@
+"""What a checkpoint says beside its tensors. docs/formats.md describes the fields."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from rp2f.formats.results import record_of, results_of
+from rp2f.networks.backbone import Preprocessing
+from rp2f.networks.copies import Copy
+from rp2f.options.data import DatasetName
+from rp2f.options.settings import Settings
+from rp2f.results.record import Record
+
+
+class Source(NamedTuple):
+    """The classes that one `fit` or `learn` read, with the digests of each one's images."""
+
+    dataset: DatasetName
+    classes: list[str]
+    seen: dict[str, Tensor] | None  # format 1 recorded none
+
+
+@dataclass
+class Description:
+    """A model."""
+
+    method: str
+    settings: Settings  # those that travel with it
+    readouts: list[str]  # the first one predicts
+    readout: Settings  # their options, with the grids spelt out
+    heads: dict[str, Any] | None  # if the method's logits are those of an encoder and its heads
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    tasks: list[list[str]] = field(default_factory=list)  # the class names of each that was begun
+    learnt: int = 0  # how many of them are finished
+    sources: list[Source] = field(default_factory=list)
+    trainable: dict[str, bool] = field(default_factory=dict)  # as the pretrained weights set it
+    copies: dict[str, Copy] = field(default_factory=dict)
+
+    @property
+    def mid_task(self) -> bool:
+        return len(self.tasks) > self.learnt
+
+    def written(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in _PLAIN},
+            "preprocessing": {name: getattr(self.preprocessing, name) for name in _PREPROCESSING},
+            "sources": [source._asdict() for source in self.sources],
+            "copies": {path: list(copy) for path, copy in self.copies.items()},
+        }
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "Description":
+        return cls(
+            **{name: _checked(stored[name], kind) for name, kind in _PLAIN.items()},
+            preprocessing=Preprocessing(*(stored["preprocessing"][n] for n in _PREPROCESSING)),
+            sources=[Source(**source) for source in stored["sources"]],
+            copies={path: Copy(*copy) for path, copy in stored["copies"].items()},
+        )
+
+
+@dataclass
+class RunState:
+    """How far a run has come.
+
+    `lesson`, `phase` and `epoch` count from 0 and name the next epoch to train. `step` counts
+    training batches over the whole run.
+    """
+
+    record: Record
+    lesson: int = 0
+    phase: int = 0
+    epoch: int = 0
+    step: int = 0
+
+    def written(self) -> dict[str, Any]:
+        position = {name: getattr(self, name) for name in _POSITION}
+        return position | {"results": results_of(replace(self.record, config={}))}
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "RunState":
+        return cls(record_of(stored["results"]), *(_checked(stored[n], int) for n in _POSITION))
+
+
+_PLAIN: dict[str, Any] = {
+    "method": str,
+    "settings": dict,
+    "readouts": list,
+    "readout": dict,
+    "heads": dict | None,
+    "tasks": list,
+    "learnt": int,
+    "trainable": dict,
+}
+_PREPROCESSING = ("size", "crop", "interpolation", "mean", "std", "bits")
+_POSITION = ("lesson", "phase", "epoch", "step")
+
+
+def _checked(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind) or (kind is int and value < 0):
+        raise TypeError(kind)
+    return value

@@ -1,1 +1,0 @@
-"""Using a trained model on unlabelled images."""

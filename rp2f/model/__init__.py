@@ -1,0 +1,1 @@
+"""What a user keeps. Opening and asking it needs neither a run's folder nor Lightning."""

@@ -1,0 +1,91 @@
+"""From settings to modules with fresh weights."""
+
+from dataclasses import asdict, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import torch
+from jsonargparse import ArgumentParser, Namespace
+
+from rp2f.errors import InputError
+from rp2f.formats.schema import Description
+from rp2f.networks import Backbone
+from rp2f.networks.copies import building
+from rp2f.networks.network import Network
+from rp2f.options.readout import ReadoutName, ReadoutOptions
+from rp2f.options.settings import Settings, each_setting, require_ranges, selected, travels
+from rp2f.readouts.base import Readout
+from rp2f.readouts.fitted import Fitted
+from rp2f.readouts.native import Native
+
+if TYPE_CHECKING:
+    from rp2f.methods import Method
+
+
+def build_method(settings: Settings) -> "Method":
+    methods = import_module("rp2f.methods")  # and Lightning with them, which takes seconds
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings["seed_everything"])
+        parts = _instantiated(settings, backbone=Backbone, method=methods.Method)
+        with building(parts.method, anew=True):
+            parts.method.build(parts.backbone)
+    return parts.method
+
+
+def build_network(model: Description, *, to_learn: bool) -> Network:
+    """Where an encoder and its heads will do, the method is not imported."""
+    named = [each for each in each_setting(model.settings) if each.path[-1] == "class_path"]
+    foreign = not all(each.value.startswith("rp2f.") for each in named)
+    if to_learn or foreign or model.heads is None:
+        return build_method(model.settings)
+    network = Network()
+    with torch.random.fork_rng(devices=[]):
+        network.build(_instantiated(model.settings, backbone=Backbone).backbone)
+    network.head_temperature, network.trains_heads = (
+        model.heads["temperature"],
+        model.heads["trained"],
+    )
+    return network
+
+
+def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
+    given = {"readouts": model.readouts, "readout": model.readout}
+    parts = _instantiated(given, readouts=list[ReadoutName], readout=ReadoutOptions)
+    options: ReadoutOptions = parts.readout
+    if not network.shares_encoder and ("fitted" in model.readouts or options.task_statistics):
+        raise InputError(
+            f"{model.method} has no encoder that all tasks share, which the fitted read-out and "
+            "readout.task_statistics need. Pass --readouts '[native]'."
+        )
+    # For a method that trains no heads, the plain way is to solve them on the last features.
+    plain = Fitted(replace(options, grids=[], gaussian_head=False))
+    kinds = {
+        "native": Native(options) if network.trains_heads else plain,
+        "fitted": Fitted(options),
+    }
+    return {name: kinds[name] for name in parts.readouts}
+
+
+def describe(method: "Method", settings: Settings) -> Description:
+    """A model that has learnt nothing yet."""
+    methods = import_module("rp2f.methods")
+    usual = "fitted" if isinstance(method, methods.RP2F | methods.Frozen) else "native"
+    names = [usual] if settings["readouts"] is None else settings["readouts"]
+    if not names or len(set(names)) < len(names):
+        raise InputError("readouts must list native, fitted or both, each once.")
+    options = ReadoutOptions(**settings["readout"])
+    grids = method.extractor.grids if options.grids is None else options.grids
+    options.grids = list(grids) if options.wide_features else []
+    heads = {"temperature": method.head_temperature, "trained": method.trains_heads}
+    plain = type(method).forward is Network.forward
+    kept = selected(settings, travels)
+    return Description(method.name, kept, names, asdict(options), heads if plain else None)
+
+
+def _instantiated(settings: Settings, **kinds: Any) -> Namespace:
+    parser = ArgumentParser(exit_on_error=False)
+    for key, kind in kinds.items():
+        parser.add_argument(f"--{key}", type=kind, required=True)
+    parsed = parser.parse_object({key: settings[key] for key in kinds})
+    require_ranges(parsed.as_dict())
+    return parser.instantiate(parsed)

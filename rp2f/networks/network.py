@@ -1,0 +1,46 @@
+"""What a method trains and a read-out reads."""
+
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.copies import building
+from rp2f.networks.heads import Heads
+
+
+class Network(nn.Module):
+    """An encoder, `extractor`, under a linear head for each task. Tasks count from 0."""
+
+    shares_encoder = True  # whether all tasks' features come from one pass through it
+    trains_heads = True
+    head_temperature = 1.0  # the heads' outputs were divided by it in training
+    task_sizes: tuple[int, ...] = ()  # each task's number of classes
+
+    def check(self, classes: int, image_size: tuple[int, int]) -> None:
+        """Refuse data that it cannot learn. `classes` counts those of all tasks."""
+
+    def build(self, backbone: Backbone) -> None:
+        """Create the networks."""
+        self.extractor = backbone
+        self.heads = Heads(backbone.features)
+
+    def grow(self, tasks: Iterable[int], image_size: tuple[int, int]) -> None:
+        """Add tasks with these numbers of classes."""
+        self.image_size = image_size
+        with building(self):
+            for classes in tasks:
+                self.task_sizes += (classes,)
+                self.add_task(classes)
+
+    def add_task(self, classes: int) -> None:
+        """Create the modules that one more task needs."""
+        self.heads.add(classes)
+
+    def columns(self, task: int) -> slice:
+        """Where a task's classes lie among all."""
+        return slice(first := sum(self.task_sizes[:task]), first + self.task_sizes[task])
+
+    def forward(self, images: Tensor) -> Tensor:
+        """The logits that were trained, over the classes of all tasks."""
+        return self.heads(self.extractor(images)) / self.head_temperature

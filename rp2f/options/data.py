@@ -1,0 +1,73 @@
+"""The options under `--data`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from rp2f.options.declaration import (
+    HARMLESS,
+    LASTING,
+    LOCAL,
+    PRIVATE,
+    BatchSize,
+    Count,
+    Positive,
+    Probability,
+    Range,
+    Seed,
+)
+
+MAX_SIDE = 1024
+DatasetName = Literal["folders", "cifar10", "cifar100", "tiny-imagenet", "digits"]
+
+
+# What the harmless places hold is among a run's inputs, which are compared by content.
+@dataclass
+class DataOptions:
+    """The images, and their split into tasks with disjoint classes.
+
+    Args:
+        dataset: Which data set to read. A protocol file sets it.
+        root: The folder that holds the data set, or into which it is downloaded.
+        tasks: How many tasks the classes are dealt into, or each task's class names.
+        class_order_seed: Shuffles the classes before dealing. Null keeps their label order.
+        validation: The share of each class's training images to hold out. Above 0, the run is
+            scored on them and never reads the test images.
+        holdout: The share of the images that become test images, in folders without any.
+        skip_broken: Leave out images that cannot be read, instead of refusing to start.
+        batch_size: Images in a training step, over all devices together.
+        eval_batch_size: Images that are scored at once.
+        crop_padding: Pixels of padding before a random crop. 0 turns cropping off.
+        flip: Whether training images are mirrored at random. Null mirrors a public data set,
+            and not your own folders.
+        image_size: The side of the square that images are scaled to. Null is a pretrained
+            backbone's own size, or else the size of the first image.
+        mean: Subtracted from each channel, on a scale of 0 to 1. Null is the backbone's own.
+        std: Divides each channel after that. Null is the backbone's own.
+        unrelated: Images of no task's classes, which only MUC reads: a folder, `svhn` to
+            download those, or `photos` for patches of two bundled photographs.
+        layout: `classes` takes every folder in `root` for a class, whatever it looks like.
+        bit_depth: How many bits of 16-bit files are in use. Null asks the training images.
+    """
+
+    dataset: Annotated[DatasetName, LOCAL]
+    root: Annotated[str, HARMLESS | LOCAL | PRIVATE] = "data"
+    tasks: Annotated[Count | list[list[str | int]], LOCAL] = 10
+    class_order_seed: Annotated[Seed | None, LOCAL] = None
+    validation: Annotated[float, Range(at_least=0, below=1)] = 0.0
+    holdout: Annotated[float, Range(at_least=0, below=1)] = 0.2
+    skip_broken: Annotated[bool, LOCAL] = False
+    batch_size: BatchSize = 32
+    eval_batch_size: Annotated[Count, HARMLESS] = 128
+    crop_padding: Annotated[int, Range(0, 256)] = 4
+    flip: bool | None = None
+    image_size: Annotated[int | None, Range(4, MAX_SIDE), LASTING] = None
+    mean: Annotated[tuple[Probability, Probability, Probability] | None, LASTING] = None
+    std: Annotated[tuple[Positive, Positive, Positive] | None, LASTING] = None
+    unrelated: Annotated[str | None, HARMLESS | PRIVATE] = None
+    layout: Annotated[Literal["auto", "classes"], HARMLESS | LOCAL] = "auto"
+    bit_depth: Literal[8, 10, 12, 14, 16] | None = None
+
+    @property
+    def mirrors(self) -> bool:
+        """Mirroring would merge a user's left and right arrows, and harm text."""
+        return self.dataset != "folders" if self.flip is None else self.flip

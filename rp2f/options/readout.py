@@ -1,0 +1,39 @@
+"""The options under `--readout`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from rp2f.options.declaration import LASTING, BatchSize, Positive, Range
+
+ReadoutName = Literal["native", "fitted"]
+
+
+@dataclass
+class ReadoutOptions:
+    """How features become class scores. All but the last two are the `fitted` read-out's.
+
+    Args:
+        solve_head: Fit each task's head to convergence. False takes the one that the method made.
+        l2: The weight of a solved head's squared weights.
+        wide_features: Give the heads the outputs of the encoder's earlier stages as well.
+        grids: The side of the grid over which each of those is pooled, from the stage before the
+            last backwards. Null is [2, 3, 3] for our ResNet, and none for a pretrained network.
+        move_statistics: Move the old BatchNorm statistics as the weights change, and keep their
+            mean over the tasks. False keeps the newest task's.
+        realign_heads: Correct the old heads for the features' drift.
+        gaussian_head: Choose among all classes by their stored statistics, not by the tasks'
+            heads side by side.
+        task_statistics: Give the `native` read-out BatchNorm statistics for each task, which move
+            as the weights change. Only Task-IL uses them.
+        probe_images: How many of the current task's images measure BatchNorm statistics.
+    """
+
+    solve_head: bool = True
+    l2: Positive = 1e-3
+    wide_features: Annotated[bool, LASTING] = True
+    grids: Annotated[list[int] | None, Range(1, 8), LASTING] = None
+    move_statistics: Annotated[bool, LASTING] = True
+    realign_heads: bool = True
+    gaussian_head: Annotated[bool, LASTING] = True
+    task_statistics: Annotated[bool, LASTING] = False
+    probe_images: BatchSize = 1000

@@ -1,0 +1,94 @@
+"""A run's own options, and those under `--optimizer` and `--trainer`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from rp2f.options.data import DataOptions
+from rp2f.options.declaration import (
+    HARMLESS,
+    LASTING,
+    LOCAL,
+    Count,
+    NonNegative,
+    Positive,
+    Range,
+    Seed,
+    Share,
+)
+from rp2f.options.readout import ReadoutName, ReadoutOptions
+
+CONFIG_FORMAT = 2
+
+
+@dataclass
+class RunOptions:
+    """The run.
+
+    Args:
+        format: The configuration format's version.
+        protocol: A name for the data, backbone and schedule.
+        variant: The run's name in reports, if not its method's.
+        seed_everything: Seeds weights, batches and crops.
+        readouts: Those to score, of which the first predicts. Null is `fitted` for RP2F and
+            `frozen`, and otherwise `native`, the way of the method's paper.
+    """
+
+    format: Annotated[int, HARMLESS | LOCAL] = CONFIG_FORMAT
+    protocol: str | None = None
+    variant: Annotated[str, HARMLESS | LOCAL] = ""
+    seed_everything: Seed = 0
+    readouts: Annotated[list[ReadoutName] | None, LASTING] = None
+
+
+@dataclass
+class OptimizerOptions:
+    """SGD and its schedule, which restart with every task.
+
+    Args:
+        lr: The learning rate.
+        momentum: SGD's momentum.
+        weight_decay: SGD's weight decay.
+        decay_at: The shares of a task's epochs after which the rate is multiplied by `decay`.
+        decay: That factor.
+    """
+
+    lr: Positive = 0.05
+    momentum: Annotated[float, Range(at_least=0, below=1)] = 0.0
+    weight_decay: NonNegative = 0.0
+    decay_at: tuple[Share, ...] = ()
+    decay: Share = 0.1
+
+
+class TrainerOptions:
+    """Lightning declares them. These are their ranges and roles."""
+
+    max_epochs: Count
+    limit_train_batches: Positive
+    precision: Any
+    gradient_clip_val: NonNegative
+    gradient_clip_algorithm: Any
+    deterministic: Any
+    benchmark: Any
+    log_every_n_steps: Annotated[Positive, HARMLESS]
+    detect_anomaly: Annotated[Any, HARMLESS]
+    enable_progress_bar: Annotated[Any, HARMLESS]
+    enable_model_summary: Annotated[Any, HARMLESS]
+    enable_checkpointing: Annotated[Any, HARMLESS | LOCAL]
+    num_sanity_val_steps: Annotated[Any, HARMLESS | LOCAL]
+    use_distributed_sampler: Annotated[Any, HARMLESS | LOCAL]
+    accelerator: Annotated[Any, HARMLESS | LOCAL]
+    strategy: Annotated[Any, HARMLESS | LOCAL]
+    callbacks: Annotated[Any, HARMLESS | LOCAL]  # those that act are among the run's inputs
+    logger: Annotated[Any, HARMLESS | LOCAL]
+    profiler: Annotated[Any, HARMLESS | LOCAL]
+
+
+class AllOptions(RunOptions):
+    """Any option that is not declared, here or in one of these groups, is local."""
+
+    data: DataOptions
+    backbone: Annotated[Any, LASTING]
+    method: Any
+    readout: ReadoutOptions
+    optimizer: OptimizerOptions
+    trainer: TrainerOptions

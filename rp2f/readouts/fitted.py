@@ -1,0 +1,111 @@
+"""Our read-out: heads that are solved on wide features, and carried along the encoder's drift."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rp2f.data.batches import Lesson
+from rp2f.data.features import Features
+from rp2f.maths.calibration import calibrated_logistic
+from rp2f.maths.regression import drift_map
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.network import Network
+from rp2f.networks.normalisation import running_statistics
+from rp2f.networks.statistics import measured_statistics, moved_statistics
+from rp2f.networks.store import TensorStore
+from rp2f.options.readout import ReadoutOptions
+from rp2f.readouts.base import Logits, Readout
+from rp2f.readouts.gaussian_head import GaussianHead
+
+
+class Fitted(Readout):
+    """A linear head for each task, and a Gaussian head for the choice among all classes."""
+
+    def __init__(self, options: ReadoutOptions) -> None:
+        super().__init__(options)
+        self.grids = options.grids or []
+        self.statistics = TensorStore()  # BatchNorm's; empty while the encoder's own hold
+        self.heads = TensorStore()  # a weight and a bias for each class
+        self.gaussians = GaussianHead()
+
+    def end_task(self, network: Network, lesson: Lesson) -> None:
+        encoder, old_state = network.extractor, self._state()
+        if lesson.tasks.start == 0:  # as each of joint training's lessons does
+            self.heads.write({})
+            self.gaussians.write({})
+        if self._changed(running_statistics(encoder)):
+            self._update_statistics(encoder, old_state, lesson)
+        sample = Features.of(encoder, lesson, self.grids)
+        features = sample.extracted(self.statistics.read())
+        if lesson.tasks.start and self._changed(encoder.state_dict()):
+            self._follow_drift(network, sample, old_state, features)
+        for task in lesson.tasks:
+            self._add_head(network, task, features, sample.labels, lesson)
+        if self.options.gaussian_head:
+            self.gaussians.add(features, sample.labels, lesson.classes, lesson.device)
+        super().end_task(network, lesson)
+
+    def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
+        columns = slice(None) if task is None else network.columns(task)
+        if not (heads := self.heads.read()):  # the first task is not over yet
+            return Logits(logits := network(images), logits[:, columns])
+        features = told = network.extractor.forward_with(self._state(), images, self.grids)
+        if state := self.state_for(task):
+            told = network.extractor.forward_with(state, images, self.grids)
+        among_all = self.gaussians.read() or heads
+        return Logits(
+            F.linear(features, among_all["weight"], among_all["bias"]),
+            F.linear(told, heads["weight"][columns], heads["bias"][columns]),
+        )
+
+    def _state(self) -> dict[str, Tensor]:
+        return self.before.read() | self.statistics.read()
+
+    def _changed(self, now: Mapping[str, Tensor]) -> bool:
+        before = self.before.read()
+        return any(name not in before or not before[name].equal(now[name]) for name in now)
+
+    def _update_statistics(
+        self, encoder: Backbone, old_state: Mapping[str, Tensor], lesson: Lesson
+    ) -> None:
+        probe = lesson.sample(self.options.probe_images)[0]
+        own = measured_statistics(encoder, probe)
+        if self.options.move_statistics and lesson.tasks.start:
+            moved = moved_statistics(encoder, old_state, probe)
+            own = {name: moved[name].lerp(own[name], 1 / lesson.tasks.stop) for name in own}
+        self.statistics.write(own)
+
+    def _follow_drift(
+        self, network: Network, sample: Features, old_state: Mapping[str, Tensor], new: Tensor
+    ) -> None:
+        """A head takes in the map that recovers the features which it was fitted on."""
+        lesson, weight = sample.lesson, self.heads.read()["weight"]
+        old = sample.extracted(old_state)
+        if self.options.realign_heads:
+            shared = drift_map(new, old, lesson.classes)
+            for task in range(lesson.tasks.start):
+                rows, state = weight[network.columns(task)], self.state_for(task)
+                back = drift_map(new, sample.extracted(state), lesson.classes) if state else shared
+                rows.copy_(rows.to(back) @ back)
+        self.task_statistics.write({})
+        if self.options.gaussian_head:
+            self.gaussians.follow(drift_map(old, new, lesson.classes))
+
+    @torch.no_grad()
+    def _add_head(
+        self, network: Network, task: int, features: Tensor, labels: Tensor, lesson: Lesson
+    ) -> None:
+        classes = network.task_sizes[task]
+        if self.options.solve_head or not network.trains_heads:
+            labels = labels - sum(network.task_sizes[lesson.tasks.start : task])
+            own = (labels >= 0) & (labels < classes)
+            weight, bias = calibrated_logistic(features[own], labels[own], classes, self.options.l2)
+        else:
+            weight, bias = (
+                part / network.head_temperature for part in network.heads[task].parameters()
+            )
+            weight = F.pad(weight, (0, features.shape[1] - weight.shape[1]))
+        head = {"weight": weight, "bias": bias}
+        self.heads.append({name: part.float().to(lesson.device) for name, part in head.items()})

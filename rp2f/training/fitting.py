@@ -1,0 +1,146 @@
+"""Start a run, continue it, or find that it is complete. The commands and Python call this."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from rp2f.data.module import TaskData
+from rp2f.data.sources.unrelated import fingerprint
+from rp2f.errors import RunError, Stopped, require_range
+from rp2f.formats.results import write_results
+from rp2f.formats.schema import RunState, Source
+from rp2f.model.model import Model
+from rp2f.results.record import Record
+from rp2f.training import announce
+from rp2f.training.folder import RunFolder, Saved
+from rp2f.training.inheritance import state_after
+from rp2f.training.preparation import Preparation
+from rp2f.training.progress import Progress
+from rp2f.training.provenance import release
+from rp2f.training.run import Run
+from rp2f.training.sequence import learn_tasks
+from rp2f.training.signals import Signals
+from rp2f.training.specification import Specification
+from rp2f.training.staleness import changes_since, remaining_images
+
+_LEADER_PID = "RP2F_LEADER_PID"
+
+
+class Outcome(NamedTuple):
+    model: Model
+    record: Record
+    folder: RunFolder
+    leads: bool  # whether this process is the one that writes and speaks
+
+
+def fit(specification: Specification) -> Outcome:
+    fitting = _Fitting(specification)
+    try:
+        with fitting.signals.handled(), fitting.folder.locked() if fitting.leads else nullcontext():
+            return Outcome(fitting.model, fitting.complete(), fitting.folder, fitting.leads)
+    except torch.OutOfMemoryError as error:
+        raise RunError(
+            "The device ran out of memory. Lower --data.batch_size, --readout.probe_images or, for "
+            "RP2F, --method.importance.batch_size and --method.probe_images."
+        ) from error
+    except Stopped as stopped:
+        if fitting.leads and specification.restart and stopped.exit_status > 128:
+            advice = f"{stopped} Leave out --restart when you type it again."
+            raise Stopped(advice, stopped.exit_status) from None
+        if fitting.leads:
+            raise
+        # The leader explains. If it started this process, Lightning would answer a non-zero
+        # status by killing the leader.
+        launched = os.environ.get(_LEADER_PID) == str(os.getppid())
+        raise SystemExit(0 if launched else stopped.exit_status) from None
+
+
+class _Fitting(Preparation):
+    def __init__(self, specification: Specification) -> None:
+        super().__init__(specification)
+        self.process, self.known = self.trainers.process, len(specification.known_tasks)
+        self.leads, self.signals = self.process.rank == 0, Signals(self.process)
+        stop, last = specification.stop_after_task, self.known + self.data.division.count
+        self.until = last if stop is None else stop
+        require_range("stop_after_task", self.until, above=self.known, at_most=last)
+        if specification.run_dir is None:
+            self.folder = RunFolder.named_after(self.settings, self.method.name)
+        else:
+            self.folder = RunFolder(Path(specification.run_dir).expanduser())
+        self.folder.require_apart(self.data)
+        # A requeued job has the same command line, and must go on with what it began.
+        requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+        self.restarts = specification.restart and not requeued and self.folder.holds_run
+        if self.restarts:
+            self.folder.require_movable(specification.places())
+        if self.leads:
+            os.environ[_LEADER_PID] = str(os.getpid())
+
+    def complete(self) -> Record:
+        saved = None if self.restarts else self.folder.saved_run(self.settings)
+        if not (saved and saved.checkpoint.model.learnt >= self.until):
+            return self._train(saved)
+        record = saved.state.record
+        self._take_up(saved, remaining_images(self.data, partial(self.read, saved), record))
+        if self.leads:
+            print("Nothing to train.")
+            write_results(self.folder.results, record)
+        return record
+
+    def _train(self, saved: Saved | None) -> Record:
+        data, model, epochs = self.data, self.model, self.trainers.epochs
+        self.read(saved)
+        plan = self.plan(data)
+        if self.leads:
+            announce.images(data, self.known)
+        state = self._take_up(saved, data) if saved else self._begin()
+        record = state.record
+        record.config, record.inputs = self.settings, record.inputs or self.inputs(data)
+        record.note_release(release(), self.method.revision)
+        sources = [Source(each.dataset, each.classes, each.seen) for each in data.origins]
+        model.description = replace(
+            model.description, sources=sources, preprocessing=data.preprocessing
+        )
+        if self.leads:
+            if self.restarts:
+                print(f"The earlier run is now in {self.folder.set_aside()}")
+            announce.start(record, data, self.process, self.folder, saved is not None)
+            self.folder.write_settings(self.settings, data.origins)
+            if saved and record.learnt:  # a kill may have come before the results
+                write_results(self.folder.results, record)
+            if self.process.device.type == "cpu":
+                ahead = [t for t in plan if record.learnt < t.stop and t.start < self.until]
+                announce.if_slow(self.method, data, ahead, epochs)
+        work = epochs * sum(map(data.image_count, plan))
+        progress = Progress(work, show=self.leads and self.trainers.show_progress)
+        run = Run(model, data, state, self.folder, self.process, progress, self.signals)
+        learn_tasks(run, self.recipe, self.trainers, self.until)
+        announce.lost(data.reader)
+        return record
+
+    def _begin(self) -> RunState:
+        data, method, description = self.data, self.method, self.model.description
+        split = "validation" if data.options.validation else "test"
+        seed = self.settings["seed_everything"]
+        record = Record.blank(method.name, seed, data.tasks, split, description.readouts)
+        record.unrelated = fingerprint(data.unrelated) if data.unrelated else None
+        if parent := self.specification.parent:
+            self.model.restore(parent.checkpoint)
+            self.model.description.readout = description.readout
+            return state_after(parent, record)
+        before = {name: weight.requires_grad for name, weight in method.named_parameters()}
+        method.load_pretrained()
+        now = {name: weight.requires_grad for name, weight in method.named_parameters()}
+        description.trainable = dict(sorted(now.items() - before.items()))
+        return RunState(record)
+
+    def _take_up(self, saved: Saved, data: TaskData | None) -> RunState:
+        changes = changes_since(saved, self.settings, self.inputs(data), data)
+        self.folder.refuse("other inputs", changes)
+        self.model.restore(saved.checkpoint)
+        return saved.state

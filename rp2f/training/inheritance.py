@@ -1,0 +1,68 @@
+"""What `learn` takes over from the model that it starts from, and what it may not change."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rp2f.data.sources.unrelated import DOWNLOADS, needs_download
+from rp2f.errors import InputError
+from rp2f.formats.schema import RunState
+from rp2f.methods import Method
+from rp2f.options.declaration import LASTING, LOCAL, PRIVATE
+from rp2f.options.settings import Settings, differences, each_setting, selected, travels
+from rp2f.results.record import SETTINGS, Record
+from rp2f.results.scores import Row
+from rp2f.training.folder import RunFolder, Saved
+from rp2f.training.specification import Specification
+
+
+def inherited(parent: Saved) -> Settings:
+    """The defaults. None names a place to write, or a class beyond the model's own."""
+    files = [
+        each
+        for each in each_setting(parent.settings)
+        if each.role & (PRIVATE | LOCAL) == PRIVATE and isinstance(each.value, str)
+    ]
+    settings = selected(parent.checkpoint.model.settings, travels, *files)
+    data = settings["data"] | {"dataset": "folders", "tasks": 1}
+    if needs_download(data.get("unrelated"), DOWNLOADS):  # which is the user's to ask for
+        del data["unrelated"]
+    return settings | {"data": data}
+
+
+def require_extensible(specification: Specification, method: Method) -> None:
+    assert specification.parent
+    settings, checkpoint = specification.settings, specification.parent.checkpoint
+    if checkpoint.model.mid_task:
+        raise InputError(
+            f"{checkpoint.path} was saved in the middle of task {checkpoint.model.learnt + 1}. "
+            "Finish that task first, with the command that began it."
+        )
+    own = RunFolder(Path(specification.run_dir or "runs").expanduser()).checkpoint
+    if own.resolve() == checkpoint.path.resolve():
+        raise InputError(f"{checkpoint.path} would be overwritten. Choose another --run_dir.")
+    both = (inherited(specification.parent), settings)
+    refused = [
+        *differences(*(selected(s, lambda each: LASTING in each.role) for s in both)).values()
+    ]
+    was, now = checkpoint.model.preprocessing.bits, settings["data"]["bit_depth"]
+    if was and now and was != now:
+        refused.append(f"  data.bit_depth: was {was}, now {now}")
+    if refused:
+        raise InputError("\n".join(["These cannot change in a trained model:", *refused]))
+    if method.cannot_learn_more:
+        raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
+
+
+def state_after(parent: Saved, blank: Record) -> RunState:
+    """The old scores go on, if they are of the same split."""
+    old, learnt = parent.checkpoint.run, parent.checkpoint.model.learnt
+    if old and old.record.split == blank.split:
+        blank = replace(blank, readouts=old.record.readouts, scored=old.record.scored)
+    else:
+        for task in range(1, learnt + 1):
+            rows: dict[str, Row] = {key: [None] * task for key in SETTINGS}
+            blank.add_row(dict.fromkeys(blank.readouts, rows), [0] * task)
+    if old:
+        blank.seconds, blank.analyses = old.record.seconds, old.record.analyses
+        blank.releases, blank.revisions = old.record.releases, old.record.revisions
+    return RunState(blank, lesson=learnt, step=old.step if old else 0)

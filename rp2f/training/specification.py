@@ -1,0 +1,62 @@
+"""All that a run is told, as plain values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rp2f.data.sources.unrelated import located
+from rp2f.errors import InputError
+from rp2f.options.data import DataOptions
+from rp2f.options.run import CONFIG_FORMAT
+from rp2f.options.settings import Settings, require_ranges
+from rp2f.training.folder import Saved
+from rp2f.training.trainers import DEFAULTS
+
+
+@dataclass(frozen=True)
+class Specification:
+    """
+    Args:
+        settings: What is stored with the run, and compared when it continues.
+        trainer: Gives the Trainer's options, with new objects at every call.
+        parent: The model that `learn` starts from.
+    """
+
+    settings: Settings
+    trainer: Callable[[], dict[str, Any]]
+    run_dir: str | None = None
+    stop_after_task: int | None = None
+    restart: bool = False
+    parent: Saved | None = None
+
+    @property
+    def known_tasks(self) -> Sequence[list[str]]:
+        """Those that the model had before this run."""
+        return self.parent.checkpoint.model.tasks if self.parent else []
+
+    def places(self) -> list[Path]:
+        """Where the run reads from."""
+        data, backbone = self.settings["data"], self.settings["backbone"].get("init_args", {})
+        named = (data["root"], data["unrelated"], backbone.get("weights"))
+        names = [*named, self.settings.get("ckpt_path")]
+        paths = (Path(name).expanduser() for name in names if isinstance(name, str))
+        return [Path.cwd(), *filter(Path.exists, paths)]
+
+
+def settled(given: Settings) -> Settings:
+    """Checked, and spelt in one way."""
+    if not 1 <= given["format"] <= CONFIG_FORMAT:
+        raise InputError(
+            f"The configuration has format {given['format']}; this rp2f reads 1 to {CONFIG_FORMAT}."
+        )
+    require_ranges(given)
+    data, trainer = dict(given["data"]), dict(given["trainer"])
+    data["root"] = str(Path(data["root"]).expanduser().absolute())
+    data["flip"] = DataOptions(**data).mirrors
+    data["unrelated"] = data["unrelated"] and located(data["unrelated"])
+    if str(trainer["devices"]).isdecimal():  # a flag gives it as text
+        trainer["devices"] = int(trainer["devices"])
+    # Lightning's defaults are left out, so that the file outlives options that it drops.
+    trainer = {k: v for k, v in trainer.items() if v != DEFAULTS[k] or k == "devices"}
+    return given | {"format": CONFIG_FORMAT, "data": data, "trainer": trainer}

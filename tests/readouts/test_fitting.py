@@ -1,0 +1,179 @@
+"""The parts of the fitted read-out, against plain calculations."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from harness import random_lesson, snapshot
+from rp2f.data.features import Features
+from rp2f.maths.calibration import calibrated_logistic
+from rp2f.maths.regression import drift_map, logistic, ridge_towards_identity
+from rp2f.networks import Backbone, ResNet
+from rp2f.networks.network import Network
+from rp2f.networks.normalisation import running_statistics
+from rp2f.networks.statistics import moved_statistics, recompute_statistics
+from rp2f.options.readout import ReadoutOptions
+from rp2f.readouts.fitted import Fitted
+from rp2f.readouts.gaussian_head import GaussianHead
+
+
+@pytest.fixture
+def extractor():
+    network = ResNet(8, 4)
+    recompute_statistics(network, torch.rand(32, 3, 8, 8))
+    return network
+
+
+def test_recomputed_statistics_reproduce_batch_statistics(extractor):
+    images = torch.rand(300, 3, 8, 8) * 3
+    expected = deepcopy(extractor)(images)
+    recompute_statistics(extractor, images)
+    torch.testing.assert_close(extractor.eval()(images), expected, rtol=0.01, atol=0.01)
+
+
+def test_an_unchanged_encoder_moves_no_statistics(extractor):
+    moved = moved_statistics(extractor, snapshot(extractor), torch.rand(40, 3, 8, 8) + 1)
+    torch.testing.assert_close(moved, running_statistics(extractor))
+
+
+def test_moved_statistics_undo_rescaled_channels_for_images_never_seen(extractor):
+    old_images, old_state = torch.rand(10, 3, 8, 8), snapshot(extractor)
+    expected = extractor.eval()(old_images)
+    for layer in (extractor.stem[0], extractor.stages[1][0].conv2):
+        layer.weight.data *= 1 + 2 * torch.rand(len(layer.weight), 1, 1, 1)
+    assert not torch.allclose(extractor(old_images), expected, atol=0.1)
+    moved = moved_statistics(extractor, old_state, torch.rand(40, 3, 8, 8) * 2 + 1)
+    extractor.load_state_dict(moved, strict=False)
+    torch.testing.assert_close(extractor(old_images), expected, rtol=0.01, atol=0.01)
+
+
+def network_of(extractor):
+    network = Network()
+    network.build(extractor)
+    network.grow([2, 2, 2], (8, 8))
+    return network
+
+
+def test_its_statistics_are_the_mean_of_all_tasks_under_the_newest_weights(extractor):
+    network, readout, tasks = network_of(extractor), Fitted(ReadoutOptions()), []
+    convolution = extractor.stem[0]
+    for task in range(3):
+        lesson = random_lesson(task, images=random_lesson(task).images // (task + 1) + 40 * task)
+        tasks.append(lesson.normalise(lesson.images))
+        readout.begin_task(network)
+        convolution.weight.data *= 1 + torch.rand(4, 1, 1, 1)
+        extractor.train()(tasks[-1])
+        readout.end_task(network, lesson)
+    found = readout.statistics.read()
+    outputs = torch.stack([convolution(images) for images in tasks]).double()
+    variances, means = torch.var_mean(outputs, dim=(1, 3, 4))
+    torch.testing.assert_close(
+        found["stem.1.running_mean"], means.mean(0).float(), rtol=1e-3, atol=1e-4
+    )
+    torch.testing.assert_close(
+        found["stem.1.running_var"], variances.mean(0).float(), rtol=1e-3, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("depth", [8, 10])
+def test_wide_features_are_means_over_windows_of_each_stage(depth):
+    network, images = ResNet(depth, 4).eval(), torch.rand(2, 3, 16, 16)
+    x, expected = network.stem(images), []
+    for stage in network.stages[:-1]:
+        x = stage(x)
+        half = x.shape[-1] // 2
+        starts = (0, half) if stage is network.stages[-2] else (0, half // 2, half)
+        windows = [x[..., i : i + half, j : j + half].mean((2, 3)) for i in starts for j in starts]
+        expected.append(torch.stack(windows, dim=2).flatten(1))
+    found = network.forward_with({}, images, network.grids)
+    torch.testing.assert_close(found, torch.cat([network(images), *expected], dim=1))
+
+
+class Linear(Backbone):
+    def __init__(self):
+        super().__init__(features=6)
+        self.first, self.last = nn.Linear(192, 6, bias=False), nn.Linear(6, 6, bias=False)
+
+    def forward(self, images):
+        return self.last(self.first(images.flatten(1) - 0.5))
+
+
+@pytest.mark.parametrize("realigns", [True, False])
+def test_a_realigned_head_undoes_a_linear_drift_that_it_sees_on_other_images(realigns):
+    network, readout = network_of(Linear()), Fitted(ReadoutOptions(realign_heads=realigns))
+    images, answers = torch.rand(50, 3, 8, 8), []
+    for task in range(2):
+        readout.begin_task(network)
+        network.extractor.last.weight.data += 0.3 * torch.randn(6, 6)
+        readout.end_task(network, random_lesson(task, count=20_000))
+        answers.append(readout(network, images, 0).task_il)
+    error = (answers[1] - answers[0]).norm() / answers[0].norm()
+    assert error < 0.05 if realigns else error > 0.2
+
+
+def blobs(count, classes=4, width=60):
+    """Overlapping classes, in enough dimensions for a fit to a few of their points to be rash."""
+    centres = torch.randn(classes, width, generator=torch.Generator().manual_seed(1)) / 5
+    labels = torch.arange(count) % classes
+    return (centres[labels] + torch.randn(count, width)).double(), labels
+
+
+def overconfidence(logits, labels):
+    confidence, answers = logits.softmax(dim=1).max(dim=1)
+    return (confidence.mean() - (answers == labels).double().mean()).item()
+
+
+def test_a_solved_head_is_the_logistic_fit_with_calibrated_confidence():
+    training, (unseen, labels) = blobs(600), blobs(4000)
+    found = F.linear(unseen, *calibrated_logistic(*training, 4, 1e-4))
+    raw = F.linear(unseen, *logistic(*training, 4, 1e-4))
+    assert torch.equal(found.argmax(dim=1), raw.argmax(dim=1))
+    assert abs(overconfidence(found, labels)) < 0.07 < 0.1 < overconfidence(raw, labels)
+
+
+def test_the_gaussian_head_is_calibrated_over_two_tasks():
+    head, (features, labels), (unseen, truths) = GaussianHead(), blobs(300), blobs(4000)
+    for first in (0, 2):
+        own = labels // 2 == first // 2
+        head.add(features[own], labels[own] - first, 2, torch.device("cpu"))
+    logits = F.linear(unseen.float(), head.read()["weight"], head.read()["bias"])
+    assert (logits.argmax(dim=1) == truths).double().mean() > 0.55
+    assert abs(overconfidence(logits, truths)) < 0.07
+
+
+def test_the_gaussian_head_follows_a_drift_that_it_sees_only_on_other_classes():
+    (features, labels), cpu = blobs(4000, width=6), torch.device("cpu")
+    drifted = features @ (torch.eye(6) + 0.3 * torch.randn(6, 6)).double()
+    old, head, expected = labels < 2, GaussianHead(), GaussianHead()
+    head.add(features[old], labels[old], 2, cpu)
+    head.follow(ridge_towards_identity(features[~old], drifted[~old], 1e-9))
+    expected.add(drifted[old], labels[old], 2, cpu)
+    for name in ("means", "covariance"):
+        torch.testing.assert_close(head.read()[name], expected.read()[name])
+
+
+def test_a_narrow_tasks_drift_leaves_other_classes_as_they_were():
+    """Two tight classes are pulled apart, with noise that fits nothing."""
+    centres, labels, cpu = 3 * torch.eye(6, 40).double(), torch.arange(48) % 6, torch.device("cpu")
+    features, earlier = centres[labels] + 0.02 * torch.randn(48, 40), labels < 4
+    old = features[~earlier]
+    new = 2 * old + 0.05 * torch.randn_like(old)
+    gaussians = GaussianHead()
+    head, _ = calibrated_logistic(features[earlier], labels[earlier], 4, 1e-4)
+    gaussians.add(features[earlier], labels[earlier], 4, cpu)
+    before, after = (centres[:4] @ w.T for w in (head, head @ drift_map(new, old, 2)))
+    gaussians.follow(drift_map(old, new, 2))
+    assert (gaussians.read()["means"] - centres[:4]).norm(dim=1).max() < 0.15
+    assert (after - before).abs().max() < 0.05 * before.abs().max()
+
+
+def test_features_of_a_large_lesson_are_sampled_fairly(extractor, monkeypatch):
+    monkeypatch.setattr("rp2f.data.features._MOST_NUMBERS", 16 * 10)
+    lesson = random_lesson(count=60, labels=(torch.arange(60) >= 54).long())
+    features = Features.of(extractor, lesson)
+    assert features.labels.bincount().tolist() == [5, 5]
+    expected = extractor.eval()(lesson.normalise(lesson.images[features.rows]))
+    torch.testing.assert_close(features.extracted().float(), expected)

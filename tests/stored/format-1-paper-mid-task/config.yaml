@@ -1,0 +1,60 @@
+# Written by rp2f. Pass this file to `rp2f fit --config` to repeat the run.
+format: 1
+protocol: digits
+variant: ''
+seed_everything: 0
+data:
+  dataset: digits
+  root: data
+  tasks: 5
+  class_order_seed: null
+  validation: 0.0
+  holdout: 0.2
+  skip_broken: false
+  batch_size: 32
+  eval_batch_size: 128
+  crop_padding: 0
+  flip: false
+  image_size: null
+  mean: null
+  std: null
+  unrelated: photos
+backbone:
+  class_path: rp2f.networks.ResNet
+  init_args:
+    depth: 8
+    width: 4
+    stem_relu: true
+    kaiming: false
+method:
+  class_path: rp2f.methods.RP2F
+  init_args:
+    name: rp2f-paper
+    order: batch
+    prior_weight: 1.0e-05
+    head_lr: null
+    head_share: 1.0
+    importance:
+      estimator: perturbation
+      batches: 2
+      batch_size: 1024
+      shift: 0.001
+      floor: 1.0e-06
+    warm_head: false
+    solve_head: false
+    move_statistics: false
+    realign_heads: false
+    wide_features: false
+    gaussian_head: false
+    probe_images: 1000
+    fusion: true
+optimizer:
+  lr: 0.1
+  momentum: 0.5
+  weight_decay: 0.0
+  decay_at: []
+  decay: 0.1
+trainer:
+  accelerator: cpu
+  devices: 1
+  max_epochs: 3

@@ -1,0 +1,37 @@
+"""The manual agrees with the stored results, and with itself."""
+
+import re
+
+import pytest
+
+from benchmarks import tables
+from harness import TESTS
+
+ROOT = TESTS.parent
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def text(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_tables_are_those_of_the_stored_results(page):
+    assert tables.with_tables(text(page)) == text(page), "run `make tables`"
+    altered = re.sub(r"(<!-- table: .*\n\n)\|", r"\1| other |", text(page))
+    assert tables.with_tables(altered) == text(page) != altered
+
+
+def test_no_table_of_results_is_written_by_hand():
+    page = text(ROOT / "docs" / "results.md")
+    assert page.count("\n\n|") == page.count("<!-- table: ")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", text(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text(target).lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], anchor
