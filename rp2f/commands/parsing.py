@@ -1,17 +1,35 @@
 """Parsing with short errors. It does without Lightning, which takes seconds to import."""
 
 import logging
+import re
 import warnings
-from argparse import ArgumentError
-from typing import NoReturn
+from argparse import Action, ArgumentError
+from typing import Any, NoReturn
 
-from jsonargparse import ArgumentParser, Namespace, set_parsing_settings
+from jsonargparse import ArgumentParser, DefaultHelpFormatter, Namespace, set_parsing_settings
 
 from rp2f.commands.messages import shorten
 from rp2f.errors import InputError
 
 
+class _PlainTypes(DefaultHelpFormatter):
+    """Shows an option's type and range, without its role and the brackets around them."""
+
+    def _expand_help(self, action: Action) -> str:
+        text, kept, shown = "", list[bool](), super()._expand_help(action)
+        for word in re.split(r"(\w*\[|\])", shown.replace(", <role>", "")):
+            if word.endswith("["):
+                kept.append(word not in ("Annotated[", "Optional[", "Union["))
+                text += word if kept[-1] else ""
+            elif word != "]" or not kept or kept.pop():
+                text += word
+        return text
+
+
 class Parser(ArgumentParser):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"formatter_class": _PlainTypes})
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise ArgumentError(None, message) from ex
 

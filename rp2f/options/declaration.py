@@ -16,7 +16,7 @@ class Role(Flag):
     PRIVATE = auto()  # it may name a file
 
     def __repr__(self) -> str:
-        return str(self.name).lower()
+        return "<role>"  # which `--help` leaves out
 
 
 LASTING, HARMLESS, LOCAL, PRIVATE = Role

@@ -116,8 +116,8 @@ class RunFolder:
                     f"{self.path} holds results, but {self.checkpoint} is missing. "
                     f"Restore it, {_OR_ANEW}"
                 )
-            if self.config.exists() and not self.holds_run:
-                raise InputError(f"{self.config} would be overwritten. Choose another --run_dir.")
+            for file in () if self.holds_run else filter(Path.exists, (self.config, self.places)):
+                raise InputError(f"{file} would be overwritten. Choose another --run_dir.")
             return None
         try:
             saved = Saved.read(self.checkpoint)

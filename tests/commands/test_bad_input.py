@@ -112,3 +112,19 @@ def test_a_users_own_config_is_not_overwritten():
     outcome = rp2f("fit", "--config", "digits.yaml", "--config", "config.yaml", "--run_dir", ".")
     assert_refused(outcome, "config.yaml would be overwritten")
     assert Path("config.yaml").read_text() == "data: {tasks: 2}\n"
+
+
+def test_nor_is_a_file_that_is_named_like_a_runs_places():
+    Path("places.json").write_text("[]")
+    outcome = rp2f("fit", "--config", "digits.yaml", "--run_dir", ".")
+    assert_refused(outcome, "places.json would be overwritten")
+
+
+def test_help_gives_an_options_range_in_plain_words(capsys):
+    for line in ("--help", "--method.help LwF"):
+        with pytest.raises(SystemExit):
+            Fit("fit", "", line.split())
+    text = " ".join(capsys.readouterr().out.split())
+    assert "(type: int, at least 1, default: 128)" in text
+    assert "(type: float, above 0, default: 2.0)" in text
+    assert "Annotated" not in text

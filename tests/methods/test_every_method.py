@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import torch
@@ -29,9 +30,18 @@ def digits(tmp_path_factory):
     plain = ("--readouts", "[native]")
 
     @cache
-    def fit(method):
+    def fit(method, seed=0):
         folder = tmp_path_factory.mktemp(f"digits-{method}")
-        succeed("fit", "--config", "digits.yaml", *METHODS[method], *plain, "--run_dir", folder)
+        succeed(
+            "fit",
+            "--config",
+            "digits.yaml",
+            *METHODS[method],
+            *plain,
+            f"--seed_everything={seed}",
+            "--run_dir",
+            folder,
+        )
         return results(folder)["task_il"]
 
     return fit
@@ -40,7 +50,8 @@ def digits(tmp_path_factory):
 @pytest.mark.parametrize("method", methods_but("finetune", "joint", quick=("rp2f",)))
 def test_digits_reach_80_percent_with_less_forgetting_than_finetuning(digits, method):
     assert digits(method)["acc"] >= 80
-    assert digits(method)["bwt"] > digits("finetune")["bwt"]
+    # How much fine-tuning forgets swings with the seed, and with the processor's rounding.
+    assert digits(method)["bwt"] > fmean(digits("finetune", seed)["bwt"] for seed in range(3))
 
 
 @pytest.mark.parametrize(
@@ -93,4 +104,4 @@ def test_the_manuals_example_forgets_less_than_finetuning(digits, monkeypatch, t
     assert rp2f(*command, *probe("AtBatch", task=2, epoch=2, action="SIGTERM")).status
     succeed(*command)
     assert results(Path("run"))["method"] == "anchored"
-    assert results(Path("run"))["task_il"]["bwt"] > digits("finetune")["bwt"]
+    assert results(Path("run"))["task_il"]["bwt"] > digits("finetune", 0)["bwt"]
