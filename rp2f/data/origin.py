@@ -3,14 +3,12 @@
 import zlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 from torch import Tensor
 
-from rp2f.data.digests import Seen, of_file
+from rp2f.data.digests import Seen
 from rp2f.data.images import ImageSet
-from rp2f.data.layout import Layout
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS, is_official
 from rp2f.data.sources.folders import holds_any, scored_folder
@@ -49,33 +47,7 @@ class Origin:
         return public_test_images(self.dataset, Path(self.root or ""), reader)
 
     def unlearnt(self, folder: Path, files: Files, reader: Reader) -> Files:
-        """For lack of digests: where the model trained, only the held-out files are safe.
-
-        Elsewhere, copies of its training files are known for as long as those remain.
-        """
-        if self.seen is not None or not (own := [name for name in self.classes if name in files]):
-            return files
-        held = {(Path(name).name, crc) for name, crc in (self.held_out or {}).items()}
-        names = {name for name, _ in held}
-
-        def is_held(file: Path) -> bool:
-            return file.name in names and file.is_file() and (file.name, checksum(file)) in held
-
-        kept = {name: [file for file in files[name] if is_held(Path(file))] for name in own}
-        root = Path(self.root or "")
-        on_disk = self.root and (root if self.dataset == "folders" else root / "train").is_dir()
-        layout = Layout.of(root, self.classes) if on_disk else Layout(None)
-        if any(kept.values()) or (layout.train and layout.train.samefile(folder)):
-            reader.note(f"The model trained on {folder}, so only the images held out there count.")
-            return files | kept
-        if layout.train and not (layout.test and layout.test.samefile(folder)):
-            old = map(Path, chain(*Reader().list_classes(layout.train, self.classes).values()))
-            learnt = [of_file(file) for file in old if file.is_file() and not is_held(file)]
-            reader.seen = reader.seen.including(learnt)
-        elif not layout.test:
-            reader.note(
-                f"rp2f 0.1 did not record which images it learnt. Make sure that {folder} has none."
-            )
+        """The files that are worth reading. The reader leaves out those that were `seen`."""
         return files
 
 

@@ -19,6 +19,7 @@ from rp2f.data.origin import Origin
 from rp2f.errors import InputError
 from rp2f.formats import CONFIG_MARK, RUN_FILES, SET_ASIDE
 from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
+from rp2f.formats.migrations.origin import OriginWithoutDigests
 from rp2f.formats.migrations.settings import settings_from_format_1
 from rp2f.formats.places import Place, read_places, write_places
 from rp2f.formats.schema import RunState
@@ -43,7 +44,9 @@ class Saved:
         found = read_places(file, checkpoint)
         settings, places = found or (model.settings, [Place(None, None)] * len(model.sources))
         origins = [
-            Origin(source.dataset, place.root, source.classes, source.seen, place.held_out)
+            (OriginWithoutDigests if source.seen is None else Origin)(
+                source.dataset, place.root, source.classes, source.seen, place.held_out
+            )
             for source, place in zip(model.sources, places, strict=True)
         ]
         if checkpoint.run:
