@@ -28,7 +28,8 @@ class _PlainTypes(DefaultHelpFormatter):
 
 class Parser(ArgumentParser):
     def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"formatter_class": _PlainTypes})
+        options["formatter_class"] = _PlainTypes
+        super().__init__(*args, **options)
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         raise ArgumentError(None, message) from ex
