@@ -49,6 +49,7 @@ def test_the_demo_reaches_95_percent_and_forgets_less_than_finetuning():
     assert outcome.err == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", sorted(set(PROTOCOLS) - {"digits.yaml", "folders.yaml"}))
 def test_every_protocol_runs(images, tmp_path, protocol):
     root = write_tiny_imagenet(tmp_path / "tiny") if "tiny" in protocol else images

@@ -39,9 +39,7 @@ def flat(images, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    "method", methods_but("joint", "mind", quick=("rp2f", "frozen", "derpp", "muc-lwf", "eft"))
-)
+@pytest.mark.parametrize("method", methods_but("joint", "mind", quick=("rp2f", "frozen", "derpp")))
 def test_learning_without_the_old_images_matches_a_run_that_had_the_task(
     images, finished, tmp_path, method
 ):

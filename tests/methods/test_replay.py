@@ -83,6 +83,7 @@ def test_logit_replay_pulls_towards_the_stored_logits(images):
     assert gap(2) < gap(0) / 2
 
 
+@pytest.mark.slow
 def test_one_softmax_lets_replay_tell_the_tasks_apart():
     succeed("fit", "--config", "digits.yaml", "--config", "derpp.yaml", "--run_dir", "run")
     assert results(Path("run"))["class_il"]["acc"] > 60
