@@ -42,5 +42,4 @@ def load(
     from rp2f.formats.checkpoint import read_checkpoint
     from rp2f.model.model import Model
 
-    modules = [trust] if isinstance(trust, str) else trust
-    return Model.open(read_checkpoint(Path(checkpoint).expanduser()), modules).to(device)
+    return Model.open(read_checkpoint(Path(checkpoint).expanduser()), trust).to(device)

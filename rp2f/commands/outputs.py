@@ -47,8 +47,7 @@ def open_model(options: Namespace, checkpoint: Checkpoint | None = None) -> Mode
     checkpoint = checkpoint or read_checkpoint(Path(options.ckpt_path).expanduser())
     if checkpoint.model.mid_task:
         note(f"{checkpoint.path} was saved in the middle of task {checkpoint.model.learnt + 1}.")
-    trust = options.trust or []
-    return Model.open(checkpoint, [trust] if isinstance(trust, str) else trust)
+    return Model.open(checkpoint, options.trust or [])
 
 
 def output_file(options: Namespace, suffix: str, inputs: Iterable[Path] = ()) -> Path:

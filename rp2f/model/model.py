@@ -44,11 +44,11 @@ class Model(nn.Module):
 
     @classmethod
     def open(
-        cls, checkpoint: Checkpoint, trust: Sequence[str] = (), *, to_learn: bool = False
+        cls, checkpoint: Checkpoint, trust: str | Sequence[str] = (), *, to_learn: bool = False
     ) -> "Model":
         """`trust` names the modules that the checkpoint may have imported."""
         try:
-            with trusting(trust, checkpoint.path):
+            with trusting([trust] if isinstance(trust, str) else trust, checkpoint.path):
                 model = cls(checkpoint.model, build_network(checkpoint.model, to_learn=to_learn))
             model.restore(checkpoint)
             model._try_out()
@@ -111,7 +111,8 @@ class Model(nn.Module):
     def logits(self, inputs: Tensor, task: int | None = None, readout: str = "") -> Logits:
         """For normalised images and a task counted from 0, by default from the first read-out."""
         found = self.readouts[readout or self.description.readouts[0]](self.method, inputs, task)
-        return Logits(found.class_il[:, : len(self.classes)], found.task_il)
+        known = sum(self.method.task_sizes[: self.description.learnt or None])
+        return Logits(found.class_il[:, :known], found.task_il)
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         """Probabilities. `images` is RGB [N, 3, H, W], from 0 to 1."""
