@@ -144,7 +144,7 @@ def learn(method: str, weight: float, trial: Trial) -> tuple[list[Row], float]:
         began = trial.now()
         strategy.train(experience)
         seconds += trial.now() - began
-        scored = enumerate(data.scored_sets[: task + 1])
+        scored = enumerate(map(data.scored_set, range(task + 1)))
         matrix.append([accuracy(strategy.model, images, k, trial.device) for k, images in scored])
         print(f"After task {task + 1}: {matrix[-1]}", flush=True)
     return matrix, seconds

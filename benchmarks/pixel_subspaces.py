@@ -32,7 +32,7 @@ def main() -> None:
     data = TaskData(DataOptions("cifar100", validation=0.1))
     data.read_for_training()
     right, own_error = [], []
-    for task, scored in enumerate(data.scored_sets[:TASKS]):
+    for task, scored in enumerate(map(data.scored_set, range(TASKS))):
         classes = (pixels(data.train.select([name])) for name in data.tasks[task])
         found = torch.stack([errors(own, pixels(scored)) for own in classes], dim=2)
         right.append((found.argmin(dim=2) == scored.labels).float().mean(dim=1))

@@ -56,9 +56,9 @@ SETTINGS = {
             (3e-3, 1e-2, 3e-2),
         )
     ],
-    "owm": [f"method.alpha={alpha}" for alpha in (1, 100, 10_000, 1_000_000)],
+    "owm": [f"method.alpha={alpha}" for alpha in (1, 100, 10_000, 1_000_000, 100_000_000)],
     "eft": [f"optimizer.lr={rate}" for rate in (0.05, 0.1, 0.2)],
-    "fas": [f"optimizer.lr={rate}" for rate in (0.05, 0.1, 0.2, 0.4)],
+    "fas": [f"optimizer.lr={rate}" for rate in (0.05, 0.1, 0.2, 0.4, 0.8)],
     "mind": [
         f"method.lr={student} method.teacher_lr={teacher}"
         for student, teacher in ((0.035, 0.005), (0.01, 0.005), (0.003, 0.002))

@@ -17,7 +17,10 @@ from rp2f.errors import RunError
 COMMANDS = {
     "fit": "Learn a protocol's tasks one after another, or continue doing so.",
     "test": "Score a checkpoint on the test images.",
-    "learn": "Teach a checkpoint the classes in a new folder, without the old images.",
+    "learn": "Teach a model new classes, more photos or corrections, without the old images.",
+    "edit": "Rename, combine or remove a model's classes.",
+    "merge": "Join models that were taught apart from the same encoder.",
+    "info": "Show a model's classes, encoder and method.",
     "predict": "Label images, as CSV.",
     "export": "Write a checkpoint's model as one ONNX file.",
     "sweep": "Run a study's variants with each of its seeds, or continue doing so.",

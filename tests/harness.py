@@ -18,12 +18,12 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from rp2f.classifier import Classifier
 from rp2f.cli import main
 from rp2f.commands.config_files import shipped_configs
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Lesson
 from rp2f.formats.checkpoint import read_checkpoint
-from rp2f.model.model import Model
 from rp2f.networks.backbone import Preprocessing
 
 TESTS = Path(__file__).parent
@@ -197,7 +197,7 @@ def saved(run_dir):
 
 def opened(run_dir):
     """The run's model, with its whole method."""
-    return Model.open(read_checkpoint(checkpoint_of(run_dir)), ["probes"], to_learn=True)
+    return Classifier.open(read_checkpoint(checkpoint_of(run_dir)), ["probes"], to_learn=True)
 
 
 def tensors(run_dir, start):

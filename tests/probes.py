@@ -167,3 +167,17 @@ class Distilling(Method):
             new = (self.extractor if self.copies == "extractor" else self)(batch.images)
             losses["distillation"] = (new[:, : old.shape[1]] - old).square().mean()
         return losses
+
+
+class Fixed(Backbone):
+    """Stands in for a pretrained encoder."""
+
+    pretrained = True
+
+    def __init__(self, seed: int = 0):
+        super().__init__(features=40)
+        weight = torch.randn(40, 192, generator=torch.Generator().manual_seed(seed))
+        self.weight = nn.Parameter(weight / 4)
+
+    def forward(self, images):
+        return ((images.flatten(1) - 0.5) @ self.weight.T).relu()

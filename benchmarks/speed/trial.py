@@ -87,7 +87,7 @@ def as_floats(images: ImageSet) -> Tensor:
 def accuracy(extractor: ResNet, heads: torch.nn.ModuleList, data: TaskData) -> float:
     """Task-IL ACC."""
     device, scores = heads[0].weight.device, []
-    for head, images in zip(heads, data.scored_sets, strict=False):
+    for head, images in zip(heads, map(data.scored_set, range(len(heads))), strict=True):
         logits = [head(extractor.eval()(x.to(device))) for x in as_floats(images).split(128)]
         scores.append((torch.cat(logits).argmax(1).cpu() == images.labels).double().mean())
     return 100 * float(torch.stack(scores).mean())

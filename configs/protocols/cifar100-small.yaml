@@ -29,7 +29,7 @@ tuned:
   derpp: {logit_weight: 0.3}
   clser: {decay: 0.95}
   gem: {margin: 1}
-  gpm: {threshold: 0.997}
+  gpm: {threshold: 0.999}
   adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, readout: {task_statistics: true}}
   owm: {alpha: 10000}
   dcpoc: {lr: 0.001}

@@ -11,6 +11,9 @@ data:
 backbone:
   class_path: Pretrained
   init_args: {name: timm/resnet18.a1_in1k}
+readout:
+  grids: [1]
+  task_heads: false
 # For the methods that train the backbone, such as --config rp2f.yaml.
 optimizer:
   lr: 0.003

@@ -7,10 +7,13 @@ from rp2f.commands.base import Command
 from rp2f.commands.outputs import (
     add_checkpoint_arguments,
     add_output_arguments,
+    add_reject_argument,
     open_model,
     output_file,
 )
+from rp2f.errors import note
 from rp2f.model.onnx_file import to_onnx
+from rp2f.model.predictor import Predictor
 
 
 class Export(Command):
@@ -19,15 +22,20 @@ class Export(Command):
         add_output_arguments(parser, "The ONNX file to write.", required=True)
         add = parser.add_argument
         add("--task", type=int | None, help="Choose among this task's classes, not among all.")
+        add_reject_argument(parser)
 
     def execute(self) -> None:
-        model, task = open_model(self.config), self.config.task
+        model = open_model(self.config)
         output = output_file(self.config, ".onnx")
-        write_atomically(output, to_onnx(model, task))
+        predictor = Predictor(model, self.config.task, self.config.reject)
+        write_atomically(output, to_onnx(predictor))
         height, width = model.method.image_size
         print(
             f"Wrote {output}\n"
             f"  input   images: float32 [batch, 3, {height}, {width}], RGB from 0 to 1\n"
-            f"  output  probabilities: [batch, {len(model.choices(task))}], "
+            f"  output  probabilities: [batch, {len(predictor.choices)}], "
             "in the order of `classes` in the file's metadata"
         )
+        if own := predictor.familiarity:
+            print(f"  output  familiarity: [batch]; below {own.threshold:.4f}, it is none of them")
+        note(*predictor.caveats)

@@ -11,7 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from rp2f.commands.base import Command, LightningParser
 from rp2f.commands.config_files import with_configs_located
 from rp2f.commands.method_choice import with_method_settled
-from rp2f.commands.outputs import add_switch
+from rp2f.commands.outputs import add_columns_argument, add_switch
 from rp2f.commands.parsing import parsed
 from rp2f.methods import Method
 from rp2f.networks import Backbone
@@ -32,7 +32,8 @@ class Fit(Command):
         tuned = "In a protocol file: settings that rp2f's methods get on that protocol."
         add("--tuned", type=dict[str, dict[str, Any]], default={}, help=tuned)
         parser.add_class_arguments(RunOptions, as_group=False)
-        parser.add_class_arguments(DataOptions, "data")
+        parser.add_class_arguments(DataOptions, "data", skip={"columns"})
+        add_columns_argument(parser)
         subclass = parser.add_subclass_arguments
         subclass(Backbone, "backbone", default={"class_path": "rp2f.networks.ResNet"})
         subclass(Method, "method", default={"class_path": "rp2f.methods.RP2F"})

@@ -1,9 +1,8 @@
-"""`rp2f learn`: a new run that starts from a checkpoint and adds a folder's classes."""
+"""`rp2f learn`: a new run that starts from a checkpoint and adds photos to it."""
 
 import argparse
 import json
 from dataclasses import replace
-from pathlib import Path
 
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
@@ -32,16 +31,17 @@ class Learn(Fit):
         scout.add_argument("--trust", nargs="?", action="append", default=[])
         found, stored = scout.parse_known_args(args)[0], {"data": {"dataset": "folders"}}
         if path := found.ckpt_path or setting_in_configs(args, "ckpt_path"):
-            self.parent = Saved.read(Path(path).expanduser())
+            self.parent = Saved.read(path)
             # So its backbone and method name nothing that is not trusted.
-            Model.open(self.parent.checkpoint, [*filter(None, found.trust)], to_learn=True)
+            trusted = [*filter(None, found.trust)]
+            self.before = Model.open(self.parent.checkpoint, trusted, to_learn=True)
             stored = inherited(self.parent)
         return super().parse(args, ("--config", json.dumps(stored)))
 
     def specification(self) -> Specification:
         if not self.config.data.root:
-            raise InputError("data.root is needed: the folder with the new classes.")
+            raise InputError("data.root is needed: a folder of class folders, or a CSV file.")
         own = super().specification()
         settings = own.settings | {"ckpt_path": str(self.parent.checkpoint.path.absolute())}
         del settings["trust"]
-        return replace(own, settings=settings, parent=self.parent)
+        return replace(own, settings=settings, parent=self.parent, before=self.before)

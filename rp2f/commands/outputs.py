@@ -9,8 +9,9 @@ from jsonargparse import ActionYesNo, ArgumentParser, Namespace
 from rp2f.data.pictures import SUFFIXES
 from rp2f.errors import InputError, note
 from rp2f.formats import RUN_FILES
-from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
+from rp2f.formats.checkpoint import Checkpoint, located, read_checkpoint
 from rp2f.model.model import Model
+from rp2f.options.data import DataOptions
 
 
 def add_switch(parser: ArgumentParser, flag: str, help: str) -> None:
@@ -19,7 +20,7 @@ def add_switch(parser: ArgumentParser, flag: str, help: str) -> None:
 
 
 def add_checkpoint_arguments(
-    parser: ArgumentParser, help: str = "A run's checkpoints/last.ckpt."
+    parser: ArgumentParser, help: str = "A checkpoint, or a run's folder."
 ) -> None:
     parser.add_argument("--ckpt_path", type=str, required=True, help=help)
     parser.add_argument(
@@ -37,6 +38,22 @@ def add_output_arguments(parser: ArgumentParser, help: str, required: bool = Fal
     add_switch(parser, "--overwrite", "Let --output replace a file.")
 
 
+def add_reject_argument(parser: ArgumentParser) -> None:
+    help = "Give no label to the least familiar images: this share of those of the known classes."
+    parser.add_argument("--reject", type=float | None, metavar="SHARE", help=help)
+
+
+def add_columns_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--data.columns",
+        nargs=2,
+        type=str,
+        default=[*DataOptions.columns],
+        metavar="HEADER",
+        help="The headers of the paths and of the labels, if the root is a CSV file.",
+    )
+
+
 def add_device_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--trainer.accelerator", type=str, default="auto", help="As in Lightning.")
@@ -44,7 +61,7 @@ def add_device_arguments(parser: ArgumentParser) -> None:
 
 
 def open_model(options: Namespace, checkpoint: Checkpoint | None = None) -> Model:
-    checkpoint = checkpoint or read_checkpoint(Path(options.ckpt_path).expanduser())
+    checkpoint = checkpoint or read_checkpoint(options.ckpt_path)
     if checkpoint.model.mid_task:
         note(f"{checkpoint.path} was saved in the middle of task {checkpoint.model.learnt + 1}.")
     return Model.open(checkpoint, options.trust or [])
@@ -55,7 +72,7 @@ def output_file(options: Namespace, suffix: str, inputs: Iterable[Path] = ()) ->
 
     In a folder among the `inputs`, only a file with the output's usual `suffix` is none itself.
     """
-    output, checkpoint = (Path(text).expanduser() for text in (options.output, options.ckpt_path))
+    output, checkpoint = Path(options.output).expanduser(), located(options.ckpt_path)
     if output.is_dir():
         raise InputError(f"--output {output} is a folder; it should name a file.")
     if output.exists() and not output.is_file():

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from rp2f.commands.outputs import (
     add_checkpoint_arguments,
     add_device_arguments,
     add_output_arguments,
+    add_reject_argument,
     add_switch,
     open_model,
     output_file,
@@ -23,6 +25,7 @@ from rp2f.commands.parsing import Parser, parsed
 from rp2f.data.listing import files_under
 from rp2f.data.reader import Reader
 from rp2f.errors import InputError, RunError, note
+from rp2f.model.predictor import Prediction, Predictor
 from rp2f.results.cells import as_csv, looks_like_formula
 
 
@@ -36,6 +39,8 @@ class Predict:
         add_checkpoint_arguments(parser)
         add("--images", type=str, required=True, help="An image, or a folder to search.")
         add("--task", type=int | None, help="Choose among this task's classes, not among all.")
+        add("--top_k", type=int, default=1, help="How many classes to name, the likeliest first.")
+        add_reject_argument(parser)
         add("--batch_size", type=int, default=32, help="It changes only speed and memory.")
         add_output_arguments(parser, "A CSV file to write instead of standard output.")
         skipping = "Succeed even if some images cannot be read. They get no row either way."
@@ -54,17 +59,16 @@ class Predict:
         reader, paths = Reader(model.description.preprocessing, options.skip_broken), []
 
         def images() -> Iterator[np.ndarray]:
-            for path, (image, _), _ in reader.decoded(files, "Predicting"):
+            for position, (image, _), _ in reader.decoded(files, "Predicting"):
+                path = files[position]
                 paths.append(f".{os.sep}{path}" if looks_like_formula(path) else path)
                 yield image
 
-        predictions = model.classify(images(), options.task, options.batch_size)
+        predictor = Predictor(model, options.task, options.reject)
+        predictions = predictor.classify(images(), options.batch_size, options.top_k)
         if predictions:
-            rows = [
-                (path, answer.task, answer.label, f"{answer.confidence:.4f}")
-                for path, answer in zip(paths, predictions, strict=True)
-            ]
-            table = as_csv([("path", "task", "label", "confidence"), *rows])
+            rows = [_row(*pair, options.top_k) for pair in zip(paths, predictions, strict=True)]
+            table = as_csv([rows[0].keys(), *(row.values() for row in rows)])
             if output:
                 write_atomically(output, table.encode(errors="backslashreplace"))
                 print(f"Wrote {len(rows):,} predictions to {output}", file=sys.stderr)
@@ -73,7 +77,18 @@ class Predict:
         reader.refuse_broken("--skip_broken")
         if not predictions:
             raise InputError(" ".join([f"There is no image in {source}.", *reader.notes()]))
-        note(*reader.notes())
+        note(*reader.notes(), *predictor.caveats)
+
+
+def _row(path: str, answer: Prediction, top_k: int) -> dict[str, object]:
+    """Past the model's last class, the cells are empty."""
+    row = {"path": path, "task": answer.task, "label": answer.label or ""}
+    row["confidence"] = f"{answer.confidence:.4f}"
+    for rank, other in zip_longest(range(2, top_k + 1), answer.others):
+        row[f"label_{rank}"] = other.label if other else ""
+        row[f"confidence_{rank}"] = f"{other.confidence:.4f}" if other else ""
+    familiar = answer.familiarity
+    return row if familiar is None else row | {"familiarity": f"{familiar:.6f}"}
 
 
 def _device(options: Namespace) -> torch.device:

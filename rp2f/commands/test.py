@@ -5,28 +5,38 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch.cli import LightningArgumentParser
+from PIL import Image
+from torch import Tensor
 
+from rp2f.atomic import write_atomically
 from rp2f.commands.base import Command
 from rp2f.commands.outputs import (
     add_checkpoint_arguments,
+    add_columns_argument,
     add_device_arguments,
     add_output_arguments,
     add_switch,
     open_model,
     output_file,
 )
+from rp2f.data.catalogue import Catalogue
+from rp2f.data.digests import Seen
 from rp2f.data.module import Process, TaskData
-from rp2f.errors import InputError
+from rp2f.errors import InputError, note, require_range
 from rp2f.formats.results import write_results
+from rp2f.model.predictor import MAX_TOP_K
 from rp2f.options.data import DataOptions
 from rp2f.options.settings import require_ranges
+from rp2f.reports.mistakes import mistakes_page
+from rp2f.results.answers import Answer, top_accuracy
 from rp2f.results.inputs import SCORED
 from rp2f.results.record import Record
-from rp2f.results.tables import summary
+from rp2f.results.tables import own_summary, summary
 from rp2f.training import announce
 from rp2f.training.folder import Saved
-from rp2f.training.scoring import AccuracyMatrices, Scoring
+from rp2f.training.scoring import AccuracyMatrices, Answers, Scoring
 from rp2f.training.trainers import trainer_on_first
 
 
@@ -34,8 +44,10 @@ class Test(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
         add_checkpoint_arguments(parser)
-        add_output_arguments(parser, "A JSON file to write the results to.")
-        add("--data.root", type=str | None, help="Class folders to score, or the moved data.")
+        add_output_arguments(parser, "A file for the results: FILE.json, or a page FILE.html.")
+        add("--data.root", type=str | None, help="Class folders, a CSV file, or the moved data.")
+        add_columns_argument(parser)
+        add("--top_k", type=int, default=1, help="Also count the label among this many answers.")
         add("--data.skip_broken", type=bool | None, help="Leave out images that cannot be read.")
         add("--data.eval_batch_size", type=int | None, help="Images that are scored at once.")
         add_switch(
@@ -47,33 +59,42 @@ class Test(Command):
         add_device_arguments(parser)
 
     def execute(self) -> None:
-        options, saved = self.config, Saved.read(Path(self.config.ckpt_path).expanduser())
+        options, saved = self.config, Saved.read(self.config.ckpt_path)
         model = open_model(options, saved.checkpoint)
         roots = [options.data.root, *(o.root for o in saved.origins if o.dataset != "digits")]
         inputs = [Path(root).expanduser() for root in roots if root]
-        output = None if options.output is None else output_file(options, ".json", inputs)
+        is_page = str(options.output).lower().endswith((".html", ".htm"))
+        suffix = ".html" if is_page else ".json"
+        output = None if options.output is None else output_file(options, suffix, inputs)
+        require_range("top_k", options.top_k, at_least=1, at_most=MAX_TOP_K)
         about, seed = model.description, saved.settings["seed_everything"]
         record = Record.blank(about.method, seed, model.tasks, "test", about.readouts)
-        trainer = trainer_on_first(
-            options.trainer.accelerator, options.trainer.devices, AccuracyMatrices(record)
-        )
-        data = self._images(saved, model.tasks)
+        callbacks = (AccuracyMatrices(record), answers := Answers())
+        trainer = trainer_on_first(options.trainer.accelerator, options.trainer.devices, *callbacks)
+        data = self._images(saved, model.catalogue.with_tasks(model.tasks), model.ledger.seen)
 
         began, process = time.monotonic(), Process(trainer.strategy.root_device)
         Scoring(model, data, process, batch_statistics=options.batch_statistics).run(trainer)
         if run := saved.checkpoint.run:
             own: dict[str, Any] = {"readouts": record.readouts, "scored": record.scored}
-            record = replace(run.record, split="test", tasks=model.tasks, **own)
+            record = replace(run.record, split="test", tasks=model.tasks, change=None, **own)
         record.config, record.seconds = saved.settings, round(time.monotonic() - began, 3)
         record.inputs = (record.inputs or {}) | {SCORED: data.scored_fingerprint()}
         record.batch_statistics = options.batch_statistics
         announce.lost(data.reader)
-        print(summary(record))
-        if output:
+        print(own_summary(record, matrices=True) if data.dataset == "folders" else summary(record))
+        if (top_k := options.top_k) > 1:
+            print(f"Top-{top_k} accuracy: {top_accuracy(answers.found, top_k):.1f}%")
+        if output and is_page:
+            write_atomically(
+                output, _page(data, answers.found, record, top_k).encode(errors="replace")
+            )
+        elif output:
             write_results(output, record)
+        if output:
             print(f"\nResults: {output}")
 
-    def _images(self, saved: Saved, tasks: list[list[str]]) -> TaskData:
+    def _images(self, saved: Saved, known: Catalogue, seen: Tensor) -> TaskData:
         was, given = saved.settings["data"], self.config.data
         own = {
             "skip_broken": bool(was.get("skip_broken")),
@@ -83,16 +104,31 @@ class Test(Command):
         require_ranges({"data": own})
         if self.config.batch_statistics and own["eval_batch_size"] < 2:
             raise InputError("batch_statistics needs a data.eval_batch_size of at least 2.")
-        data = TaskData(DataOptions(saved.origins[-1].dataset, **own))
+        data = TaskData(
+            DataOptions(saved.origins[-1].dataset if saved.origins else "folders", **own)
+        )
+        data.catalogue, data.reader.seen = known, Seen([seen])
         data.prepare_like(saved.checkpoint.model.preprocessing)
         if given.root is None:
-            data.read_for_testing(tasks, saved.origins)
+            data.read_for_testing(saved.origins)
         else:
             # The checkpoint chooses the data set, so none is put among a user's files.
             data.reader.may_download = not any(data.root.glob("*"))
-            data.read_for_testing_in(data.root, tasks, saved.origins)
-        if not any(data.scored_sets):
+            data.read_for_testing_in(data.root, saved.origins)
+        if not len(data.scored):
             reason = "There are no test images of any class that the model knows."
             raise InputError(" ".join([reason, *data.reader.notes(), "Set --data.root."]))
-        announce.gaps(data)
+        note(*data.reader.notes())
+        announce.unmeasured(data)
         return data
+
+
+def _page(data: TaskData, answers: list[Answer], record: Record, top_k: int) -> str:
+    def picture(answer: Answer) -> tuple[str, Image.Image]:
+        image = data.scored_set(answer.task).take(torch.tensor([answer.row]))
+        return image.names[0], Image.fromarray(image.images[0].numpy())
+
+    notes = data.reader.notes()
+    if record.batch_statistics:
+        notes.append("Scored with each test batch's statistics: answers depend on their batch.")
+    return mistakes_page(data.catalogue.classes, answers, picture, top_k, notes)

@@ -41,11 +41,17 @@ class Lesson:
     processes: int = 1
     unrelated: ImageSet | None = None
     task_count: int = 1  # in the whole run
+    untaught: int = 0  # the model's earlier tasks that had no lesson, which `tasks` do not count
 
     @property
     def task(self) -> int:
         """The newest task, counted from 0."""
         return self.tasks[-1]
+
+    @property
+    def number(self) -> int:
+        """The newest task as users count it."""
+        return self.tasks.stop + self.untaught
 
     @property
     def classes(self) -> int:

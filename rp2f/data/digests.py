@@ -5,6 +5,7 @@ the pixels which the network sees survives a change of metadata or of lossless f
 """
 
 import hashlib
+import io
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -20,8 +21,8 @@ FILE, PIXELS = 0, 1  # the columns of an int64 tensor [N, 2] of digests
 _hash = partial(hashlib.blake2b, digest_size=8)
 
 
-def of_file(path: str | Path) -> int:
-    with Path(path).open("rb") as file:
+def of_file(path: str | Path | bytes) -> int:
+    with io.BytesIO(path) if isinstance(path, bytes) else Path(path).open("rb") as file:
         return int.from_bytes(hashlib.file_digest(file, _hash).digest(), signed=True)
 
 

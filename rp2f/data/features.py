@@ -1,16 +1,21 @@
-"""A lesson's unaugmented features."""
+"""Unaugmented features: of a lesson, or of photos that are asked for by their keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from rp2f.data.batches import Lesson
+from rp2f.data.images import ImageSet
+from rp2f.data.ledger import positions
+from rp2f.data.progress import progress
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import eval_mode
 
 _MOST_NUMBERS = 2**25
+_MOST_REMEMBERED = 2**27
+_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -39,3 +44,42 @@ class Features:
             batches = self.lesson.plain(self.rows)
             parts = [self.encoder.forward_with(state or {}, x, self.grids).cpu() for x in batches]
         return torch.cat(parts).double()
+
+
+class Supply:
+    """Gives a photo's features from those that are known, or else from its pixels."""
+
+    def __init__(
+        self, images: ImageSet, encode: Callable[[Tensor], Tensor], batch_size: int = 32
+    ) -> None:
+        """`encode` takes uint8 [N, H, W, 3]."""
+        self.images, self.encode, self.batch_size = images, encode, batch_size
+        self.known: list[tuple[Tensor, Tensor]] = []  # keys, and their features
+
+    def including(self, keys: Tensor, features: Tensor) -> "Supply":
+        more = Supply(self.images, self.encode, self.batch_size)
+        more.known = [(keys, features), *self.known]
+        return more
+
+    def __call__(self, keys: Tensor, *, remember: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        """Positions among the keys, with their float32 features. Some may be missing."""
+        wanted = torch.arange(len(keys))
+        for known, features in [*self.known]:
+            rows = positions(keys[wanted], known)
+            for part in (rows >= 0).nonzero().flatten().split(_CHUNK):
+                if len(part):
+                    yield wanted[part], features[rows[part]]
+            wanted = wanted[rows < 0]
+        rows, order = positions(keys[wanted], self.images.keys).sort(stable=True)
+        rows, wanted = rows[rows >= 0], wanted[order][rows >= 0]
+        batches = [*filter(len, rows.split(self.batch_size))]
+        done, waiting = 0, []
+        for batch in progress(batches, len(batches), "Measuring features", "batches"):
+            with torch.no_grad():
+                waiting.append(self.encode(self.images[batch]).float().cpu())
+            if batch is batches[-1] or sum(map(len, waiting)) >= _CHUNK:
+                features, waiting = torch.cat(waiting), []
+                own, done = wanted[done : done + len(features)], done + len(features)
+                if remember and sum(each.numel() for _, each in self.known) < _MOST_REMEMBERED:
+                    self.known.append((keys[own], features))
+                yield own, features

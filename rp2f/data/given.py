@@ -1,18 +1,33 @@
 """Images as a Python program holds them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from rp2f.data.pictures import decode, prepare
+from rp2f.data.pictures import Picture, decode, prepare
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Preprocessing
 
 Given = str | os.PathLike | bytes | Image.Image | np.ndarray | Tensor
 _CHANNELS = (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """An image that is not given by its path, with a name for messages."""
+
+    name: str
+    get: Callable[[], Given]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Item = str | InMemory
 
 
 def each_image(images: Given | Iterable[Given]) -> Iterable[Given]:
@@ -22,27 +37,30 @@ def each_image(images: Given | Iterable[Given]) -> Iterable[Given]:
     return [images] if isinstance(images, Given) or not isinstance(images, Iterable) else images
 
 
-def pixels_of(image: Given, preprocessing: Preprocessing) -> np.ndarray:
+def file_of(image: Given) -> str | bytes | None:
+    """Its path or content, if it is a file, or a Pillow image that is still as its file has it."""
     if isinstance(image, str | os.PathLike | bytes):
-        return decode(
-            image if isinstance(image, bytes) else str(os.fspath(image)), preprocessing
-        ).pixels
+        return image if isinstance(image, bytes) else str(os.fspath(image))
+    unread = isinstance(image, Image.Image) and getattr(image, "tile", None) and image.tell() == 0
+    return (getattr(image, "filename", None) or None) if unread else None
+
+
+def picture_of(image: Given, preprocessing: Preprocessing) -> Picture:
+    if (file := file_of(image)) is not None:
+        return decode(file, preprocessing)
     if isinstance(image, np.ndarray | Tensor):
         return _from_array(image, preprocessing)
     if not isinstance(image, Image.Image):
         raise InputError(
             f"An image is a path, bytes, a Pillow image or an array, not {type(image).__name__}."
         )
-    unread = getattr(image, "tile", None) and image.tell() == 0
-    if unread and (file := getattr(image, "filename", None)):
-        return decode(file, preprocessing).pixels
     try:
-        return prepare(image, preprocessing).pixels
+        return prepare(image, preprocessing)
     except (InputError, OSError, ValueError) as error:
         raise InputError(f"Cannot read a Pillow image: {error}.") from error
 
 
-def _from_array(given: np.ndarray | Tensor, preprocessing: Preprocessing) -> np.ndarray:
+def _from_array(given: np.ndarray | Tensor, preprocessing: Preprocessing) -> Picture:
     """NumPy's arrays have their channels last, and torch's first."""
     array = given.numpy(force=True) if isinstance(given, Tensor) else given
     if isinstance(given, Tensor) and array.ndim == 3 and len(array) in _CHANNELS:
@@ -61,9 +79,9 @@ def _from_array(given: np.ndarray | Tensor, preprocessing: Preprocessing) -> np.
             "floats from 0 to 1."
         )
     if array.itemsize == 1:
-        return pixels_of(Image.fromarray(array), preprocessing)
+        return picture_of(Image.fromarray(array), preprocessing)
     upper = Image.fromarray((array >> 8).astype(np.uint8))
     try:
-        return prepare(upper, preprocessing, array[..., :3] if array.ndim == 3 else array).pixels
+        return prepare(upper, preprocessing, array[..., :3] if array.ndim == 3 else array)
     except InputError as error:
         raise InputError(f"Cannot read an array: {error}.") from error

@@ -4,14 +4,15 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Literal, TypeVar
+from itertools import accumulate, chain, islice
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rp2f.data.digests import FILE, of_pixels
+from rp2f.data.catalogue import Renaming, labels_among
+from rp2f.data.digests import PIXELS, of_pixels
 from rp2f.errors import InputError
 
 MAX_RESIDENT_BYTES = 2**31
@@ -45,25 +46,57 @@ class OnDemand:
         return torch.from_numpy(images)
 
 
+class Chained:
+    """Stands in for the images of several sets, one after another."""
+
+    def __init__(self, parts: Sequence["ImageSet"]) -> None:
+        self.parts, self.starts = parts, [0, *accumulate(map(len, parts))]
+        self.shape: tuple[int, ...] = (self.starts[-1], *parts[0].source.shape[1:])
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        images = torch.empty(len(rows), *self.shape[1:], dtype=torch.uint8)
+        for part, start in zip(self.parts, self.starts, strict=False):
+            if (own := (rows >= start) & (rows < start + len(part))).any():
+                images[own] = part.source[part.rows[rows[own] - start]]
+        return images
+
+    @property
+    def lost(self) -> list[int]:
+        lost = torch.cat([part.lost(torch.arange(len(part))) for part in self.parts])
+        return lost.nonzero().flatten().tolist()
+
+
 @dataclass(frozen=True)
 class ImageSet:
     """Some `rows` of a `source` of uint8 [N, H, W, 3]. Each label is a position in `classes`."""
 
-    source: Tensor | OnDemand
+    source: Tensor | OnDemand | Chained
     rows: Tensor
     labels: Tensor
     classes: list[str]
     source_digests: Tensor | None = None
+    source_names: Sequence[str] | None = None
 
     @classmethod
     def of(
         cls,
-        source: Tensor | OnDemand,
+        source: Tensor | OnDemand | Chained,
         labels: Tensor,
         classes: list[str],
         digests: Tensor | None = None,
+        names: Sequence[str] | None = None,
     ) -> "ImageSet":
-        return cls(source, torch.arange(len(labels)), labels, classes, digests)
+        return cls(source, torch.arange(len(labels)), labels, classes, digests, names)
+
+    @classmethod
+    def joined(cls, sets: Sequence["ImageSet"]) -> "ImageSet":
+        classes = [*dict.fromkeys(chain(*(each.classes for each in sets)))]
+        parts = [each.select(classes) for each in sets if len(each)]
+        if len(parts) < 2:
+            return parts[0] if parts else cls.empty(classes)
+        labels, digests = (torch.cat([getattr(p, n) for p in parts]) for n in ("labels", "digests"))
+        names = [*chain(*(part.names for part in parts))]
+        return cls.of(Chained(parts), labels, classes, digests, names)
 
     @classmethod
     def empty(cls, classes: Sequence[str]) -> "ImageSet":
@@ -77,10 +110,10 @@ class ImageSet:
         """An image whose file is lost gives way to the next one of its class in this set."""
         positions = positions.cpu()
         images = self.source[self.rows[positions]]
-        for index in self._lost(positions).nonzero().flatten().tolist():
+        for index in self.lost(positions).nonzero().flatten().tolist():
             position = int(positions[index])
             peers = (self.labels == self.labels[position]).nonzero().flatten()
-            if not len(peers := peers[~self._lost(peers)]):
+            if not len(peers := peers[~self.lost(peers)]):
                 name = self.classes[self.labels[position]]
                 raise InputError(f"Every image of the class {name!r} is gone since the run began.")
             images[index] = self[peers[[int((peers < position).sum()) % len(peers)]]][0]
@@ -88,7 +121,7 @@ class ImageSet:
 
     def remaining(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Those of these images whose files are not lost, and their positions."""
-        images, there = self.source[self.rows[positions]], ~self._lost(positions)
+        images, there = self.source[self.rows[positions]], ~self.lost(positions)
         return images[there], positions[there]
 
     @property
@@ -99,6 +132,16 @@ class ImageSet:
     def digests(self) -> Tensor:
         assert self.source_digests is not None
         return self.source_digests[self.rows]
+
+    @property
+    def keys(self) -> Tensor:
+        """The digests of the pixels."""
+        return self.digests[:, PIXELS]
+
+    @property
+    def names(self) -> list[str]:
+        names = self.source_names
+        return [names[row] if names else f"image {row + 1}" for row in self.rows.tolist()]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -126,27 +169,13 @@ class ImageSet:
         ordered = self.digests[self.labels.argsort(stable=True)]
         return dict(zip(self.classes, ordered.split([*self.counts().values()]), strict=True))
 
-    def select(self, classes: Sequence[str]) -> "ImageSet":
+    def select(self, classes: Sequence[str], rename: Renaming = str) -> "ImageSet":
         """The images of the named classes, relabelled in that order."""
-        position = {name: label for label, name in enumerate(classes)}
-        known = torch.tensor([position.get(name, -1) for name in self.classes], dtype=torch.long)
-        labels = known[self.labels]
+        labels = labels_among(classes, map(rename, self.classes))[self.labels]
         return replace(self, labels=labels, classes=list(classes)).take(labels >= 0)
 
-    def split_by_content(self, share: float, draw: Literal[0, 1]) -> tuple["ImageSet", "ImageSet"]:
-        """What remains after holding out about a share of the images, and those.
-
-        Each file's own digest is its lot, so no image moves when others come or go. A class whose
-        every image would be held out keeps the one that came closest to staying. A digest has
-        lots for two independent draws.
-        """
-        lots = ((self.digests[:, FILE] >> 32 * draw) & (2**32 - 1)).double() / 2**32
-        highest = lots.new_zeros(len(self.classes)).scatter_reduce(0, self.labels, lots, "amax")
-        held = (lots < share) & (lots < highest[self.labels])
-        return self.take(~held), self.take(held)
-
     def split_by_position(self, share: float) -> tuple["ImageSet", "ImageSet"]:
-        """The same with an exact share of every class, for data that never grows.
+        """What remains after holding out a share of every class, and those, if data never grows.
 
         A class's name seeds the choice, so it is the same in every run and beside any other
         classes. Each part gets at least one image of a class of two.
@@ -163,6 +192,6 @@ class ImageSet:
         """The images at some positions, or under a mask."""
         return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])
 
-    def _lost(self, positions: Tensor) -> Tensor:
-        lost = self.source.lost if isinstance(self.source, OnDemand) else ()
+    def lost(self, positions: Tensor) -> Tensor:
+        lost = () if isinstance(self.source, Tensor) else self.source.lost
         return torch.isin(self.rows[positions], torch.tensor([*lost], dtype=torch.long))

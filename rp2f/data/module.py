@@ -10,16 +10,18 @@ from lightning import LightningDataModule
 
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Batch, Lesson, batch_sizes
+from rp2f.data.catalogue import Catalogue
 from rp2f.data.digests import FILE, PIXELS, Seen, fingerprint
 from rp2f.data.images import ImageSet
-from rp2f.data.layout import Layout
-from rp2f.data.origin import Origin, images_to_score, seen_by
+from rp2f.data.intake import Intake, take_in
+from rp2f.data.ledger import positions
+from rp2f.data.origin import Origin, images_to_score
+from rp2f.data.photos import Listing, Photos, listed
 from rp2f.data.reader import Reader
-from rp2f.data.sources.folders import training_classes
 from rp2f.data.sources.unrelated import DOWNLOADS, read_unrelated, require_apart
-from rp2f.data.splits import folder_split, public_split, require_images
+from rp2f.data.splits import Split, folder_split, public_split, require_images, whole_intake
 from rp2f.data.tasks import Division
-from rp2f.errors import InputError
+from rp2f.errors import InputError, some
 from rp2f.networks.backbone import Preprocessing
 from rp2f.options.data import DataOptions
 from rp2f.results.inputs import SCORED, TRAINED
@@ -37,8 +39,10 @@ class Process:
 class TaskData(LightningDataModule):
     """The images, and their split into tasks with disjoint classes."""
 
-    def __init__(self, options: DataOptions) -> None:
+    def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
+        """`photos` that a Python program holds take the place of `options.root`."""
         super().__init__()
+        self.photos = photos
         self.options = options
         self.division = Division(options.tasks, options.class_order_seed)
         self.dataset, self.root = options.dataset, Path(options.root).expanduser()
@@ -46,15 +50,21 @@ class TaskData(LightningDataModule):
         self.reader = Reader(skip_broken=options.skip_broken)
         self.generator = torch.Generator()
         self.train = ImageSet.empty([])
-        self.scored_sets: list[ImageSet] = []
+        self.scored = ImageSet.empty([])
+        self.intake = whole_intake(self.train, self.scored)
+        self.catalogue = Catalogue()  # the model's, once it has learnt all of this
         self.origins: list[Origin] = []
+        self._counts: dict[str, int] = {}
         self.fingerprints: dict[str, str] = {}
         self.lesson: Lesson | None = None
 
     @property
     def tasks(self) -> list[list[str]]:
         """Each task's class names."""
-        return [task.classes for task in self.scored_sets]
+        return self.catalogue.tasks
+
+    def scored_set(self, task: int) -> ImageSet:
+        return self.scored.select(self.tasks[task])
 
     @property
     def is_there(self) -> bool:
@@ -74,80 +84,58 @@ class TaskData(LightningDataModule):
         self.reader.preprocessing = replace(usual, size=size, mean=mean, std=std, bits=bits)
 
     def read_for_training(
-        self,
-        known: Sequence[Sequence[str]] = (),
-        origins: Sequence[Origin] = (),
-        resumed: Origin | None = None,
+        self, known: Catalogue | None = None, resumed: Origin | None = None
     ) -> None:
-        """Read the tasks under `root`. They follow a model's `known` tasks, from its `origins`.
+        """Read what a model that has the `known` classes is to learn.
 
         A run that continues splits its images as it did when they became `resumed`.
         """
-        by_position = self.dataset != "folders" or bool(resumed and resumed.held_out is not None)
-        if self.dataset == "folders":
-            sure = [*(resumed.classes if resumed else ()), *chain(*self.division.listed)]
-            flat = self.options.layout == "classes"
-            layout = Layout(self.root) if flat else Layout.of(self.root, sure)
-            tasks = self.division.of(training_classes(self.root, layout), known)
-            options = (layout, [*chain(*tasks)], self.reader, self.options.holdout)
-            split = folder_split(self.root, *options, by_position=by_position)
+        known, own = known or Catalogue(), Origin(self.dataset, None, self.options.columns)
+        own = replace(resumed if resumed and resumed.unrecorded else own, root=str(self.root))
+        if self.dataset != "folders":
+            self._read_split(public_split(self.dataset, self.root, self.reader), known)
+        elif own.unrecorded:
+            listing = self._listing(own.unrecorded)
+            listing = replace(listing, train={n: listing.train.get(n, []) for n in own.unrecorded})
+            split = folder_split(self.root, listing, self.reader, self.options.holdout)
+            self._read_split(split, known)
+            own = replace(own, held_out=split.held_out)
         else:
-            split = public_split(self.dataset, self.root, self.reader)
-            tasks = self.division.of(split.train.classes, known)
-        classes = [*chain(*tasks)]
-        require_images(taught := split.train.select(classes), self.root, "training")
-        own = Origin(
-            self.dataset, str(self.root), classes, taught.digests_by_class(), split.held_out
-        )
-        self.origins = [*origins, own]
+            self._read_photos(known)
+        self.origins = [own] if self.photos is None else []
+        rows = positions(self.intake.images.keys, self.catalogue.ledger.keys)
+        taught = self.intake.images.take((rows >= 0) & self.catalogue.ledger.learnt[rows])
+        self.train = taught.select([*chain(*self.tasks[len(known.tasks) :])])
+        self._counts = self.train.counts()
 
-        if share := self.options.validation:
-            self.train, scored = (
-                taught.split_by_position(share)
-                if by_position
-                else taught.split_by_content(share, 1)
-            )
-            self.reader.seen = seen_by(origins, self.train.digests)
-            scored, self.scored_sets = self.reader.unseen(scored), [*map(ImageSet.empty, known)]
-        else:
-            self.reader.seen = seen_by(self.origins)
-            self.train, scored = taught, split.test()
-            self.read_for_testing(known, origins)
-        self.scored_sets += [scored.select(task) for task in tasks]
-        self.fingerprints = {
-            TRAINED: self._fingerprint([self.train]),
-            SCORED: self._fingerprint(self.scored_sets[len(known) :]),
-        }
-        self.reader.seen = Seen()
-
-    def read_for_testing(self, tasks: Sequence[Sequence[str]], origins: Sequence[Origin]) -> None:
-        """Read whichever of the tasks' test images are still where they were.
+    def read_for_testing(self, origins: Sequence[Origin]) -> None:
+        """Add whichever of the test images are still where they were.
 
         A checkpoint names those places, so nothing is downloaded into them.
         """
-        reader, found = self.reader, dict[str, ImageSet]()
+        reader, found = self.reader, [self.scored]
         allowed, reader.may_download = reader.may_download, False
-        reader.seen = seen_by(self.origins or origins)
+        reader.seen = reader.seen or Seen([self.catalogue.ledger.seen])
         for origin in origins:
             broken = len(reader.broken)
             try:
-                found |= dict.fromkeys(origin.classes, origin.test_images(reader))
+                images = origin.test_images(self.catalogue, reader)
+                found.append(
+                    images.take(~torch.isin(images.keys, torch.cat([s.keys for s in found])))
+                )
             except (InputError, OSError) as error:
                 del reader.broken[broken:]
                 reader.note(f"No test images from {origin.root or 'an earlier run'}: {error}")
-        reader.may_download = allowed
-        self.scored_sets = [found.get(task[0], ImageSet.empty([])).select(task) for task in tasks]
+        reader.may_download, reader.seen = allowed, Seen()
+        self.scored = ImageSet.joined(found).select(self.catalogue.classes)
 
-    def read_for_testing_in(
-        self, root: Path, tasks: Sequence[Sequence[str]], origins: Sequence[Origin]
-    ) -> None:
-        """Read whichever of the tasks' classes a folder holds."""
-        self.reader.seen = seen_by(origins)
-        found = images_to_score(root, origins, self.reader)
-        self.scored_sets = [found.select(task) for task in tasks]
+    def read_for_testing_in(self, root: Path, origins: Sequence[Origin]) -> None:
+        """Read whichever of the classes a folder or a table holds, but for what is `seen`."""
+        columns = self.options.columns
+        self.scored = images_to_score(root, columns, self.catalogue, origins, self.reader)
 
     def scored_fingerprint(self) -> str:
-        return self._fingerprint(self.scored_sets)
+        return self._fingerprint(self.scored)
 
     def read_unrelated(self) -> None:
         """After the tasks' images, whose size they take."""
@@ -161,18 +149,19 @@ class TaskData(LightningDataModule):
             raise InputError(f"data.unrelated: {error}") from error
 
     def training_images(self, tasks: range) -> ImageSet:
-        return self.train.select(
-            [name for task in tasks for name in self.scored_sets[task].classes]
-        )
+        return self.train.select([name for task in tasks for name in self.tasks[task]])
 
     def image_count(self, tasks: range) -> int:
-        return len(self.training_images(tasks))
+        return sum(self._counts.get(name, 0) for task in tasks for name in self.tasks[task])
 
-    def teach(self, tasks: range, process: Process) -> Lesson:
-        """Make these tasks' training images the ones that `train_dataloader` serves."""
+    def teach(self, tasks: range, process: Process, untaught: int = 0) -> Lesson:
+        """Make these tasks' training images the ones that `train_dataloader` serves.
+
+        The method does not count the earlier tasks that came `untaught`, with no lesson.
+        """
         taught = self.training_images(tasks)
         self.lesson = Lesson(
-            tasks=tasks,
+            tasks=range(tasks.start - untaught, tasks.stop - untaught),
             images=taught.images.to(process.device) if taught.fits_in_memory else taught,
             labels=taught.labels.to(process.device),
             batch_size=self.options.batch_size,
@@ -182,7 +171,8 @@ class TaskData(LightningDataModule):
             rank=process.rank,
             processes=process.processes,
             unrelated=self.unrelated,
-            task_count=len(self.tasks),
+            task_count=len(self.tasks) - untaught,
+            untaught=untaught,
         )
         return self.lesson
 
@@ -196,7 +186,7 @@ class TaskData(LightningDataModule):
         They come in a fixed shuffled order, because scoring with batch statistics is meaningless
         on batches of a single class.
         """
-        scored = self.scored_sets[task]
+        scored = self.scored_set(task)
         order = torch.randperm(len(scored), generator=torch.Generator().manual_seed(0))
         share = order[process.rank :: process.processes]
         normalise = Normalisation(self.preprocessing, process.device)
@@ -206,7 +196,42 @@ class TaskData(LightningDataModule):
                 images = normalise(pixels.to(process.device))
                 yield Batch(images, scored.labels[chosen].to(process.device), chosen)
 
-    def _fingerprint(self, sets: Sequence[ImageSet]) -> str:
+    def _listing(self, known: Sequence[str]) -> Listing:
+        sure = [*known, *chain(*self.division.listed)]
+        photos = self.root if self.photos is None else self.photos
+        return listed(photos, self.options, sure, self.reader)
+
+    def _read_photos(self, known: Catalogue) -> None:
+        listing, only = self._listing(known.names), [*chain(*self.division.listed)]
+        intake = take_in(listing, known, self.reader, self.options, only)
+        self._include(intake, known, self.division.of(intake.new_classes(known), known))
+        ledger = self.catalogue.ledger
+        rows = positions(intake.images.keys, ledger.keys)
+        scorable = (rows >= 0) & ledger.scorable(bool(self.options.validation))[rows]
+        self._score_on(intake.images.take(scorable), intake.images.take(ledger.learnt[rows]))
+
+    def _read_split(self, split: Split, known: Catalogue) -> None:
+        if again := [repr(name) for name in split.train.classes if known.spelt(name) in known]:
+            raise InputError(f"The model already knows {some(again)}, which {self.dataset} has.")
+        tasks = self.division.of(split.train.classes, known)
+        require_images(taught := split.train.select([*chain(*tasks)]), self.root, "training")
+        held = ImageSet.empty([])
+        if share := self.options.validation:
+            taught, held = taught.split_by_position(share)
+        self.reader.seen = Seen([known.ledger.seen, taught.digests])
+        scored = self.reader.unseen(held) if share else split.test()
+        self.reader.seen = Seen()
+        self._include(whole_intake(taught, held), known, tasks)
+        self._score_on(scored.select(taught.classes), taught)
+
+    def _include(self, intake: Intake, known: Catalogue, tasks: list[list[str]]) -> None:
+        self.intake, self.catalogue = intake, intake.added_to(known, tasks)
+
+    def _score_on(self, scored: ImageSet, taught: ImageSet) -> None:
+        self.scored = scored.select(self.catalogue.classes)
+        self.fingerprints = {TRAINED: self._fingerprint(taught), SCORED: self._fingerprint(scored)}
+
+    def _fingerprint(self, images: ImageSet) -> str:
         """A public data set comes as an archive or as files, so its pixels tell it apart."""
-        classes = {name: own for each in sets for name, own in each.digests_by_class().items()}
-        return fingerprint(classes, FILE if self.dataset == "folders" else PIXELS)
+        column = FILE if self.dataset == "folders" else PIXELS
+        return fingerprint(images.digests_by_class(), column)

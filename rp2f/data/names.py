@@ -2,8 +2,12 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import NamedTuple
 
+from rp2f.errors import InputError
+
+MAX_NAME = 1000
 TRAIN, TEST, VALIDATION = range(3)  # a test folder is preferred to a validation folder
 
 _ROLES = {
@@ -24,6 +28,15 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def usable_name(text: str) -> str:
+    """For a class, from a name that was typed."""
+    name = class_name(text.strip())
+    if not reading(name) or len(name) > MAX_NAME or name.encode(errors="replace").decode() != name:
+        raise InputError(f"A class's name is 1 to {MAX_NAME:,} characters, unlike {text[:60]!r}.")
+    return name
+
+
+@lru_cache(2**17)
 def reading(name: str) -> str:
     """Equal for names that people take for one: whatever their case, spaces or invisible marks."""
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())

@@ -1,19 +1,22 @@
-"""Where a model's classes came from, and what is left there to score them on."""
+"""Where a model's photos came from, and what is left there to score it on."""
 
 import zlib
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from torch import Tensor
-
+from rp2f.data.catalogue import Catalogue, after
 from rp2f.data.digests import Seen
 from rp2f.data.images import ImageSet
+from rp2f.data.intake import by_class
+from rp2f.data.ledger import positions
+from rp2f.data.photos import table_files
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS, is_official
 from rp2f.data.sources.folders import holds_any, scored_folder
 from rp2f.errors import InputError
-from rp2f.options.data import DatasetName
+from rp2f.options.data import DataOptions, DatasetName
 
 Files = dict[str, list[str]]
 
@@ -24,39 +27,45 @@ class Origin:
 
     Args:
         root: None for a checkpoint that has left its run's folder.
-        seen: The digests of each class's training and validation images. Format 1 has none.
+        unrecorded: Its classes, if format 1 learnt them and so recorded no digests.
         held_out: What format 1 has instead: the path and CRC-32 of each file that was held out of
             a training folder, by its position there. None in later formats.
     """
 
     dataset: DatasetName
     root: str | None
-    classes: list[str]
-    seen: dict[str, Tensor] | None
+    columns: Sequence[str] = DataOptions.columns
+    unrecorded: list[str] = field(default_factory=list)
     held_out: dict[str, int] | None = None
 
-    def limited_to(self, classes: Collection[str]) -> "Origin":
-        kept = [name for name in self.classes if name in classes]
-        return replace(self, classes=kept, seen=self.seen and {n: self.seen[n] for n in kept})
+    @property
+    def is_gone(self) -> bool:
+        return self.dataset == "folders" and not (self.root and Path(self.root).exists())
 
-    def test_images(self, reader: Reader) -> ImageSet:
+    def test_images(self, model: Catalogue, reader: Reader) -> ImageSet:
+        """A photo whose label was corrected since counts with the new one."""
         if self.root is None and self.dataset != "digits":
             raise InputError("only that run's folder says where they are.")
-        if self.dataset == "folders":
-            return _from_folder(Path(self.root or ""), self.classes, [self], reader)
-        return public_test_images(self.dataset, Path(self.root or ""), reader)
+        if self.dataset != "folders":
+            return _public(self.dataset, Path(self.root or ""), model, reader)
+        images = _labelled(Path(self.root or ""), self.columns, model, [self], reader)
+        rows, labels = positions(images.keys, model.ledger.keys), images.labels.clone()
+        labels[rows >= 0] = model.ledger.labels[rows[rows >= 0]]
+        return replace(images, labels=labels)
 
     def unlearnt(self, folder: Path, files: Files, reader: Reader) -> Files:
         """The files that are worth reading. The reader leaves out those that were `seen`."""
         return files
 
 
+def distinct(origins: Sequence[Origin]) -> list[Origin]:
+    """The last of each place, without the folders that are gone."""
+    found = {(each.dataset, each.root, *each.unrecorded): each for each in origins}
+    return [each for each in found.values() if each.unrecorded or not each.is_gone]
+
+
 def checksum(file: Path) -> int:
     return zlib.crc32(file.read_bytes())
-
-
-def seen_by(origins: Iterable[Origin], *more: Tensor) -> Seen:
-    return Seen([*more, *(each for origin in origins for each in (origin.seen or {}).values())])
 
 
 def public_test_images(dataset: str, root: Path, reader: Reader) -> ImageSet:
@@ -69,21 +78,31 @@ def public_test_images(dataset: str, root: Path, reader: Reader) -> ImageSet:
     return images if is_official(images) else reader.unseen(images)
 
 
-def images_to_score(root: Path, origins: Sequence[Origin], reader: Reader) -> ImageSet:
-    """From a folder that the user names: class folders, or the public data set in a new place."""
-    first, classes = origins[0], [name for origin in origins for name in origin.classes]
-    if first.dataset != "folders":
-        moved = not origins[1:] and first.dataset.startswith("cifar") and (root / "test").is_dir()
-        if moved or not holds_any(root, classes):
-            return public_test_images(first.dataset, root, reader)
-    return _from_folder(root, classes, origins, reader)
-
-
-def _from_folder(
-    root: Path, classes: Sequence[str], origins: Sequence[Origin], reader: Reader
+def images_to_score(
+    root: Path, columns: Sequence[str], model: Catalogue, origins: Sequence[Origin], reader: Reader
 ) -> ImageSet:
-    folder = scored_folder(root, classes)
-    files = reader.list_classes(folder, classes)
+    """From a place that the user names: labelled photos, or the public data set in a new place."""
+    if origins and (first := origins[0].dataset) != "folders" and not root.is_file():
+        moved = not origins[1:] and first.startswith("cifar") and (root / "test").is_dir()
+        if moved or not holds_any(root, model.names):
+            return _public(first, root, model, reader)
+    return _labelled(root, columns, model, origins, reader)
+
+
+def _public(dataset: str, root: Path, model: Catalogue, reader: Reader) -> ImageSet:
+    images = public_test_images(dataset, root, reader)
+    return images.select(model.classes, partial(after, model.edits))
+
+
+def _labelled(
+    root: Path, columns: Sequence[str], model: Catalogue, origins: Sequence[Origin], reader: Reader
+) -> ImageSet:
+    if root.is_file():
+        folder, files = root, table_files(root, columns, model.names, reader)
+    else:
+        folder = scored_folder(root, model.names)
+        files = reader.list_classes(folder, model.names)
     for origin in origins:
         files = origin.unlearnt(folder, files, reader)
-    return reader.unseen(reader.read(files)[0])
+    images = reader.read(by_class(files, model, reader, model.classes))
+    return reader.unseen(images).select(model.classes)

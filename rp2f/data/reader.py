@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,9 @@ from PIL import Image
 from rp2f.data import digests, images
 from rp2f.data.depth import bits_for
 from rp2f.data.digests import Seen
+from rp2f.data.given import Item, file_of, picture_of
 from rp2f.data.images import ImageSet, OnDemand, in_threads
+from rp2f.data.ledger import lots
 from rp2f.data.listing import Fence, class_folders, loose_files
 from rp2f.data.names import reading
 from rp2f.data.pictures import BrokenImage, NotAnImage, Picture, decode, prepare
@@ -28,7 +30,7 @@ MAX_FILES = 20_000_000
 
 
 class Read(NamedTuple):
-    path: str
+    position: int
     picture: Picture
     digests: tuple[int, int]
 
@@ -43,6 +45,7 @@ class Reader:
     seen: Seen = field(default_factory=Seen)  # these images are left out of whatever is read
     broken: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)  # files that broke after they were checked
+    warnings: list[str] = field(default_factory=list)  # labelled photos that were left out
     _settling: bool = False
     _peak: int | None = None
     _left_out: Counter[str] = field(default_factory=Counter)
@@ -53,9 +56,16 @@ class Reader:
         if text not in self._notes:
             self._notes.append(text)
 
+    def warn(self, text: str) -> None:
+        self.warnings += [text] * (text not in self.warnings)
+
     def notes(self) -> list[str]:
         """What the user should know of the files that were left out."""
-        notes = [*self._notes, *(f"Skipped: {message}" for message in self.broken[:10])]
+        notes = [
+            *self._notes,
+            *self.warnings,
+            *(f"Skipped: {message}" for message in self.broken[:10]),
+        ]
         if len(self.broken) > 10:
             notes.append(f"Skipped {len(self.broken):,} broken images in all.")
         if self._others:
@@ -64,7 +74,7 @@ class Reader:
         if seen := self._left_out["seen"]:
             notes.append(f"Not scoring {counted(seen, 'image')} that the model learnt or tuned on.")
         if copies := self._left_out["copies"]:
-            notes.append(f"Not scoring {counted(copies, 'duplicate')} of other scored images.")
+            notes.append(f"Left out {counted(copies, 'duplicate')} of other images.")
         return notes
 
     def list_classes(self, folder: Path, only: Iterable[str] | None = None) -> dict[str, list[str]]:
@@ -101,8 +111,8 @@ class Reader:
                 f"The largest value among the training images is {self._peak:,}."
             )
 
-    def read(self, files: Mapping[str, Sequence[str]]) -> tuple[ImageSet, list[str]]:
-        """Decode each class's files, and return the images with the file of each row."""
+    def read(self, files: Mapping[str, Sequence[Item]]) -> ImageSet:
+        """Decode each class's files."""
         before = replace(self, broken=[*self.broken], _others=self._others.copy())
         found = self._read(files)
         if self._settling and self._peak is not None and self.preprocessing.bits is None:
@@ -112,34 +122,53 @@ class Reader:
                 found = self._read(files)
         return found
 
-    def unseen(self, scored: ImageSet) -> ImageSet:
-        """What may count in a score: each image once, and none that is `seen`."""
+    def unseen(self, scored: ImageSet, *, copies: bool = False) -> ImageSet:
+        """What may count in a score: none that is `seen` and, but for `copies`, each image once."""
         scored = scored.with_digests()
         fresh = scored.take(~self.seen.among(scored.digests))
-        pairs = torch.stack([fresh.labels, fresh.digests[:, digests.PIXELS]], dim=1)
-        firsts = np.sort(np.unique(pairs.numpy(), axis=0, return_index=True)[1])
-        self._left_out.update(seen=len(scored) - len(fresh), copies=len(fresh) - len(firsts))
-        return fresh.take(torch.from_numpy(firsts))
+        self._left_out.update(seen=len(scored) - len(fresh))
+        return fresh if copies else self.each_once(fresh)
 
-    def decoded(self, paths: Sequence[str], verb: str = "Reading") -> Iterator[Read]:
+    def each_once(self, given: ImageSet) -> ImageSet:
+        """Of the copies in a class, the file with the highest lot stays, whatever their order."""
+        order = lots(given.digests[:, digests.FILE]).argsort(descending=True, stable=True)
+        pairs = torch.stack([given.labels, given.keys], dim=1)[order]
+        firsts = order[np.unique(pairs.numpy(), axis=0, return_index=True)[1]].sort().values
+        self._left_out.update(copies=len(given) - len(firsts))
+        return given.take(firsts)
+
+    def file_digests(self, items: Sequence[Item]) -> torch.Tensor:
+        """Without decoding anything. It is 0 for what is no file that can be read."""
+
+        def digest(item: Item) -> int:
+            with suppress(OSError):
+                if isinstance(item, str) and Path(item).is_file():
+                    return digests.of_file(item)
+            return 0
+
+        _require_few(items)
+        found = progress(in_threads(digest, items), len(items), "Recognising")
+        return torch.tensor([*found], dtype=torch.long)
+
+    def decoded(self, items: Sequence[Item], verb: str = "Reading") -> Iterator[Read]:
         """Each image that can be decoded, in order. The other files are noted."""
-        if len(paths) > MAX_FILES:
-            raise InputError(f"{len(paths):,} files exceed the limit of {MAX_FILES:,}.")
-        for path in paths:
+        _require_few(items)
+        for item in items:
             if self.preprocessing.size is not None:
                 break
-            if isinstance(first := self._attempt(path), Read):
-                self._settle(*first.picture.pixels.shape[:2])
-        outcomes = zip(paths, in_threads(self._attempt, paths), strict=True)
-        for path, outcome in progress(outcomes, len(paths), verb):
+            if isinstance(first := self._attempt(item), tuple):
+                self._settle(*first[0].pixels.shape[:2])
+        outcomes = enumerate(in_threads(self._attempt, items))
+        for position, outcome in progress(outcomes, len(items), verb):
             if outcome is None:
                 self._left_out["seen"] += 1
             elif isinstance(outcome, NotAnImage):
-                self._others[Path(path).suffix.lower() or "without an extension"] += 1
-            elif isinstance(outcome, BrokenImage):
+                suffix = Path(str(items[position])).suffix.lower()
+                self._others[suffix or "without an extension"] += 1
+            elif isinstance(outcome, InputError):
                 self.broken.append(str(outcome))
             else:
-                yield outcome
+                yield Read(position, *outcome)
 
     def refuse_broken(self, option: str) -> None:
         if self.broken and not self.skip_broken:
@@ -163,25 +192,26 @@ class Reader:
 
         return ImageSet.of(OnDemand(image, (len(given), *size, 3)), given.labels, given.classes)
 
-    def _read(self, files: Mapping[str, Sequence[str]]) -> tuple[ImageSet, list[str]]:
+    def _read(self, files: Mapping[str, Sequence[Item]]) -> ImageSet:
         """A set that is too large for memory is only checked, and decoded again when it is used."""
         classes = sorted(files)
-        label_of = {path: label for label, name in enumerate(classes) for path in files[name]}
-        paths: list[str] = []
-        kept, found = None, np.empty((len(label_of), 2), dtype=np.int64)
-        for path, (image, peak), own_digests in self.decoded(list(label_of)):
-            if not paths and len(label_of) * image.nbytes <= images.MAX_RESIDENT_BYTES:
-                kept = np.empty((len(label_of), *image.shape), dtype=np.uint8)
+        items = [item for name in classes for item in files[name]]
+        label_of = [label for label, name in enumerate(classes) for _ in files[name]]
+        read: list[int] = []
+        kept, found = None, np.empty((len(items), 2), dtype=np.int64)
+        for position, (image, peak), own_digests in self.decoded(items):
+            if not read and len(items) * image.nbytes <= images.MAX_RESIDENT_BYTES:
+                kept = np.empty((len(items), *image.shape), dtype=np.uint8)
             if kept is not None:
-                kept[len(paths)] = image
+                kept[len(read)] = image
             if self._settling and peak is not None:
                 self._peak = max(peak, self._peak or 0)
-            found[len(paths)] = own_digests
-            paths.append(path)
+            found[len(read)] = own_digests
+            read.append(position)
         self.refuse_broken("--data.skip_broken true")
-        if not paths:
-            return ImageSet.empty(classes), paths
-        labels = torch.tensor([label_of[path] for path in paths])
+        if not read:
+            return ImageSet.empty(classes)
+        labels, paths = torch.tensor([label_of[i] for i in read]), [items[i] for i in read]
         found_digests, lost = torch.from_numpy(found[: len(paths)]), set[int]()
         source: torch.Tensor | OnDemand
         if kept is None:
@@ -189,14 +219,14 @@ class Reader:
             source = OnDemand(again, (len(paths), *image.shape), lost)
         else:
             source = torch.from_numpy(kept[: len(paths)])
-        return ImageSet.of(source, labels, classes, found_digests), paths
+        return ImageSet.of(source, labels, classes, found_digests, [*map(str, paths)])
 
     def _again(
-        self, paths: list[str], expected: np.ndarray, lost: set[int], row: int
+        self, paths: list[Item], expected: np.ndarray, lost: set[int], row: int
     ) -> np.ndarray:
         """An image that was checked earlier. If it is gone and may be skipped, a blank one."""
         try:
-            pixels = decode(paths[row], self.preprocessing).pixels
+            pixels = self._opened(paths[row])[0].pixels
             if digests.of_pixels(pixels) != expected[row]:
                 raise BrokenImage(f"{paths[row]} has changed since the run began.")
         except (BrokenImage, NotAnImage) as error:
@@ -204,7 +234,7 @@ class Reader:
                 raise BrokenImage(f"{error} Restore it, and the same command continues.") from error
             if row not in lost:
                 lost.add(row)
-                self.lost.append(paths[row])
+                self.lost.append(str(paths[row]))
             return np.zeros((*(self.preprocessing.size or ()), 3), dtype=np.uint8)
         return pixels
 
@@ -213,14 +243,29 @@ class Reader:
             raise InputError(f"The first image measures {width}x{height}. Set --data.image_size.")
         self.preprocessing = replace(self.preprocessing, size=(height, width))
 
-    def _attempt(self, path: str) -> Read | BrokenImage | NotAnImage | None:
+    def _attempt(self, item: Item) -> tuple[Picture, tuple[int, int]] | InputError | None:
         """None is a file that is `seen`, which needs no decoding."""
         try:
-            if self.seen and digests.of_file(path) in self.seen:
+            if self.seen and isinstance(item, str) and digests.of_file(item) in self.seen:
                 return None
-            picture = decode(path, self.preprocessing)
-            return Read(path, picture, (digests.of_file(path), digests.of_pixels(picture.pixels)))
+            picture, file = self._opened(item)
+            pixels = digests.of_pixels(picture.pixels)
+            return picture, (pixels if file is None else digests.of_file(file), pixels)
         except OSError as error:
-            return BrokenImage(f"Cannot read the image {path}: {error.strerror}.")
+            return BrokenImage(f"Cannot read the image {item}: {error.strerror}.")
         except (BrokenImage, NotAnImage) as error:
             return error.with_traceback(None)
+
+    def _opened(self, item: Item) -> tuple[Picture, str | bytes | None]:
+        if isinstance(item, str):
+            return decode(item, self.preprocessing), item
+        try:
+            file = file_of(image := item.get())
+            return picture_of(image, self.preprocessing), file
+        except InputError as error:
+            raise BrokenImage(f"Cannot read {item}. {error}") from error
+
+
+def _require_few(items: Sequence[Item]) -> None:
+    if len(items) > MAX_FILES:
+        raise InputError(f"{len(items):,} files exceed the limit of {MAX_FILES:,}.")

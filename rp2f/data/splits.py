@@ -1,12 +1,17 @@
-"""A data set's training images, and how to get its test images."""
+"""Data that is split by position, as it never grows: public sets, and format 1's folders."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+
+from rp2f.data.digests import PIXELS
 from rp2f.data.images import ImageSet
-from rp2f.data.layout import Layout
+from rp2f.data.intake import Intake
+from rp2f.data.ledger import Ledger, Use, positions
 from rp2f.data.origin import checksum, public_test_images
+from rp2f.data.photos import Listing
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS
 from rp2f.errors import InputError, some
@@ -34,36 +39,31 @@ def public_split(dataset: str, root: Path, reader: Reader) -> Split:
     return Split(train, test)
 
 
-def folder_split(
-    root: Path,
-    layout: Layout,
-    classes: Sequence[str],
-    reader: Reader,
-    holdout: float,
-    *,
-    by_position: bool,
-) -> Split:
-    """With no test folder, a share is held out. A run that format 1 began does so `by_position`."""
-    assert layout.train is not None
-    if layout.unused:
-        reader.note(f"Not using {some([str(folder) for folder in layout.unused])}.")
+def folder_split(root: Path, listing: Listing, reader: Reader, holdout: float) -> Split:
+    """For a run that format 1 began."""
     with reader.training():
-        train, paths = reader.read(reader.list_classes(layout.train, classes))
-    held = ImageSet.empty(classes)
-    if holdout and not layout.test:
-        train, held = (
-            train.split_by_position(holdout) if by_position else train.split_by_content(holdout, 0)
-        )
+        train = reader.read(listing.train)
+    held = ImageSet.empty([])
+    if holdout and not listing.test:
+        train, held = train.split_by_position(holdout)
+    files = {Path(file).relative_to(root).as_posix(): checksum(Path(file)) for file in held.names}
+    listed = listing.test
+    return Split(train, lambda: reader.unseen(reader.read(listed()) if listed else held), files)
 
-    def test() -> ImageSet:
-        if not layout.test:
-            return reader.unseen(held)
-        return reader.unseen(reader.read(reader.list_classes(layout.test, classes))[0])
 
-    if not by_position:
-        return Split(train, test)
-    files = [Path(paths[row]) for row in held.rows.tolist()]
-    return Split(train, test, {file.relative_to(root).as_posix(): checksum(file) for file in files})
+def whole_intake(taught: ImageSet, validation: ImageSet) -> Intake:
+    """Such data is learnt whole. So that copies count too, each gets a key of its own."""
+    images = ImageSet.joined([taught, validation])
+    digests = images.digests
+    keys = digests[:, PIXELS]
+    while (copies := positions(keys, keys) != torch.arange(len(keys))).any():
+        keys += copies
+    assert images.source_digests is not None
+    everything = images.source_digests.index_put((images.rows,), digests)
+    uses = torch.where(torch.arange(len(images)) < len(taught), Use.TAUGHT, Use.VALIDATION)
+    return Intake(
+        replace(images, source_digests=everything), Ledger.of(digests, images.labels, uses)
+    )
 
 
 def require_images(images: ImageSet, root: Path, kind: str) -> None:

@@ -1,13 +1,13 @@
 """Class order and the split into tasks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
 
-from rp2f.data.names import class_name, reading
+from rp2f.data.catalogue import Catalogue
+from rp2f.data.names import class_name
 from rp2f.errors import InputError, require_range, some
 
 MAX_CLASSES = 100_000
@@ -38,24 +38,20 @@ class Division:
             return []
         return [[class_name(str(name)) for name in task] for task in self.tasks]
 
-    def of(self, classes: Sequence[str], known: Sequence[Sequence[str]]) -> list[list[str]]:
-        """The tasks that these classes add to a model's `known` ones."""
-        if listed := self.listed:
-            check_listed(listed, classes)
-            classes = [*chain(*listed)]
-        old = {reading(name) for name in chain(*known)}
-        if again := [repr(name) for name in classes if reading(name) in old]:
-            raise InputError(
-                f"The model already knows {some(again)}. A class is learnt once, as its old images "
-                "are gone and two classes of one name could not be told apart. "
-                "Move those folders out of data.root, or rename them if they are other classes."
-            )
-        tasks = listed or split_classes(classes, self.count, self.order_seed)
-        require_within_limits([*known, *tasks])
+    def of(self, classes: Sequence[str], model: Catalogue) -> list[list[str]]:
+        """The tasks that these new classes add to a model's. Only a first one needs two."""
+        listed = [[name for name in task if name not in model] for task in self.listed]
+        if model.tasks and len(classes) < 2 and self.count == 1:
+            tasks = [[*classes]] if classes else []
+        elif listed:
+            check_listed(tasks := [*filter(None, listed)], classes)
+        else:
+            tasks = split_classes(classes, self.count, self.order_seed)
+        require_within_limits([*model.tasks, *tasks])
         return tasks
 
 
-def require_within_limits(tasks: Sequence[Sequence[str]]) -> None:
+def require_within_limits(tasks: Sequence[Sized]) -> None:
     require_range("The number of tasks", len(tasks), at_least=1, at_most=MAX_TASKS)
     require_range("The number of classes", sum(map(len, tasks)), at_most=MAX_CLASSES)
 

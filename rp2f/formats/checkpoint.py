@@ -1,6 +1,7 @@
 """The checkpoint file: Lightning's, with a model's description and its run's state added."""
 
 import io
+import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from torch import Tensor
 
 from rp2f.atomic import write_atomically
 from rp2f.data import digests
+from rp2f.data.catalogue import Catalogue
 from rp2f.errors import InputError
 from rp2f.formats.inspection import inspect, require_bounded
 from rp2f.formats.migrations.checkpoint import checkpoint_from_format_1
-from rp2f.formats.schema import Description, RunState
+from rp2f.formats.schema import Description, RunState, ledger_in
 
 FORMAT = 2
 _KEY = "rp2f"
@@ -28,14 +30,21 @@ class Checkpoint:
 
     path: Path
     model: Description
-    tensors: dict[str, Tensor]  # under `method.` and `readouts.NAME.`
+    tensors: dict[str, Tensor]  # under `method.`, `readouts.NAME.`, `photos.` and `statistics.`
     run: RunState | None
     lightning: dict[str, Any]  # its loops and optimisers, if a phase was under way
     folder: dict[str, Any] | None  # what format 1 held in place of a run's folder
 
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.model.catalogue(ledger_in(self.tensors))
+
     def fingerprint(self) -> str:
         tensors = (self.tensors[name].contiguous() for name in sorted(self.tensors))
-        return digests.short(each.view(-1).view(torch.uint8).numpy().tobytes() for each in tensors)
+        content = (
+            each.view(-1).view(torch.uint8).numpy().tobytes() for each in tensors if each.numel()
+        )
+        return digests.short([repr((self.model.tasks, self.model.edits)).encode(), *content])
 
 
 def write_checkpoint(
@@ -51,9 +60,14 @@ def write_checkpoint(
     write_atomically(path, content.getbuffer())
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. A run's checkpoint is checkpoints/last.ckpt in it.")
+def located(model: str | os.PathLike[str]) -> Path:
+    """The checkpoint, given it or its run's folder."""
+    path = Path(model).expanduser()
+    return path / "checkpoints" / "last.ckpt" if path.is_dir() else path
+
+
+def read_checkpoint(place: str | os.PathLike[str]) -> Checkpoint:
+    path = located(place)
     if not path.is_file():
         raise InputError(f"The checkpoint {path} does not exist.")
     try:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, get_args
 
-import torch
 from torch import Tensor
 
+from rp2f.data.ledger import Ledger
 from rp2f.data.tasks import require_within_limits
 from rp2f.errors import InputError, require_range
-from rp2f.formats.schema import Description, RunState
+from rp2f.formats.schema import Description, RunState, ledger_in
 from rp2f.options.data import DatasetName
 
 _MOST_ALIASES = 8  # how often a file may list one thing
@@ -33,7 +33,11 @@ def inspect(model: Description, run: RunState | None, tensors: Mapping[str, Tens
     require_within_limits(model.tasks)
     require_range("Its finished tasks", model.learnt, at_most=len(model.tasks))
     classes = [*chain(*model.tasks)]
-    _require(all(model.tasks) and all(isinstance(n, str) for n in classes), "It lacks class names.")
+    _require(all(isinstance(name, str) for name in classes), "It lacks class names.")
+    require_within_limits(model.lessons)
+    named = chain(*model.lessons, *model.edits, *(source.unrecorded for source in model.sources))
+    _require(all(isinstance(name, str | None) for name in named), "It lacks class names.")
+    _require(all(model.lessons) and all(old for old, _ in model.edits), "It lacks class names.")
     _require(len(set(classes)) == len(classes), "It has two classes of one name.")
     _require(model.preprocessing.size is not None, "It has no image size.")
     groups = (model.settings[group] for group in ("data", "backbone", "method"))
@@ -45,16 +49,20 @@ def inspect(model: Description, run: RunState | None, tensors: Mapping[str, Tens
         known = (run.record.tasks[: len(model.tasks)], run.record.learnt, [*run.record.readouts])
         _require(known == (model.tasks, model.learnt, model.readouts), "Its scores are another's.")
 
-    _require(0 < len(model.sources) <= len(model.tasks), "It does not say what its data was.")
-    for dataset, names, seen in model.sources:
-        _require(dataset in get_args(DatasetName), "Its data sets are unknown.")
-        for digests in (seen[name] for name in names) if seen is not None else ():
-            _require((digests.dtype, digests.shape[1:]) == (torch.long, (2,)), "It lacks digests.")
+    datasets = {source.dataset for source in model.sources}
+    _require(datasets <= {*get_args(DatasetName)}, "Its data sets are unknown.")
+    _require(_is_sound(ledger_in(tensors), len(classes)), "Its list of photos is damaged.")
 
     for name, tensor in tensors.items():
         _require(bool(tensor.isfinite().all()), f"{name} holds NaN or infinity.")
         if name.endswith("running_var"):
             _require(bool((tensor >= 0).all()), f"{name} holds a negative variance.")
+
+
+def _is_sound(ledger: Ledger, classes: int) -> bool:
+    pairs = zip(vars(ledger).values(), vars(Ledger.empty()).values(), strict=True)
+    shaped = all((a.dtype, a.shape) == (b.dtype, (len(ledger), *b.shape[1:])) for a, b in pairs)
+    return shaped and bool(((ledger.labels >= 0) & (ledger.labels < classes)).all())
 
 
 def _require(condition: bool, otherwise: str) -> None:

@@ -4,45 +4,56 @@ import json
 import operator
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 from rp2f.atomic import write_atomically
+from rp2f.data.origin import Origin
 from rp2f.errors import InputError
 from rp2f.formats.checkpoint import FORMAT, Checkpoint
+from rp2f.formats.migrations.origin import OriginWithoutDigests
+from rp2f.options.data import DatasetName
 from rp2f.options.settings import Settings, decisive
 
+_FIELDS: dict[str, Any] = {
+    "dataset": str,
+    "root": str | None,
+    "columns": list | tuple,
+    "unrecorded": list,
+    "held_out": dict | None,
+}
 
-class Place(NamedTuple):
-    """Where one of a model's sources was read. `held_out` is format 1's list of files."""
 
-    root: str | None
-    held_out: dict[str, int] | None
-
-
-def write_places(path: Path, settings: Settings, origins: Sequence[Any]) -> None:
-    places = [{name: getattr(each, name) for name in Place._fields} for each in origins]
-    classes = [each.classes for each in origins]
-    content = {"format": FORMAT, "settings": settings, "classes": classes, "places": places}
+def write_places(
+    path: Path, settings: Settings, tasks: list[list[str]], origins: Sequence[Origin]
+) -> None:
+    """`tasks` are those that the model in the folder has once its run is complete."""
+    places = [{name: getattr(each, name) for name in _FIELDS} for each in origins]
+    content = {"format": FORMAT, "settings": settings, "tasks": tasks, "places": places}
     write_atomically(path, json.dumps(content).encode())
 
 
-def read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[Place]] | None:
+def read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[Origin]] | None:
     """The run's whole settings and its places, unless the file is missing or another run's."""
     model = checkpoint.model
     try:
         if not (stored := checkpoint.folder):
             stored = json.loads(path.read_bytes()) if path.is_file() else None
-            if not stored or stored["classes"] != [source.classes for source in model.sources]:
+            if not stored or stored["tasks"][: len(model.tasks)] != model.tasks:
                 return None
-        settings, places = stored["settings"], [Place(**place) for place in stored["places"]]
-        if len(places) != len(model.sources) or not all(map(_is_sound, places)):
-            raise ValueError
+        settings, origins = stored["settings"], [origin_of(**place) for place in stored["places"]]
         whole, own = decisive(settings), decisive(model.settings)
         operator.index(settings["data"]["eval_batch_size"])
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(f"{checkpoint.path if checkpoint.folder else path} is damaged.") from error
-    return (settings, places) if all(whole.get(key) == own[key] for key in own) else None
+    return (settings, origins) if all(whole.get(key) == own[key] for key in own) else None
 
 
-def _is_sound(place: Place) -> bool:
-    return isinstance(place.root, str | None) and isinstance(place.held_out, dict | None)
+def origin_of(**place: Any) -> Origin:
+    origin = (OriginWithoutDigests if place["unrecorded"] else Origin)(**place)
+    typed = all(isinstance(getattr(origin, name), kind) for name, kind in _FIELDS.items())
+    names = (*origin.columns, *origin.unrecorded)
+    if not (typed and len(origin.columns) == 2 and all(isinstance(name, str) for name in names)):
+        raise ValueError
+    if origin.dataset not in get_args(DatasetName):
+        raise ValueError
+    return origin

@@ -29,6 +29,7 @@ _FIELDS: dict[str, Any] = {
     "inputs": dict | None,
     "releases": list,
     "revisions": list,
+    "change": dict | None,
     "config": dict,
 }
 
@@ -42,7 +43,8 @@ def results_of(record: Record) -> dict[str, Any]:
         for name, matrices in record.readouts.items()
     }
     fields = {key: getattr(record, key) for key in _FIELDS}
-    return {"format": FORMAT, **readouts[record.readout], "readouts": readouts, **fields}
+    own = {"accuracy": record.accuracy()[0], **readouts[record.readout]}
+    return {"format": FORMAT, **own, "readouts": readouts, **fields}
 
 
 def record_of(stored: dict[str, Any]) -> Record:

@@ -1,6 +1,6 @@
-"""Classes as Gaussians with one shared covariance: linear discriminant analysis."""
+"""Classes as Gaussians with one shared covariance: linear discriminant analysis, in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -9,50 +9,148 @@ _LEAST_SHRINKAGE = 0.01
 
 
 @dataclass(frozen=True)
-class Gaussians:
-    """Each class's mean [C, D], and the within-class covariance [D, D] of `count` images."""
+class Moments:
+    """Sums over images, which can be added and taken away in any order.
 
-    means: Tensor
-    covariance: Tensor
-    count: int
+    Args:
+        counts: Each class's number of images [C].
+        sums: Of each class's features [C, D].
+        products: The sum of all features' outer products [D, D].
+        spare: The degrees of freedom that images which belong to no class any more left in it.
+    """
+
+    counts: Tensor
+    sums: Tensor
+    products: Tensor
+    spare: Tensor
 
     @classmethod
-    def fit(cls, features: Tensor, labels: Tensor, classes: int) -> "Gaussians":
-        sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
-        means = sums / torch.bincount(labels, minlength=classes)[:, None]
-        residuals = features - means[labels]
-        return cls(means, residuals.T @ residuals / len(labels), len(labels))
+    def zeros(cls, classes: int, width: int) -> "Moments":
+        shapes = ((classes,), (classes, width), (width, width), ())
+        return cls(*(torch.zeros(shape, dtype=torch.float64) for shape in shapes))
 
-    def joined(self, later: "Gaussians") -> "Gaussians":
-        """What `fit` would give on both sets of images, whose classes differ."""
-        count = self.count + later.count
-        covariance = torch.lerp(self.covariance, later.covariance, later.count / count)
-        return Gaussians(torch.cat([self.means, later.means]), covariance, count)
+    def plus(self, other: "Moments", labels: Tensor, sign: int = 1) -> "Moments":
+        """With or without the images of other sums, whose classes get these labels."""
+        return Moments(
+            self.counts.index_add(0, labels, other.counts, alpha=sign),
+            self.sums.index_add(0, labels, other.sums, alpha=sign),
+            self.products.add(other.products, alpha=sign),
+            self.spare + sign * other.spare,
+        )
 
-    def mapped(self, weight: Tensor) -> "Gaussians":
-        """What `fit` would give on the features after a linear map."""
-        covariance = weight @ self.covariance @ weight.T
-        return Gaussians(self.means @ weight.T, covariance, self.count)
+    def with_images(self, features: Tensor, labels: Tensor, times: Tensor) -> "Moments":
+        """An image that counts -1 times is taken away."""
+        weighted = features.double() * times[:, None]
+        own = Moments(times.double(), weighted, weighted.T @ features.double(), 0 * self.spare)
+        return self.plus(own, labels)
 
-    def discriminant(self) -> tuple[Tensor, Tensor]:
-        """The (weight, bias) whose outputs are log-posteriors, for equally likely classes."""
-        variance = self.covariance.diagonal().mean()
-        if variance < 1e-12:  # one image a class: the nearest mean decides
-            variance = variance.new_ones(())
-        share = self.shrinkage()
-        covariance = (1 - share) * self.covariance
-        covariance.diagonal().add_(share * variance)
-        # Shifting all logits alike changes nothing, and small ones keep float32 accurate.
-        centre = self.means.mean(dim=0)
-        weight = torch.linalg.solve(covariance, (self.means - centre).T).T
-        return weight, -(weight * (self.means + centre)).sum(dim=1) / 2
+    def with_means_of(self, other: "Moments") -> "Moments":
+        """Other classes, around which the images scatter as they do here."""
+        products = self.scatter() + other._between()
+        return replace(other, products=products, spare=self.freedom - other.freedom + other.spare)
 
-    def shrinkage(self) -> float:
-        """How far the covariance is pulled towards a sphere; far, if there are few images.
+    def first(self, classes: int) -> "Moments":
+        """The later classes' means are erased. Their share of the scatter cannot be."""
+        if classes == len(self.counts):
+            return self
+        kept = replace(self, counts=self.counts[:classes].clone(), sums=self.sums[:classes].clone())
+        return self.with_means_of(kept)
 
-        This is the oracle approximating shrinkage of Chen et al. (2010) for many dimensions.
+    def mapped(self, weight: Tensor) -> "Moments":
+        """The sums of the features after a linear map."""
+        products = weight @ self.products @ weight.T
+        return replace(self, sums=self.sums @ weight.T, products=products)
+
+    @property
+    def freedom(self) -> Tensor:
+        """The scatter's degrees of freedom."""
+        return (self.counts - self.counts.sign()).sum() + self.spare
+
+    def means(self) -> Tensor:
+        return self.sums / self.counts.where(self.counts != 0, 1)[:, None]
+
+    def scatter(self) -> Tensor:
+        """Of the images around their classes' means."""
+        return self.products - self._between()
+
+    def _between(self) -> Tensor:
+        return self.means().T @ self.sums
+
+
+class Discriminant:
+    """Squared Mahalanobis distances from equally likely classes.
+
+    A mean of few images is noisy, and so looks far from everything. It is drawn towards the centre
+    of all classes, as by James and Stein, relative to the largest class. Equal classes stay put.
+    """
+
+    def __init__(self, moments: Moments) -> None:
+        self.counts, freedom = moments.counts, moments.freedom.item()
+        covariance, width = moments.scatter() / max(freedom, 1), moments.sums.shape[1]
+        variance = covariance.diagonal().mean().item()
+        if freedom < 1 or variance * freedom <= 1e-10 * moments.products.diagonal().mean():
+            covariance, variance, freedom = 0 * covariance, 1.0, 0  # the nearest mean decides
+        share = shrinkage(covariance, freedom)
+        eye = torch.eye(width, dtype=torch.float64)
+        root = torch.linalg.cholesky_ex(covariance.lerp(variance * eye, share)).L
+        self.whitening = torch.linalg.solve_triangular(root, eye, upper=False)
+        self.centre = moments.means().mean(dim=0)  # small logits keep float32 accurate
+        self._own_means = self.whitened(moments.means())
+        self._image_share = (1 - share) / max(freedom, 1)  # in the covariance
+
+        # An image's squared distance from its class, if the covariance had never seen it.
+        seen = (width - share * variance * self.whitening.square().sum()).item()
+        noise = (seen / (1 - share) if share < 1 else width) / (1 - seen / max(freedom, 1))
+        errors = noise * bool(freedom) / self.counts
+        spread = self._own_means.square().sum(dim=1) - errors * (1 - 1 / max(len(errors), 1))
+        totals = spread.mean().clamp(min=1e-12) + errors
+        self._trust = totals.min() / totals if len(totals) else totals
+        self.means = self._trust[:, None] * self._own_means
+
+    def whitened(self, features: Tensor) -> Tensor:
+        return (features - self.centre) @ self.whitening.T
+
+    def linear(self) -> tuple[Tensor, Tensor]:
+        """The (weight, bias) whose outputs are log-posteriors."""
+        weight = self.means @ self.whitening
+        return weight, -weight @ self.centre - self.means.square().sum(dim=1) / 2
+
+    def distances(self, features: Tensor, learnt_as: Tensor) -> Tensor:
+        """[N, C], as if the sums had never had each image. `learnt_as` is -1 if they have not.
+
+        Such an image leaves its class's mean, and the covariance by Sherman and Morrison's formula.
         """
-        squares = self.covariance.square().sum().item()
-        trace = self.covariance.trace().item()
-        spread = (self.count - len(self.means) + 1) * (squares - trace**2 / len(self.covariance))
-        return min(1.0, max(_LEAST_SHRINKAGE, (squares + trace**2) / spread)) if spread > 0 else 1.0
+        points, learnt = self.whitened(features), learnt_as >= 0
+        counts, rows = self.counts[learnt_as].clamp(min=2), torch.arange(len(points))
+        residuals = (points - self._own_means[learnt_as]) * learnt[:, None]
+        share = self._image_share * counts / (counts - 1)
+        gain = share / (1 - share * residuals.square().sum(dim=1)).clamp(min=1e-9)
+        along = (points * residuals).sum(dim=1, keepdim=True) - residuals @ self.means.T
+        found = squared_distances(points, self.means) + gain[:, None] * along.square()
+        moved = (self._trust[learnt_as] / (counts - 1))[:, None] * residuals
+        gaps = points - self.means[learnt_as] + moved
+        own = gaps.square().sum(dim=1) + gain * (gaps * residuals).sum(dim=1).square()
+        return found.index_put((rows[learnt], learnt_as[learnt]), own[learnt])
+
+
+def shrinkage(covariance: Tensor, freedom: float) -> float:
+    """How far a covariance is pulled towards a sphere; far, if there are few images.
+
+    This is the oracle approximating shrinkage of Chen et al. (2010) for many dimensions.
+    """
+    squares, trace = covariance.square().sum().item(), covariance.trace().item()
+    spread = (freedom + 1) * (squares - trace**2 / len(covariance))
+    return min(1.0, max(_LEAST_SHRINKAGE, (squares + trace**2) / spread)) if spread > 0 else 1.0
+
+
+def squared_distances(points: Tensor, means: Tensor) -> Tensor:
+    lengths = (points * points).sum(dim=1, keepdim=True)
+    return (lengths - 2 * points @ means.T + (means * means).sum(dim=1)).relu()
+
+
+def familiarity(distances: Tensor) -> Tensor:
+    """From 0 to 1: how much nearer the nearest class is than the next, as in Lowe's ratio test."""
+    nearest = distances.amin(dim=1, keepdim=True)
+    second = torch.where(distances > nearest, distances, 1e30).amin(dim=1, keepdim=True)
+    tied = torch.where(distances > nearest, 0.0, 1.0).sum(dim=1, keepdim=True) > 1.5
+    return torch.where(tied, 0.0, 1 - nearest / second)[:, 0]

@@ -1,19 +1,25 @@
 """An encoder, its read-outs, classes by name, preprocessing and the method's memory."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, islice
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from rp2f.data.given import Given, each_image, pixels_of
-from rp2f.errors import InputError, require_range
+from rp2f.data.augment import Normalisation
+from rp2f.data.catalogue import Catalogue
+from rp2f.data.features import Supply
+from rp2f.data.images import ImageSet
+from rp2f.data.ledger import Ledger
+from rp2f.errors import InputError, require_range, some
 from rp2f.formats.checkpoint import Checkpoint, write_checkpoint
-from rp2f.formats.schema import Description
+from rp2f.formats.schema import PHOTOS, STATISTICS, Description, ledger_in, ledger_tensors, under
 from rp2f.model.building import build_network, build_readouts
 from rp2f.model.trust import trusting
 from rp2f.networks.backbone import channels_last
@@ -21,15 +27,10 @@ from rp2f.networks.copies import copies_in, restore_copies
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import eval_mode
 from rp2f.readouts.base import Logits
+from rp2f.readouts.class_statistics import ClassStatistics
+from rp2f.readouts.fitted import Fitted
 
-
-@dataclass(frozen=True)
-class Prediction:
-    """A class's name, the task that it belongs to (counted from 1), and its probability."""
-
-    label: str
-    task: int
-    confidence: float
+_NEVER = -1e30  # the logit of a class that a read-out cannot answer
 
 
 class Model(nn.Module):
@@ -40,12 +41,13 @@ class Model(nn.Module):
         self.description = description
         self.method = method
         self.readouts = nn.ModuleDict(build_readouts(description, method))
+        self.ledger = Ledger.empty()
         self.memory: dict[str, Tensor] = {}  # the method's, while only its network is built
 
     @classmethod
     def open(
         cls, checkpoint: Checkpoint, trust: str | Sequence[str] = (), *, to_learn: bool = False
-    ) -> "Model":
+    ) -> Self:
         """`trust` names the modules that the checkpoint may have imported."""
         try:
             with trusting([trust] if isinstance(trust, str) else trust, checkpoint.path):
@@ -65,19 +67,23 @@ class Model(nn.Module):
         saved, tensors, method = checkpoint.model, checkpoint.tensors, self.method
         assert saved.preprocessing.size is not None
         unfit = InputError(f"The weights in {checkpoint.path} do not fit its own settings.")
-        classes, numbers = sum(map(len, saved.tasks)), sum(map(Tensor.numel, tensors.values()))
+        classes, numbers = sum(map(len, saved.lessons)), sum(map(Tensor.numel, tensors.values()))
         if classes * method.extractor.features > numbers:
             raise unfit
         with torch.random.fork_rng(devices=[]):
             method.check(classes, saved.preprocessing.size)
-            method.grow(map(len, saved.tasks), saved.preprocessing.size)
+            method.grow(map(len, saved.lessons), saved.preprocessing.size)
+        self.ledger, statistics = ledger_in(tensors), under(STATISTICS, tensors)
+        tensors = {n: t for n, t in tensors.items() if not n.startswith((PHOTOS, STATISTICS))}
         if type(method) is Network:
             used = ("method.extractor.", "method.heads.", "readouts.")
             self.memory = {name: t for name, t in tensors.items() if not name.startswith(used)}
         try:
             restore_copies(method, saved.copies)
             self.load_state_dict({n: t for n, t in tensors.items() if n not in self.memory})
-        except (RuntimeError, KeyError) as error:
+            if statistics:
+                self.fitted.gaussians.statistics = ClassStatistics.read(statistics)
+        except (RuntimeError, KeyError, AssertionError) as error:
             raise unfit from error
         for name, weight in method.named_parameters():
             weight.requires_grad_(bool(saved.trainable.get(name, weight.requires_grad)))
@@ -86,10 +92,51 @@ class Model(nn.Module):
 
     def stored(self) -> tuple[Description, dict[str, Tensor]]:
         copies = copies_in(self.method) if type(self.method) is not Network else {}
-        return replace(self.description, copies=copies), self.state_dict() | self.memory
+        tensors = self.state_dict() | self.memory | ledger_tensors(self.ledger)
+        if statistics := self.statistics:
+            tensors |= {STATISTICS + name: t for name, t in statistics.written().items()}
+        return replace(self.description, copies=copies), tensors
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_checkpoint(Path(path).expanduser(), *self.stored())
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.description.catalogue(self.ledger)
+
+    @property
+    def fitted(self) -> Fitted:
+        readout = self.readouts["fitted"]
+        assert isinstance(readout, Fitted)
+        return readout
+
+    @property
+    def statistics(self) -> ClassStatistics | None:
+        return self.fitted.gaussians.statistics if "fitted" in self.readouts else None
+
+    @property
+    def by_statistics(self) -> bool:
+        """Whether it answers from its classes' statistics."""
+        return self.description.readouts[0] == "fitted" and self.statistics is not None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def require_statistics(self, purpose: str) -> None:
+        if not self.by_statistics:
+            raise InputError(
+                f"{purpose} needs each class's statistics, and this {self.description.method} "
+                "model answers without them. One that is fitted with --readouts '[fitted]' has "
+                "them."
+            )
+
+    def require_recorded(self, purpose: str) -> None:
+        if names := [repr(name) for name in sorted(self.catalogue.unrecorded)]:
+            raise InputError(
+                f"{purpose} needs a record of each class's photos, and rp2f 0.1 made none of "
+                f"{some(names)}. Fit the model again."
+            )
 
     @property
     def tasks(self) -> list[list[str]]:
@@ -105,48 +152,61 @@ class Model(nn.Module):
         """The class and the task of each output."""
         if task is not None:
             require_range("task", task, at_least=1, at_most=len(self.tasks))
+            if not self.tasks[task - 1]:
+                raise InputError(f"Task {task} has no class left.")
         numbered = enumerate(self.tasks, start=1)
         return [(name, t) for t, names in numbered for name in names if task in (None, t)]
 
     def logits(self, inputs: Tensor, task: int | None = None, readout: str = "") -> Logits:
         """For normalised images and a task counted from 0, by default from the first read-out."""
-        found = self.readouts[readout or self.description.readouts[0]](self.method, inputs, task)
-        known = sum(self.method.task_sizes[: self.description.learnt or None])
-        return Logits(found.class_il[:, :known], found.task_il)
+        about, own = self.description, self.readouts[readout or self.description.readouts[0]]
+        as_taught = about.lessons == about.tasks
+        if as_taught and own.has_task_heads:
+            found = own(self.method, inputs, task)
+            return Logits(found.class_il[:, : len(self.classes)], found.task_il)
+        logits = own(self.method, inputs).class_il
+        logits = logits if own.by_class else self._by_class(logits)
+        return Logits(logits, self.within(logits, task))
+
+    def within(self, logits: Tensor, task: int | None) -> Tensor:
+        """Those of a task's classes."""
+        if task is None:
+            return logits
+        first = sum(map(len, self.description.tasks[:task]))
+        return logits[:, first : first + len(self.description.tasks[task])]
+
+    def normalised(self, images: Tensor) -> Tensor:
+        """From RGB [N, 3, H, W], from 0 to 1."""
+        how = self.description.preprocessing
+        mean, std = (images.new_tensor(each).view(-1, 1, 1) for each in (how.mean, how.std))
+        return (images - mean) / std
+
+    def supply(self, images: ImageSet, encode: Callable[[Tensor], Tensor] | None = None) -> Supply:
+        """Of the fitted read-out's features, or of what `encode` makes of normalised images."""
+        normalise = Normalisation(self.description.preprocessing, self.device)
+        own = encode or partial(self.fitted.features, self.method)
+
+        def encoded(pixels: Tensor) -> Tensor:
+            with eval_mode(self):
+                return own(normalise(pixels.to(self.device)))
+
+        return Supply(images, encoded)
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         """Probabilities. `images` is RGB [N, 3, H, W], from 0 to 1."""
-        how = self.description.preprocessing
-        mean, std = (images.new_tensor(each).view(-1, 1, 1) for each in (how.mean, how.std))
-        logits = self.logits((images - mean) / std, None if task is None else task - 1)
+        logits = self.logits(self.normalised(images), None if task is None else task - 1)
         return (logits.class_il if task is None else logits.task_il).softmax(dim=1)
 
-    def predict(
-        self, images: Given | Iterable[Given], *, task: int | None = None, batch_size: int = 32
-    ) -> list[Prediction]:
-        """An answer for each image: a file's path or bytes, a Pillow image or an array."""
-        how = self.description.preprocessing
-        return self.classify(
-            (pixels_of(each, how) for each in each_image(images)), task, batch_size
-        )
-
-    @torch.no_grad()
-    def classify(
-        self, pixels: Iterator[np.ndarray], task: int | None, batch_size: int
-    ) -> list[Prediction]:
-        """For prepared uint8 [H, W, 3] images, which are taken one batch at a time."""
-        require_range("batch_size", batch_size, at_least=1)
-        choices, device, answers = self.choices(task), next(self.parameters()).device, []
-        while batch := list(islice(pixels, batch_size)):
-            images = torch.from_numpy(np.stack(batch)).to(device).permute(0, 3, 1, 2)
-            with eval_mode(self):
-                confidences, best = self(images / 255, task).max(dim=1)
-            if not confidences.isfinite().all():
-                raise InputError("The model answers NaN: its weights or statistics are damaged.")
-            for index, confidence in zip(best.tolist(), confidences.tolist(), strict=True):
-                label, its_task = choices[index]
-                answers.append(Prediction(label, its_task, confidence))
-        return answers
+    def _by_class(self, logits: Tensor) -> Tensor:
+        """From the method's outputs, of which a class may have several, or none."""
+        outputs = [*chain(*self.description.lessons)][: logits.shape[1]]
+        columns: dict[str | None, list[int]] = {name: [] for name in self.classes}
+        for column, name in enumerate(outputs):
+            columns.get(name, []).append(column)
+        most = max(1, *map(len, columns.values()))
+        index = [own + [len(outputs)] * (most - len(own)) for own in columns.values()]
+        padded = F.pad(logits, (0, 1), value=_NEVER)
+        return padded[:, torch.tensor(index, device=logits.device)].logsumexp(dim=2)
 
     @torch.no_grad()
     def _try_out(self) -> None:
@@ -157,3 +217,5 @@ class Model(nn.Module):
                 widths = [each.shape[1] for each in self.logits(image, len(tasks) - 1, name)]
                 if widths != [len(self.classes), len(tasks[-1])]:
                     raise ValueError("it has no output for each of its classes.")
+        if self.statistics:
+            self.statistics.require_shape(*self.fitted.gaussians.get_buffer("weight").shape)

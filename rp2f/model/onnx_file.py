@@ -10,29 +10,29 @@ from importlib.util import find_spec
 import torch
 
 from rp2f.errors import InputError, RunError
-from rp2f.model.model import Model
+from rp2f.model.predictor import Predictor
 
 FORMAT = 1
 _PROTOBUF_LIMIT = 2**31
+_NODE_BYTES = 1024  # more than a node's names and attributes take
 
 
-def to_onnx(network: Model, task: int | None) -> bytes:
+def to_onnx(network: Predictor) -> bytes:
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError("Exporting needs rp2f's `onnx` extra: pip install onnx onnxscript")
-    choices, preprocessing = network.choices(task), network.description.preprocessing
+    choices, preprocessing = network.choices, network.model.description.preprocessing
     assert preprocessing.size is not None
-    if sum(weight.nbytes for weight in network.method.extractor.parameters()) >= _PROTOBUF_LIMIT:
-        raise InputError("The model is larger than 2 GiB, the limit of one ONNX file.")
+    _require_small(sum(weight.nbytes for weight in network.model.method.extractor.parameters()))
     for logger in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             program = torch.onnx.export(
                 network.eval().requires_grad_(False),
-                (torch.zeros(2, 3, *preprocessing.size), task),
+                (torch.zeros(2, 3, *preprocessing.size),),
                 input_names=["images"],
-                output_names=["probabilities"],
-                dynamic_shapes=({0: "batch"}, None),
+                output_names=["probabilities", *["familiarity"] * bool(network.familiarity)],
+                dynamic_shapes=({0: "batch"},),
                 dynamo=True,
                 verbose=False,
             )
@@ -52,5 +52,19 @@ def to_onnx(network: Model, task: int | None) -> bytes:
         "interpolation": preprocessing.interpolation,
         "bit_depth": preprocessing.bits or 16,
     }
-    model.metadata_props.update({k: json.dumps(v, ensure_ascii=False) for k, v in metadata.items()})
+    if network.familiarity:
+        metadata["threshold"] = network.familiarity.threshold
+    texts = {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()}
+    model.metadata_props.update(texts)
+    tensors = (value.const_value for value in model.graph.initializers.values())
+    sizes = (
+        *(each.nbytes for each in tensors if each is not None),
+        *(len(t.encode()) for t in texts.values()),
+    )
+    _require_small(sum(sizes) + _NODE_BYTES * len(model.graph))
     return bytes(program.model_proto.SerializeToString())
+
+
+def _require_small(size: int) -> None:
+    if size >= _PROTOBUF_LIMIT:
+        raise InputError("The model is larger than 2 GiB, the limit of one ONNX file.")

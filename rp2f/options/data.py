@@ -1,5 +1,6 @@
 """The options under `--data`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -27,7 +28,7 @@ class DataOptions:
 
     Args:
         dataset: Which data set to read. A protocol file sets it.
-        root: The folder that holds the data set, or into which it is downloaded.
+        root: The folder that holds the data set or gets its download, or a CSV file of labels.
         tasks: How many tasks the classes are dealt into, or each task's class names.
         class_order_seed: Shuffles the classes before dealing. Null keeps their label order.
         validation: The share of each class's training images to hold out. Above 0, the run is
@@ -46,6 +47,7 @@ class DataOptions:
         unrelated: Images of no task's classes, which only MUC reads: a folder, `svhn` to
             download those, or `photos` for patches of two bundled photographs.
         layout: `classes` takes every folder in `root` for a class, whatever it looks like.
+        columns: The headers of the paths and of the labels, if `root` is a CSV file.
         bit_depth: How many bits of 16-bit files are in use. Null asks the training images.
     """
 
@@ -65,6 +67,7 @@ class DataOptions:
     std: Annotated[tuple[Positive, Positive, Positive] | None, LASTING] = None
     unrelated: Annotated[str | None, HARMLESS | PRIVATE] = None
     layout: Annotated[Literal["auto", "classes"], HARMLESS | LOCAL] = "auto"
+    columns: Annotated[Sequence[str], HARMLESS | LOCAL] = ("path", "label")
     bit_depth: Literal[8, 10, 12, 14, 16] | None = None
 
     @property

@@ -13,6 +13,8 @@ class ReadoutOptions:
     """How features become class scores. All but the last two are the `fitted` read-out's.
 
     Args:
+        task_heads: Give each task a head of its own, for Task-IL. False has the Gaussian head
+            choose among that task's classes.
         solve_head: Fit each task's head to convergence. False takes the one that the method made.
         l2: The weight of a solved head's squared weights.
         wide_features: Give the heads the outputs of the encoder's earlier stages as well.
@@ -28,6 +30,7 @@ class ReadoutOptions:
         probe_images: How many of the current task's images measure BatchNorm statistics.
     """
 
+    task_heads: Annotated[bool, LASTING] = True
     solve_head: bool = True
     l2: Positive = 1e-3
     wide_features: Annotated[bool, LASTING] = True

@@ -103,6 +103,8 @@ def as_flags(settings: Settings, prefix: str = "") -> Iterator[str]:
     for key, value in settings.items():
         if isinstance(value, dict) and "class_path" not in value:
             yield from as_flags(value, f"{prefix}{key}.")
+        elif f"{prefix}{key}" == "data.columns":
+            yield from ("--data.columns", *map(str, value))
         else:
             text = value if isinstance(value, str | PathLike) else json.dumps(value, default=str)
             yield f"--{prefix}{key}={text}"

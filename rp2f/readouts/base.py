@@ -5,6 +5,8 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from rp2f.data.batches import Lesson
+from rp2f.data.images import ImageSet
+from rp2f.data.ledger import Ledger
 from rp2f.networks.network import Network
 from rp2f.networks.store import TensorStore
 from rp2f.options.readout import ReadoutOptions
@@ -13,6 +15,14 @@ from rp2f.options.readout import ReadoutOptions
 class Logits(NamedTuple):
     class_il: Tensor  # over the classes of all tasks
     task_il: Tensor  # over those of the task that was asked about
+
+
+class Material(NamedTuple):
+    """What a read-out gets beside a lesson, and the method does not."""
+
+    ledger: Ledger  # of all classes so far
+    images: ImageSet  # the photos at hand, held-out ones included
+    keys: Tensor  # of the lesson's images
 
 
 class Readout(nn.Module):
@@ -24,10 +34,20 @@ class Readout(nn.Module):
         self.before = TensorStore()  # the encoder that they fit, while it trains; else empty
         self.task_statistics = TensorStore()  # each name follows a task's number
 
+    @property
+    def has_task_heads(self) -> bool:
+        """If not, `forward` is never asked about a task."""
+        return True
+
+    @property
+    def by_class(self) -> bool:
+        """Whether it has a logit for each of the model's classes, not for each of the method's."""
+        return False
+
     def begin_task(self, network: Network) -> None:
         self.before.write(network.extractor.state_dict())
 
-    def end_task(self, network: Network, lesson: Lesson) -> None:
+    def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
         """Called when the method has finished a lesson."""
         self.before.write({})
 

@@ -7,16 +7,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Lesson
-from rp2f.data.features import Features
+from rp2f.data.features import Features, Supply
 from rp2f.maths.calibration import calibrated_logistic
 from rp2f.maths.regression import drift_map
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.network import Network
-from rp2f.networks.normalisation import running_statistics
+from rp2f.networks.normalisation import eval_mode, running_statistics
 from rp2f.networks.statistics import measured_statistics, moved_statistics
 from rp2f.networks.store import TensorStore
 from rp2f.options.readout import ReadoutOptions
-from rp2f.readouts.base import Logits, Readout
+from rp2f.readouts.base import Logits, Material, Readout
+from rp2f.readouts.class_statistics import ClassStatistics, Part, following
 from rp2f.readouts.gaussian_head import GaussianHead
 
 
@@ -30,35 +31,63 @@ class Fitted(Readout):
         self.heads = TensorStore()  # a weight and a bias for each class
         self.gaussians = GaussianHead()
 
-    def end_task(self, network: Network, lesson: Lesson) -> None:
-        encoder, old_state = network.extractor, self._state()
+    @property
+    def has_task_heads(self) -> bool:
+        return bool(self.heads.read()) or not self.by_class
+
+    @property
+    def by_class(self) -> bool:
+        return self.gaussians.statistics is not None
+
+    def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
+        encoder, old_state, options = network.extractor, self._state(), self.options
         if lesson.tasks.start == 0:  # as each of joint training's lessons does
             self.heads.write({})
-            self.gaussians.write({})
+            self.gaussians = GaussianHead()
         if self._changed(running_statistics(encoder)):
             self._update_statistics(encoder, old_state, lesson)
-        sample = Features.of(encoder, lesson, self.grids)
-        features = sample.extracted(self.statistics.read())
-        if lesson.tasks.start and self._changed(encoder.state_dict()):
+        drifted = lesson.tasks.start and self._changed(encoder.state_dict())
+        adds_heads = self.has_task_heads and (options.task_heads or not options.gaussian_head)
+        supply = Supply(
+            material.images,
+            lambda pixels: self.features(network, lesson.normalise(pixels.to(lesson.device))),
+            lesson.batch_size,
+        )
+        if drifted or adds_heads:
+            sample = Features.of(encoder, lesson, self.grids)
+            features = sample.extracted(self.statistics.read())
+            supply = supply.including(material.keys[sample.rows.cpu()], features.float())
+        if drifted:
             self._follow_drift(network, sample, old_state, features)
-        for task in lesson.tasks:
+        for task in lesson.tasks if adds_heads else ():
             self._add_head(network, task, features, sample.labels, lesson)
-        if self.options.gaussian_head:
-            self.gaussians.add(features, sample.labels, lesson.classes, lesson.device)
-        super().end_task(network, lesson)
+        super().end_task(network, lesson, material)
+        if options.gaussian_head:
+            with eval_mode(encoder):
+                self._add_classes(material, supply, lesson.device)
+
+    def features(self, network: Network, images: Tensor) -> Tensor:
+        return network.extractor.forward_with(self._state(), images, self.grids)
 
     def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
-        columns = slice(None) if task is None else network.columns(task)
-        if not (heads := self.heads.read()):  # the first task is not over yet
+        columns, heads = slice(None) if task is None else network.columns(task), self.heads.read()
+        if not (heads or self.by_class):  # the first task is not over yet
             return Logits(logits := network(images), logits[:, columns])
-        features = told = network.extractor.forward_with(self._state(), images, self.grids)
+        features = told = self.features(network, images)
+        among_all = self.gaussians(features) if self.by_class else F.linear(features, **heads)
+        if task is None:
+            return Logits(among_all, among_all)
         if state := self.state_for(task):
             told = network.extractor.forward_with(state, images, self.grids)
-        among_all = self.gaussians.read() or heads
-        return Logits(
-            F.linear(features, among_all["weight"], among_all["bias"]),
-            F.linear(told, heads["weight"][columns], heads["bias"][columns]),
-        )
+        return Logits(among_all, F.linear(told, heads["weight"][columns], heads["bias"][columns]))
+
+    def _add_classes(self, material: Material, supply: Supply, device: torch.device) -> None:
+        ledger, known = material.ledger, self.gaussians.statistics
+        known = known or ClassStatistics.empty(next(supply(material.keys[:1]))[1].shape[1])
+        labels = torch.arange(len(known.moments.counts))
+        part = Part(known, ledger.take(ledger.labels < len(labels)), labels)
+        classes = int(ledger.labels.max()) + 1
+        self.gaussians.fit(following(ledger, classes, [part], supply), ledger, device)
 
     def _state(self) -> dict[str, Tensor]:
         return self.before.read() | self.statistics.read()
@@ -81,17 +110,16 @@ class Fitted(Readout):
         self, network: Network, sample: Features, old_state: Mapping[str, Tensor], new: Tensor
     ) -> None:
         """A head takes in the map that recovers the features which it was fitted on."""
-        lesson, weight = sample.lesson, self.heads.read()["weight"]
-        old = sample.extracted(old_state)
-        if self.options.realign_heads:
+        lesson, old = sample.lesson, sample.extracted(old_state)
+        if self.options.realign_heads and (heads := self.heads.read()):
             shared = drift_map(new, old, lesson.classes)
             for task in range(lesson.tasks.start):
-                rows, state = weight[network.columns(task)], self.state_for(task)
+                rows, state = heads["weight"][network.columns(task)], self.state_for(task)
                 back = drift_map(new, sample.extracted(state), lesson.classes) if state else shared
                 rows.copy_(rows.to(back) @ back)
         self.task_statistics.write({})
-        if self.options.gaussian_head:
-            self.gaussians.follow(drift_map(old, new, lesson.classes))
+        if known := self.gaussians.statistics:
+            self.gaussians.statistics = known.mapped(drift_map(old, new, lesson.classes))
 
     @torch.no_grad()
     def _add_head(

@@ -1,56 +1,75 @@
-"""A head that chooses among the classes of all tasks."""
+"""A head that chooses among all classes, and knows how familiar an image is."""
 
 import math
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rp2f.maths.calibration import cross_validated, temperature
-from rp2f.maths.gaussian import Gaussians
+from rp2f.data.ledger import Ledger
+from rp2f.maths.calibration import temperature
+from rp2f.maths.gaussian import Discriminant, familiarity, squared_distances
 from rp2f.networks.store import TensorStore
+from rp2f.readouts.class_statistics import ClassStatistics
+
+_MOST_PHOTOS = 2000
+_MOST_DISTANCES = 2**23
+_MOST_RIVALS = 128
 
 
 class GaussianHead(TensorStore):
-    """Linear discriminant analysis on stored class statistics. It is fitted in float64."""
+    """Linear discriminant analysis. Its `statistics` stay on the CPU, in float64."""
 
-    def follow(self, new_from_old: Tensor) -> None:
-        """Carry the statistics along the features' drift."""
-        moved = self._gaussians().mapped(new_from_old)
-        stored = self.read()
-        stored["means"].copy_(moved.means)
-        stored["covariance"].copy_(moved.covariance)
+    statistics: ClassStatistics | None = None
 
-    def add(self, features: Tensor, labels: Tensor, classes: int, device: torch.device) -> None:
-        """Take in a task's classes, and scale the logits so that their softmax is calibrated."""
-        known = self._gaussians() if self.read() else None
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.get_buffer("weight"), self.get_buffer("bias"))
 
-        def including(rows: Tensor | slice) -> Gaussians:
-            new = Gaussians.fit(features[rows], labels[rows], classes)
-            return known.joined(new) if known else new
+    def fit(self, statistics: ClassStatistics, ledger: Ledger, device: torch.device) -> None:
+        """Solve the head, and calibrate it on the ledger's sample as if none of that was learnt."""
+        self.statistics, solved = statistics, Discriminant(statistics.moments)
+        classes, sample = len(solved.counts), ledger.calibrating()
+        usable = (~sample.learnt | (solved.counts[sample.labels] > 1)) & (classes > 1)
+        most = min(_MOST_PHOTOS, max(100, _MOST_DISTANCES // max(classes, 1)))
+        sample = sample.take(usable.nonzero().flatten()[:most])
+        scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
+        if len(sample):
+            features = statistics.features_of(sample.keys).double()
+            distances = solved.distances(features, sample.labels.where(sample.learnt, -1))
+            scale, familiar = _log_temperature(distances, sample.labels), familiarity(distances)
+        weight, bias = (part / scale.exp().item() for part in solved.linear())
+        tensors = {"weight": weight, "bias": bias, "log_temperature": scale}
+        tensors["familiarities"] = familiar.sort().values
+        self.write({name: tensor.float().to(device) for name, tensor in tensors.items()})
 
-        def logits_of(kept: Tensor, held: Tensor) -> Tensor:
-            return F.linear(features[held], *including(kept).discriminant())
 
-        everything = including(slice(None))
-        # Each task measures the temperature on its own images; they are averaged by their number.
-        log_temperature = self.read()["log_temperature"].item() if known else 0.0
-        if unseen := cross_validated(logits_of, labels):
-            logits, truths = unseen
-            measured = math.log(temperature(logits, truths + len(everything.means) - classes))
-            log_temperature += (measured - log_temperature) * len(labels) / everything.count
-        weight, bias = (part / math.exp(log_temperature) for part in everything.discriminant())
-        tensors = {
-            "means": everything.means,
-            "covariance": everything.covariance,
-            "log_temperature": torch.tensor(log_temperature),
-            "weight": weight,
-            "bias": bias,
-        }
-        count = torch.tensor(everything.count, device=device)
-        self.write({n: t.float().to(device) for n, t in tensors.items()} | {"count": count})
+class Familiarity(nn.Module):
+    """Of features. About a `share` of new images of the known classes lie below `threshold`."""
 
-    def _gaussians(self) -> Gaussians:
-        stored = self.read()
-        means, covariance = (stored[name].cpu().double() for name in ("means", "covariance"))
-        return Gaussians(means, covariance, int(stored["count"]))
+    whitening: Tensor
+    centre: Tensor
+    means: Tensor
+
+    def __init__(self, head: GaussianHead, share: float) -> None:
+        super().__init__()
+        assert head.statistics
+        solved, measured = Discriminant(head.statistics.moments), head.get_buffer("familiarities")
+        for name in ("whitening", "centre", "means"):
+            self.register_buffer(name, getattr(solved, name).to(measured))
+        # Of n values, a new one falls below the k-th with a chance of k / (n + 1).
+        self.threshold = (
+            float(np.quantile(measured.cpu(), share, method="weibull")) if share else 0.0
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        points = F.linear(features - self.centre, self.whitening)
+        return familiarity(squared_distances(points, self.means))
+
+
+def _log_temperature(distances: Tensor, labels: Tensor) -> Tensor:
+    """Far classes have no say in it, so each row keeps its own class and the nearest others."""
+    others = distances.scatter(1, labels[:, None], torch.inf)
+    rivals = others.topk(min(_MOST_RIVALS, others.shape[1] - 1), largest=False).values
+    logits = -torch.cat([distances.gather(1, labels[:, None]), rivals], dim=1) / 2
+    return torch.tensor(math.log(temperature(logits, torch.zeros_like(labels))))

@@ -6,7 +6,7 @@ from torch.func import functional_call
 from rp2f.data.batches import Lesson
 from rp2f.networks.network import Network
 from rp2f.networks.statistics import measured_statistics, moved_statistics
-from rp2f.readouts.base import Logits, Readout
+from rp2f.readouts.base import Logits, Material, Readout
 
 
 class Native(Readout):
@@ -16,7 +16,7 @@ class Native(Readout):
         if self.options.task_statistics:
             super().begin_task(network)
 
-    def end_task(self, network: Network, lesson: Lesson) -> None:
+    def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
         if self.options.task_statistics:
             encoder, probe = network.extractor, lesson.sample(self.options.probe_images)[0]
             old = map(self.state_for, range(lesson.tasks.start))
@@ -25,7 +25,7 @@ class Native(Readout):
             self.task_statistics.write(
                 {f"{task}.{name}": own[name] for task, own in enumerate(each) for name in own}
             )
-        super().end_task(network, lesson)
+        super().end_task(network, lesson, material)
 
     def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
         usual = {} if self.options.task_statistics else self.before.read()

@@ -33,6 +33,7 @@ class Record:
     inputs: dict[str, str | None] | None = None
     releases: list[str] = field(default_factory=list)
     revisions: list[int] = field(default_factory=list)
+    change: dict[str, Any] | None = None
 
     @classmethod
     def blank(
@@ -66,6 +67,19 @@ class Record:
                 matrix.append(rows[name][key])
         self.scored.append(images)
 
+    def keep_rows(self, rows: slice) -> None:
+        self.scored = self.scored[rows]
+        for matrices in self.readouts.values():
+            matrices |= {key: matrix[rows] for key, matrix in matrices.items()}
+
+    def accuracy(self) -> tuple[float | None, int]:
+        """Among all classes, on whichever tasks' images were scored last, and their number."""
+        if not self.scored or (counts := self.scored[-1]) is None:
+            return self.acc("class_il"), 0
+        cells = self.matrices["class_il"][-1]
+        right = sum((cell or 0) * count for cell, count in zip(cells, counts, strict=True))
+        return right / sum(counts) if any(counts) else None, sum(counts)
+
     def note_release(self, release: str, revision: int) -> None:
         """Of rp2f and of the method, before they train."""
         self.releases = [*dict.fromkeys([*self.releases, release])]
@@ -83,7 +97,7 @@ class Record:
         if not (
             self.learnt <= len(self.tasks)
             and all(self._is_sound(m) for each in self.readouts.values() for m in each.values())
-            and all(isinstance(task, list) and task for task in self.tasks)
+            and all(isinstance(task, list) for task in self.tasks)
             and all(isinstance(text, str) for text in chain(*self.tasks, texts))
             and all(0 <= size < 2**63 for size in sizes)
         ):
@@ -92,7 +106,7 @@ class Record:
     def _is_sound(self, matrix: Matrix) -> bool:
         shape, whole = [len(row) for row in matrix], [*range(1, self.learnt + 1)]
         return (
-            shape in (whole, whole[-1:])
+            shape == whole[len(whole) - len(shape) :]
             and len(shape) == len(self.scored)
             and all(
                 cell is None or (0 <= cell <= 100 and 0 < images < 2**63)

@@ -1,7 +1,13 @@
 """A record as text for the terminal."""
 
+from typing import Any
+
+from rp2f.errors import counted
 from rp2f.results.record import SETTINGS, Record
 from rp2f.results.scores import Matrix, bwt
+
+_MOST_TASKS = 20
+_UNMEASURED = "Its accuracy is not measured, as it has no held-out photos."
 
 
 def summary(record: Record) -> str:
@@ -21,6 +27,59 @@ def summary(record: Record) -> str:
             f"With the {name} read-out, in place of the {record.readout} one\n{' | '.join(both)}"
         )
     return "\n\n".join(blocks)
+
+
+def own_summary(record: Record, *, matrices: bool) -> str:
+    """For a user's own photos, where the choice is among all classes."""
+    shown = matrices and 1 < record.learnt <= _MOST_TASKS and record.acc("class_il") is not None
+    blocks = [summary(record)] * bool(shown or record.batch_statistics)
+    return "\n\n".join([*blocks, _changes(record) if record.change else accuracy(record)])
+
+
+def accuracy(record: Record) -> str:
+    share, images = record.accuracy()
+    classes = sum(map(len, record.tasks[: record.learnt]))
+    if share is None:
+        return f"The model has {classes:,} classes. {_UNMEASURED}"
+    where = f" of {counted(images, f'{record.split} image')}" if images else ""
+    return f"Accuracy among all {classes:,} classes: {share:.1f}%{where}"
+
+
+def _changes(record: Record) -> str:
+    assert record.change
+    everything, old, new = (record.change[key] for key in ("all", "old", "new"))
+    if not everything["images"]:
+        return accuracy(record)
+    lines = [
+        f"Accuracy among all {sum(map(len, record.tasks)):,} classes, on {record.split} images",
+        f"{'before':>9}{'after':>8}{'images':>8}",
+        _line(everything | {"before": old["before"]}, "all classes"),
+    ]
+    if old["images"] != everything["images"]:
+        lines += [
+            _line(own, name)
+            for own, name in ((old, "old classes"), (new, "new classes"))
+            if own["images"]
+        ]
+    if not old["images"]:
+        lines.append("The old classes were not measured, as none of their held-out photos is left.")
+    elif lost := record.change["lost"]:
+        lines.append("Old classes that lost most")
+        lines += [_line(own, f"{own['class']}, mostly to {own['mostly_to']}") for own in lost]
+    else:
+        lines.append("No old class lost accuracy.")
+    if estimated := record.change["estimated"]:
+        lines.append(
+            f"Of {estimated:,} images only the features are left, from before the encoder trained. "
+            "They cannot show what it forgot, so the true figures are probably lower."
+        )
+    return "\n".join(lines)
+
+
+def _line(scores: dict[str, Any], name: str) -> str:
+    before, after = (scores.get(key) for key in ("before", "after"))
+    shares = ("" if share is None else f"{share:.1f}%" for share in (before, after))
+    return "{:>9}{:>8}{:>8,}  {}".format(*shares, scores["images"], name)
 
 
 def headline(record: Record, key: str, readout: str = "") -> str:

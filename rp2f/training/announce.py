@@ -1,38 +1,82 @@
 """What a user is told around a run: of its data, its start and its end."""
 
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
+import torch
+
+from rp2f.data.catalogue import Catalogue, labels_among
+from rp2f.data.digests import PIXELS
+from rp2f.data.ledger import Use, positions
 from rp2f.data.module import Process, TaskData
 from rp2f.data.reader import Reader
 from rp2f.errors import counted, note, some
 from rp2f.methods import Method
+from rp2f.model.model import Model
 from rp2f.results.record import Record
-from rp2f.results.tables import summary
+from rp2f.results.tables import own_summary, summary
 from rp2f.training.folder import RunFolder
 from rp2f.training.progress import duration, hours_on_cpu
 
 
-def images(data: TaskData, known_tasks: int) -> None:
+def images(data: TaskData, parent: Model | None) -> None:
     """A user's own classes with their image counts, task by task, and what was left out."""
+    before = parent.catalogue if parent else Catalogue()
     if data.dataset == "folders":
         trained, split = data.train.counts(), "validation" if data.options.validation else "test"
-        for task, scored in list(enumerate(data.scored_sets, start=1))[known_tasks:]:
-            print(f"Task {task}, {counted(len(scored.classes), 'class')}:")
+        scored = data.scored.counts()
+        for number, task in list(enumerate(data.tasks, start=1))[len(before.tasks) :]:
+            print(f"Task {number}, {counted(len(task), 'class')}:")
             print(f"{'train':>9} {split:>10}  class")
-            for name, count in scored.counts().items():
-                print(f"{trained[name]:>9,} {count:>10,}  {name}")
+            for name in task:
+                print(f"{trained[name]:>9,} {scored[name]:>10,}  {name}")
+        if before.tasks:
+            print(*_news(data, before), sep="\n")
         sys.stdout.flush()
-    gaps(data)
+    ledger, classes = data.catalogue.ledger, data.catalogue.classes
+    kept = ledger.labels[ledger.kept & ledger.scorable(bool(data.options.validation))].unique()
+    note(*data.reader.notes())
+    keeps = parent and parent.by_statistics
+    unmeasured(data, {classes[label] for label in kept.tolist() if keeps})
+
+
+def _news(data: TaskData, before: Catalogue) -> Iterator[str]:
+    taught = data.intake.take(data.intake.rows.uses > Use.TEST)
+    rows, images = positions(taught.rows.keys, before.ledger.keys), taught.images
+    was = torch.cat([before.ledger.labels, torch.tensor([-1])])[rows]
+    moved = (rows >= 0) & (was != labels_among(before.classes, images.classes)[images.labels])
+    if taught.known:
+        yield f"Passed over {counted(taught.known, 'photo')} that the model already knows."
+    if not len(images):
+        yield "There is nothing new to learn."
+    if new := {name: count for name, count in images.take(~moved).counts().items() if count}:
+        listed = some([f"{count:,} of {name!r}" for name, count in new.items()])
+        held = int(
+            (~moved & ~torch.isin(taught.rows.keys, data.catalogue.ledger.seen[:, PIXELS])).sum()
+        )
+        outcome = f" {held:,} of them {'is' if held == 1 else 'are'} held out." if held else ""
+        yield f"{counted(sum(new.values()), 'new photo')}: {listed}.{outcome}"
+    if moves := Counter(zip(was[moved].tolist(), images.labels[moved].tolist(), strict=True)):
+        listed = some(
+            [
+                f"{count:,} from {before.classes[old]!r} to {images.classes[new]!r}"
+                for (old, new), count in moves.most_common()
+            ]
+        )
+        yield f"{counted(moves.total(), 'correction')}: {listed}."
+    if gone := [repr(name) for name in before.classes if name not in data.catalogue]:
+        yield f"No photo is left of {some(gone)}, so the model no longer has that."
 
 
 def start(
     record: Record, data: TaskData, process: Process, folder: RunFolder, continues: bool
 ) -> None:
     copies = f"{process.processes} x " if process.processes > 1 else ""
+    taught = f"{len(data.train):,} training images, " if len(data.train) else ""
     print(
         f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
-        f"{counted(len(data.tasks), 'task')}, {len(data.train):,} training images, "
+        f"{counted(len(data.tasks), 'task')}, {taught}"
         f"seed {record.seed}, on {copies}{process.device.type}"
     )
     if continues:
@@ -51,16 +95,18 @@ def end(record: Record, folder: RunFolder, *, restarted: bool) -> None:
         else f"Stopped after task {record.learnt} of {len(record.tasks)}. "
         f"The same command without {flags} continues."
     )
-    print(f"\n{summary(record)}\n\n{ending}")
+    own, learns = record.config["data"].get("dataset") == "folders", "ckpt_path" in record.config
+    scores = own_summary(record, matrices=not learns) if own else summary(record)
+    print(f"\n{scores}\n\n{ending}")
     print(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
     if folder.tensorboard.exists():
         print(f"Curves:     tensorboard --logdir {folder.tensorboard}")
 
 
-def gaps(data: TaskData) -> None:
-    note(*data.reader.notes())
-    missing = [repr(n) for task in data.scored_sets for n, c in task.counts().items() if not c]
-    if missing:
+def unmeasured(data: TaskData, kept: Collection[str] = ()) -> None:
+    """`kept` are the classes that the model has held-out features of."""
+    counts = data.scored.counts()
+    if missing := [repr(n) for n in data.catalogue.classes if not counts.get(n) and n not in kept]:
         note(f"Not measured, for lack of test images: {some(missing)}.")
 
 

@@ -27,10 +27,12 @@ class Stage:
     def describe(self, epoch: int) -> str:
         """For example "task 2/10, epoch 3/5"."""
         lesson, name = self.phase.lesson, self.phase.name
-        first, last = lesson.tasks[0] + 1, lesson.tasks[-1] + 1
+        first, last = lesson.number - len(lesson.tasks) + 1, lesson.number
         tasks = f"task {last}" if first == last else f"tasks {first}-{last}"
         phase = "" if name == "train" else f"{name} "
-        return f"{tasks}/{lesson.task_count}, {phase}epoch {epoch + 1}/{self.epochs}"
+        return (
+            f"{tasks}/{lesson.task_count + lesson.untaught}, {phase}epoch {epoch + 1}/{self.epochs}"
+        )
 
 
 class RunCallback(Checkpoint):

@@ -15,6 +15,7 @@ from rp2f.errors import RunError, Stopped, require_range
 from rp2f.formats.results import write_results
 from rp2f.formats.schema import RunState, Source
 from rp2f.model.model import Model
+from rp2f.model.updating import absorb
 from rp2f.results.record import Record
 from rp2f.training import announce
 from rp2f.training.folder import RunFolder, Saved
@@ -35,6 +36,7 @@ class Outcome(NamedTuple):
     model: Model
     record: Record
     folder: RunFolder
+    warnings: list[str]  # of labelled photos that were left out
     leads: bool  # whether this process is the one that writes and speaks
 
 
@@ -42,7 +44,8 @@ def fit(specification: Specification) -> Outcome:
     fitting = _Fitting(specification)
     try:
         with fitting.signals.handled(), fitting.folder.locked() if fitting.leads else nullcontext():
-            return Outcome(fitting.model, fitting.complete(), fitting.folder, fitting.leads)
+            record, warnings = fitting.complete(), fitting.data.reader.warnings
+            return Outcome(fitting.model, record, fitting.folder, warnings, fitting.leads)
     except torch.OutOfMemoryError as error:
         raise RunError(
             "The device ran out of memory. Lower --data.batch_size, --readout.probe_images or, for "
@@ -63,11 +66,11 @@ def fit(specification: Specification) -> Outcome:
 class _Fitting(Preparation):
     def __init__(self, specification: Specification) -> None:
         super().__init__(specification)
-        self.process, self.known = self.trainers.process, len(specification.known_tasks)
+        self.process, known = self.trainers.process, len(specification.known_tasks)
         self.leads, self.signals = self.process.rank == 0, Signals(self.process)
-        stop, last = specification.stop_after_task, self.known + self.data.division.count
+        stop, last = specification.stop_after_task, known + self.data.division.count
         self.until = last if stop is None else stop
-        require_range("stop_after_task", self.until, above=self.known, at_most=last)
+        require_range("stop_after_task", self.until, above=known, at_most=last)
         if specification.run_dir is None:
             self.folder = RunFolder.named_after(self.settings, self.method.name)
         else:
@@ -83,7 +86,7 @@ class _Fitting(Preparation):
 
     def complete(self) -> Record:
         saved = None if self.restarts else self.folder.saved_run(self.settings)
-        if not (saved and saved.checkpoint.model.learnt >= self.until):
+        if not (saved and (saved.state.record.finished or saved.state.record.learnt >= self.until)):
             return self._train(saved)
         record = saved.state.record
         self._take_up(saved, remaining_images(self.data, partial(self.read, saved), record))
@@ -95,22 +98,24 @@ class _Fitting(Preparation):
     def _train(self, saved: Saved | None) -> Record:
         data, model, epochs = self.data, self.model, self.trainers.epochs
         self.read(saved)
-        plan = self.plan(data)
-        if self.leads:
-            announce.images(data, self.known)
+        plan, before = self.plan(data), self.specification.before
+        self.until = min(self.until, len(data.tasks))
         state = self._take_up(saved, data) if saved else self._begin()
         record = state.record
         record.config, record.inputs = self.settings, record.inputs or self.inputs(data)
         record.note_release(release(), self.method.revision)
-        sources = [Source(each.dataset, each.classes, each.seen) for each in data.origins]
-        model.description = replace(
-            model.description, sources=sources, preprocessing=data.preprocessing
+        about = model.description
+        public = data.dataset != "folders" and data.dataset not in (
+            s.dataset for s in about.sources
         )
+        sources = about.sources + [Source(data.dataset, [])] * public
+        model.description = replace(about, sources=sources, preprocessing=data.preprocessing)
         if self.leads:
+            announce.images(data, before)
             if self.restarts:
                 print(f"The earlier run is now in {self.folder.set_aside()}")
             announce.start(record, data, self.process, self.folder, saved is not None)
-            self.folder.write_settings(self.settings, data.origins)
+            self.folder.write_settings(self.settings, data)
             if saved and record.learnt:  # a kill may have come before the results
                 write_results(self.folder.results, record)
             if self.process.device.type == "cpu":
@@ -119,6 +124,7 @@ class _Fitting(Preparation):
         work = epochs * sum(map(data.image_count, plan))
         progress = Progress(work, show=self.leads and self.trainers.show_progress)
         run = Run(model, data, state, self.folder, self.process, progress, self.signals)
+        run.before = before
         learn_tasks(run, self.recipe, self.trainers, self.until)
         announce.lost(data.reader)
         return record
@@ -132,7 +138,9 @@ class _Fitting(Preparation):
         if parent := self.specification.parent:
             self.model.restore(parent.checkpoint)
             self.model.description.readout = description.readout
-            return state_after(parent, record)
+            known = data.catalogue.with_tasks(data.tasks[: self.known])
+            absorb(self.model.to(self.process.device), known, data.intake.images)
+            return state_after(parent, record, known.tasks)
         before = {name: weight.requires_grad for name, weight in method.named_parameters()}
         method.load_pretrained()
         now = {name: weight.requires_grad for name, weight in method.named_parameters()}

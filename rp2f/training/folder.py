@@ -15,14 +15,14 @@ from filelock import FileLock, Timeout
 from rp2f.atomic import write_atomically
 from rp2f.data.layout import among_classes
 from rp2f.data.module import TaskData
-from rp2f.data.origin import Origin
+from rp2f.data.origin import Origin, distinct
 from rp2f.errors import InputError
 from rp2f.formats import CONFIG_MARK, RUN_FILES, SET_ASIDE
 from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
-from rp2f.formats.migrations.origin import OriginWithoutDigests
 from rp2f.formats.migrations.settings import settings_from_format_1
-from rp2f.formats.places import Place, read_places, write_places
+from rp2f.formats.places import origin_of, read_places, write_places
 from rp2f.formats.schema import RunState
+from rp2f.model.model import Model
 from rp2f.options.settings import Settings, decisive, differences, selected, travels
 
 _OR_ANEW = "choose another --run_dir, or pass --restart true to train again."
@@ -38,17 +38,12 @@ class Saved:
     has_folder: bool
 
     @classmethod
-    def read(cls, path: Path) -> "Saved":
+    def read(cls, path: str | Path) -> "Saved":
         checkpoint = read_checkpoint(path)
-        model, file = checkpoint.model, RunFolder(path.resolve().parent.parent).places
+        model, file = checkpoint.model, RunFolder(checkpoint.path.resolve().parent.parent).places
         found = read_places(file, checkpoint)
-        settings, places = found or (model.settings, [Place(None, None)] * len(model.sources))
-        origins = [
-            (OriginWithoutDigests if source.seen is None else Origin)(
-                source.dataset, place.root, source.classes, source.seen, place.held_out
-            )
-            for source, place in zip(model.sources, places, strict=True)
-        ]
+        nowhere = [origin_of(root=None, **source._asdict()) for source in model.sources]
+        settings, origins = found or (model.settings, nowhere)
         if checkpoint.run:
             checkpoint.run.record.config = settings
         return cls(checkpoint, settings, origins, found is not None)
@@ -101,7 +96,7 @@ class RunFolder:
             with held:
                 yield
         finally:
-            if is_new and not self.config.exists():  # the input was refused: leave nothing behind
+            if is_new and not self.holds_run:  # the input was refused: leave nothing behind
                 with suppress(OSError):
                     lock.unlink(missing_ok=True)
                     self.path.rmdir()
@@ -140,7 +135,7 @@ class RunFolder:
 
     def require_apart(self, data: TaskData) -> None:
         """A public data set's root may hold other things too, such as runs."""
-        if data.dataset == "digits":
+        if data.dataset == "digits" or data.photos is not None:
             return
         splits = [*data.root.glob("train"), *data.root.glob("test"), *data.root.glob("tiny*/train")]
         read = [data.root] if data.dataset == "folders" else splits
@@ -170,9 +165,18 @@ class RunFolder:
                 entry.rename(aside / entry.name)
         return aside
 
-    def write_settings(self, config: Settings, origins: Sequence[Origin]) -> None:
+    def write_model(self, model: Model, parents: Sequence[Saved]) -> None:
+        """One that is no run's. The folder also remembers where its parents' photos are."""
+        with self.locked():
+            if self.holds_run or self.places.exists():
+                raise InputError(f"{self.path} holds a model already. Choose another --run_dir.")
+            origins = distinct([origin for parent in parents for origin in parent.origins])
+            model.save(self.checkpoint)
+            write_places(self.places, parents[0].settings, model.tasks, origins)
+
+    def write_settings(self, config: Settings, data: TaskData) -> None:
         command = "learn" if "ckpt_path" in config else "fit"
         header = f"{CONFIG_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, (header + text).encode())
-        write_places(self.places, config, origins)
+        write_places(self.places, config, data.tasks, data.origins)

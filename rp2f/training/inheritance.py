@@ -6,13 +6,15 @@ from pathlib import Path
 from rp2f.data.sources.unrelated import DOWNLOADS, needs_download
 from rp2f.errors import InputError
 from rp2f.formats.schema import RunState
-from rp2f.methods import Method
+from rp2f.model.updating import require_finished
 from rp2f.options.declaration import LASTING, LOCAL, PRIVATE
 from rp2f.options.settings import Settings, differences, each_setting, selected, travels
 from rp2f.results.record import SETTINGS, Record
 from rp2f.results.scores import Row
 from rp2f.training.folder import RunFolder, Saved
 from rp2f.training.specification import Specification
+
+_MOST_ROWS = 20
 
 
 def inherited(parent: Saved) -> Settings:
@@ -29,14 +31,10 @@ def inherited(parent: Saved) -> Settings:
     return settings | {"data": data}
 
 
-def require_extensible(specification: Specification, method: Method) -> None:
-    assert specification.parent
+def require_extensible(specification: Specification) -> None:
+    assert specification.parent and specification.before
     settings, checkpoint = specification.settings, specification.parent.checkpoint
-    if checkpoint.model.mid_task:
-        raise InputError(
-            f"{checkpoint.path} was saved in the middle of task {checkpoint.model.learnt + 1}. "
-            "Finish that task first, with the command that began it."
-        )
+    require_finished(specification.before, checkpoint.path)
     own = RunFolder(Path(specification.run_dir or "runs").expanduser()).checkpoint
     if own.resolve() == checkpoint.path.resolve():
         raise InputError(f"{checkpoint.path} would be overwritten. Choose another --run_dir.")
@@ -49,20 +47,24 @@ def require_extensible(specification: Specification, method: Method) -> None:
         refused.append(f"  data.bit_depth: was {was}, now {now}")
     if refused:
         raise InputError("\n".join(["These cannot change in a trained model:", *refused]))
-    if method.cannot_learn_more:
-        raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
 
 
-def state_after(parent: Saved, blank: Record) -> RunState:
-    """The old scores go on, if they are of the same split."""
+def state_after(parent: Saved, blank: Record, tasks: list[list[str]]) -> RunState:
+    """For a model that has these `tasks` before its lessons.
+
+    The old scores go on, if they are of the same split and classes. Past some tasks only the last
+    row does, as the matrices would grow faster than the model.
+    """
     old, learnt = parent.checkpoint.run, parent.checkpoint.model.learnt
-    if old and old.record.split == blank.split:
+    if old and old.record.split == blank.split and old.record.tasks[:learnt] == tasks[:learnt]:
         blank = replace(blank, readouts=old.record.readouts, scored=old.record.scored)
     else:
-        for task in range(1, learnt + 1):
+        for task in range(1 if learnt < _MOST_ROWS else learnt, learnt + 1):
             rows: dict[str, Row] = {key: [None] * task for key in SETTINGS}
             blank.add_row(dict.fromkeys(blank.readouts, rows), [0] * task)
+    if learnt >= _MOST_ROWS:
+        blank.keep_rows(slice(-1, None))
     if old:
-        blank.seconds, blank.analyses = old.record.seconds, old.record.analyses
+        blank.analyses = old.record.analyses
         blank.releases, blank.revisions = old.record.releases, old.record.revisions
-    return RunState(blank, lesson=learnt, step=old.step if old else 0)
+    return RunState(blank, lesson=len(tasks), step=old.step if old else 0)

@@ -1,9 +1,9 @@
 """Before any training: settings, checked; images, listed; lessons, planned."""
 
 from dataclasses import replace
-from itertools import chain
 
 from rp2f.data.module import TaskData
+from rp2f.data.origin import distinct
 from rp2f.errors import InputError
 from rp2f.methods.recipe import Recipe
 from rp2f.model.building import build_method, describe
@@ -25,9 +25,9 @@ class Preparation:
         self.specification, self.settings = specification, specification.settings
         self.method = method = build_method(self.settings)
         if specification.parent:
-            require_extensible(specification, method)
+            require_extensible(specification)
         self.model = Model(describe(method, self.settings), method)
-        self.data = TaskData(DataOptions(**self.settings["data"]))
+        self.data = TaskData(DataOptions(**self.settings["data"]), specification.photos)
         self.data.prepare_like(method.extractor.preprocessing)
         if method.needs_unrelated and not self.data.options.unrelated:
             raise InputError(
@@ -41,27 +41,53 @@ class Preparation:
 
     def read(self, saved: Saved | None = None) -> None:
         """List and check the images. A `saved` run splits and reads them as it did."""
-        data, known, origins = self.data, self.specification.known_tasks, []
-        if parent := self.specification.parent:
+        data, parent = self.data, self.specification.parent
+        if parent:
             data.prepare_like(parent.checkpoint.model.preprocessing)
-            origins = [origin.limited_to({*chain(*known)}) for origin in parent.origins]
         elif saved:
             data.prepare_like(
                 replace(data.preprocessing, bits=saved.checkpoint.model.preprocessing.bits)
             )
-        data.read_for_training(known, origins, saved.origins[-1] if saved else None)
+        resumed = saved.origins[-1] if saved and saved.origins else None
+        if resumed and parent and resumed.unrecorded in [o.unrecorded for o in parent.origins]:
+            resumed = None
+        data.read_for_training(parent.checkpoint.catalogue if parent else None, resumed)
+        if parent:
+            earlier = distinct(parent.origins)
+            data.origins = distinct([*earlier, *data.origins])
+            if not (data.options.validation or self._keeps_its_test_photos()):
+                data.read_for_testing(earlier)
+
+    @property
+    def known(self) -> int:
+        """How many tasks need no lesson: the parent's, and one of a single class."""
+        known = len(self.specification.known_tasks)
+        return known + ([*map(len, self.data.tasks[known:])] == [1])
 
     def plan(self, data: TaskData) -> list[range]:
         """The tasks of each lesson that the run teaches, once they are known to be teachable."""
-        method, known = self.method, len(self.specification.known_tasks)
-        require_fitting(method.extractor, data.train.size, self.model.description.readout["grids"])
-        method.check(sum(map(len, data.tasks)), data.train.size)
-        if method.needs_unrelated and not data.unrelated:
+        method, size = self.method, data.preprocessing.size
+        assert size
+        require_fitting(method.extractor, size, self.model.description.readout["grids"])
+        plan = [tasks for tasks in method.plan(len(data.tasks)) if tasks[-1] >= self.known]
+        if plan and self.specification.parent and method.cannot_learn_more:
+            raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
+        method.check(sum(map(len, data.tasks)), size)
+        if plan and method.needs_unrelated and not data.unrelated:
             data.read_unrelated()
-        plan = [tasks for tasks in method.plan(len(data.tasks)) if tasks[0] >= known]
         for tasks in plan:
-            self.trainers.check_batches(data, tasks)
+            if method.trains_extractor(tasks[0]):
+                self.trainers.check_batches(data, tasks)
         return plan
+
+    def _keeps_its_test_photos(self) -> bool:
+        """Whether the features that the model keeps will score its old classes."""
+        model, trains = self.specification.before, self.method.trains_extractor(self.known)
+        assert model
+        about, lessons = model.description, len(self.data.tasks) > self.known
+        unsure = about.sources or about.readout["task_heads"] or about.readouts != ["fitted"]
+        drifted = not model.statistics or model.statistics.drifted
+        return not (unsure or drifted or (lessons and trains))
 
     def inputs(self, data: TaskData | None) -> dict[str, str | None]:
         """What else decides the result."""

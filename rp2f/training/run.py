@@ -17,12 +17,13 @@ from rp2f.formats.checkpoint import write_checkpoint
 from rp2f.formats.results import write_results
 from rp2f.formats.schema import RunState
 from rp2f.methods import Method
+from rp2f.model.exam import Exam, change
 from rp2f.model.model import Model
 from rp2f.options.settings import decisive
 from rp2f.readouts.base import Readout
 from rp2f.results.record import SETTINGS
 from rp2f.results.scores import bwt
-from rp2f.results.tables import headline
+from rp2f.results.tables import accuracy, headline
 from rp2f.training.board import Board
 from rp2f.training.folder import RunFolder
 from rp2f.training.progress import Progress
@@ -49,6 +50,8 @@ class Run:
         self.readouts = [each for each in model.readouts.values() if isinstance(each, Readout)]
         self.folder, self.process, self.progress, self.signals = folder, process, progress, signals
         self.loggers: list[Logger] = []
+        self.before: Model | None = None  # the model that `learn` started from
+        self._exam: Exam | None = None
         self._began = time.monotonic() - state.record.seconds
 
     def reseed(self, *moment: int | str, alike: bool = False) -> None:
@@ -74,6 +77,24 @@ class Run:
         sample = Features(self.method.extractor, lesson, lesson.balanced(_SPECTRUM_IMAGES))
         return torch.linalg.svdvals(sample.extracted()).tolist()
 
+    @property
+    def exam(self) -> Exam:
+        self._exam = self._exam or self._exam_of(self.model)
+        return self._exam
+
+    def encoder_changed(self) -> None:
+        self._exam = None
+
+    def change(self) -> dict[str, Any] | None:
+        """What `learn` has done to the accuracy."""
+        if self.before is None:
+            return None
+        before = self.before.to(self.process.device)
+        taught = range(len(before.description.lessons), len(self.model.description.lessons))
+        same = before.by_statistics and not any(map(self.method.trains_extractor, taught))
+        self.model.to(self.process.device)
+        return change(self.exam if same else self._exam_of(before), before, self.exam)
+
     def log(self, scalars: Mapping[str, float | None]) -> None:
         measured = {name: value for name, value in scalars.items() if value is not None}
         for logger in self.loggers:
@@ -91,13 +112,18 @@ class Run:
             if isinstance(logger, Board):
                 logger.log_matrices()
         both = (f"{title} {headline(record, key)}" for key, title in SETTINGS.items())
-        self.progress.say(f"After task {record.learnt}: {' | '.join(both)}")
+        if self.data.dataset != "folders":
+            self.progress.say(f"After task {record.learnt}: {' | '.join(both)}")
+        elif record.learnt < len(record.tasks):
+            self.progress.say(f"After task {record.learnt}. {accuracy(record)}")
 
     def end_lesson(self, *, more_to_do: bool) -> None:
         state, record = self.state, self.state.record
-        state.lesson, state.phase, state.epoch = state.lesson + 1, 0, 0
+        state.phase, state.epoch = 0, 0
         record.finished = record.learnt == len(record.tasks)
-        kept = (self.method.state_dict(), self.readouts[0].state_dict())
+        kept = [self.method.state_dict(), self.readouts[0].state_dict()]
+        if self.model.by_statistics and self.model.statistics:
+            kept.append(vars(self.model.statistics.moments))
         record.stored_numbers = sum(tensor.numel() for each in kept for tensor in each.values())
         if self.process.rank == 0:
             self.save()
@@ -122,6 +148,9 @@ class Run:
             f"Training diverged in {where}: {what} became NaN or infinite. {kept} "
             f"Try a lower {' or '.join(self._rates())}."
         )
+
+    def _exam_of(self, model: Model) -> Exam:
+        return Exam(model, self.data.scored, validation=bool(self.data.options.validation))
 
     def _rates(self) -> list[str]:
         """The learning rates' flags. A method's own `lr` takes the place of the optimiser's."""

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
-from torchmetrics import SumMetric
+from torchmetrics import Metric
 
 from rp2f.data.batches import Batch
 from rp2f.data.module import Process, TaskData
 from rp2f.model.model import Model
 from rp2f.networks.normalisation import batch_norms
+from rp2f.results.answers import Answer
 from rp2f.results.record import SETTINGS, Record
 
 
@@ -29,6 +30,9 @@ class Scoring(LightningModule):
     def run(self, trainer: Trainer) -> None:
         trainer.test(self, self._batches(), verbose=False)
 
+    def first_label(self, task: int) -> int:
+        return sum(map(len, self.model.description.tasks[:task]))
+
     def on_test_start(self) -> None:
         for layer in batch_norms(self.model).values():
             layer.train(self.batch_statistics)
@@ -36,14 +40,15 @@ class Scoring(LightningModule):
     def test_step(self, step: tuple[int, Batch]) -> dict[str, Tensor]:
         """How many of the batch's images each read-out gets right, in each setting."""
         task, (images, labels, _) = step
-        truths = {"task_il": labels, "class_il": labels + self.model.method.columns(task).start}
+        truths = {"task_il": labels, "class_il": labels + self.first_label(task)}
         with torch.autocast(self.device.type, enabled=False):
             found = {name: self.model.logits(images, task, name) for name in self.model.readouts}
-        return {
+        right = {
             f"{name}/{key}": (getattr(logits, key).argmax(dim=1) == truths[key]).sum()
             for name, logits in found.items()
             for key in SETTINGS
         }
+        return right | {"logits": next(iter(found.values())).class_il}
 
     def _batches(self) -> Iterator[tuple[int, Batch]]:
         for task in range(len(self.model.tasks)):
@@ -58,29 +63,63 @@ class AccuracyMatrices(Callback):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, Scoring)
-        keys = ["images", *(f"{name}/{key}" for name in self.record.readouts for key in SETTINGS)]
-        self.counts = [{key: _counter(pl_module) for key in keys} for _ in pl_module.model.tasks]
+        self.keys = [f"{name}/{key}" for name in self.record.readouts for key in SETTINGS]
+        shape = (len(pl_module.model.tasks), 1 + len(self.keys))
+        self.counts = _Counts(shape).to(pl_module.device)
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: int
     ) -> None:
         task, (_images, labels, _rows) = batch
-        for key, count in (outputs | {"images": len(labels)}).items():
-            self.counts[task][key].update(count)
+        right = (outputs[key] for key in self.keys)
+        self.counts.update(task, torch.stack([labels.new_tensor(len(labels)), *right]))
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        tasks = [{key: int(each[key].compute()) for key in each} for each in self.counts]
-
-        def row(key: str) -> list[float | None]:
-            return [100 * each[key] / each["images"] if each["images"] else None for each in tasks]
-
-        rows = {
-            name: {key: row(f"{name}/{key}") for key in SETTINGS} for name in self.record.readouts
+        images, *right = self.counts.compute().T.tolist()
+        shares = {
+            key: [
+                100 * count / total if total else None
+                for count, total in zip(own, images, strict=True)
+            ]
+            for key, own in zip(self.keys, right, strict=True)
         }
-        self.record.add_row(rows, [each["images"] for each in tasks])
+        rows = {
+            name: {key: shares[f"{name}/{key}"] for key in SETTINGS}
+            for name in self.record.readouts
+        }
+        self.record.add_row(rows, images)
 
 
-def _counter(module: LightningModule) -> SumMetric:
-    counter = SumMetric(nan_strategy="disable").to(module.device)
-    counter.update(0)  # a process may get no images, and torchmetrics would warn
-    return counter
+class _Counts(Metric):
+    """A row of sums for each task."""
+
+    sums: Tensor
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__()
+        self.add_state("sums", torch.zeros(shape, dtype=torch.long), dist_reduce_fx="sum")
+        self.update(0, 0)  # a process may get no images, and torchmetrics would warn
+
+    def update(self, task: int, counts: Tensor | int) -> None:
+        self.sums[task] += counts
+
+    def compute(self) -> Tensor:
+        return self.sums
+
+
+class Answers(Callback):
+    """Collects what the model's own read-out says of each image, among all classes."""
+
+    def __init__(self) -> None:
+        self.found: list[Answer] = []
+
+    def on_test_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: int
+    ) -> None:
+        assert isinstance(pl_module, Scoring)
+        (task, (_images, labels, rows)), logits = batch, outputs["logits"]
+        truths = labels + pl_module.first_label(task)
+        confidences, best = logits.softmax(dim=1).max(dim=1)[0], logits.argmax(dim=1)
+        ranks = ((logits >= logits.gather(1, truths[:, None])).sum(dim=1)).where(best != truths, 1)
+        columns = (each.tolist() for each in (rows, truths, best, confidences, ranks))
+        self.found += (Answer(task, *row) for row in zip(*columns, strict=True))

@@ -1,10 +1,13 @@
 """The only loop over lessons."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from rp2f.data.batches import Lesson
+from rp2f.data.ledger import Use
 from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import channels_last
+from rp2f.readouts.base import Material
 from rp2f.training.board import Board
 from rp2f.training.callbacks import AverageStatistics, Curves, Epochs, RunCheckpoints, Stage
 from rp2f.training.run import Run
@@ -17,12 +20,18 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, until: int) -> Non
     trainers.connect()
     with closing(Board(run.folder.tensorboard, run.state)) as board, closing(run.progress):
         run.loggers = [board] * trainers.tensorboard + trainers.own_loggers
+        if run.model.description.learnt == len(run.data.tasks):  # it needed no lesson
+            if run.state.record.learnt == len(run.data.tasks):
+                run.state.record.keep_rows(slice(-1))
+            _record_scores(run, trainers)
+            run.end_lesson(more_to_do=False)
         while run.state.record.learnt < until:
             lesson = _next_lesson(run, trainers.epochs)
             _train_method(run, lesson, recipe, trainers)
             _update_readouts(run, lesson)
-            _record_scores(run, lesson, trainers)
-            run.end_lesson(more_to_do=lesson.tasks.stop < until)
+            _record_scores(run, trainers, lesson)
+            run.state.lesson += 1
+            run.end_lesson(more_to_do=run.state.record.learnt < until)
         for logger in trainers.own_loggers:
             logger.finalize("success")
 
@@ -37,8 +46,22 @@ def _next_lesson(run: Run, epochs: int) -> Lesson:
     new = data.tasks[len(description.tasks) : tasks.stop]
     run.method.grow(map(len, new), data.train.size)
     description.tasks = description.tasks + new
+    description.lessons = [*description.lessons, *map(list[str | None], new)]
     channels_last(run.model.to(run.process.device))
-    return data.teach(tasks, run.process)
+    lesson = data.teach(tasks, run.process, len(description.tasks) - len(description.lessons))
+    first, stop = (sum(map(len, data.tasks[:end])) for end in (tasks.start, tasks.stop))
+    photos = data.catalogue.ledger
+    photos = photos.take((photos.labels >= first) & (photos.labels < stop))
+    if run.method.trains_extractor(lesson.task) or not _only_sums(run):
+        photos = replace(photos, uses=photos.uses.masked_fill(photos.learnt, Use.TRAINED))
+    run.model.ledger = run.model.ledger.including(photos)
+    return lesson
+
+
+def _only_sums(run: Run) -> bool:
+    """Whether the read-out could give a photo back."""
+    about = run.model.description
+    return about.readouts == ["fitted"] and about.readout["gaussian_head"]
 
 
 def _train_method(run: Run, lesson: Lesson, recipe: Recipe, trainers: Trainers) -> None:
@@ -62,22 +85,34 @@ def _train_method(run: Run, lesson: Lesson, recipe: Recipe, trainers: Trainers) 
     run.model.to(run.process.device)
     run.reseed("end", alike=True)
     for name, values in (method.end_task(lesson) or {}).items():
-        state.record.analyses.setdefault(name, {})[str(lesson.tasks.stop)] = values
+        state.record.analyses.setdefault(name, {})[str(lesson.number)] = values
 
 
 def _update_readouts(run: Run, lesson: Lesson) -> None:
-    run.agree(f"task {lesson.tasks.stop}")
+    run.agree(f"task {lesson.number}")
+    taught = run.data.training_images(range(lesson.number - len(lesson.tasks), lesson.number))
+    material = Material(run.model.ledger, run.data.intake.images, taught.keys)
     for readout in run.readouts:
         run.reseed("readout", alike=True)
-        readout.end_task(run.method, lesson)
-    run.agree(f"task {lesson.tasks.stop}")
-    run.model.description.learnt = lesson.tasks.stop
+        readout.end_task(run.method, lesson, material)
+    run.agree(f"task {lesson.number}")
+    run.model.description.learnt = lesson.number
 
 
-def _record_scores(run: Run, lesson: Lesson, trainers: Trainers) -> None:
-    record = run.state.record
-    if lesson.tasks.stop == len(record.tasks) and run.method.trains_extractor(lesson.task):
-        record.singular_values = run.spectrum(lesson)
-    scoring = Scoring(run.model, run.data, run.process)
-    scoring.run(trainers.for_scoring([AccuracyMatrices(record), run.signals]))
+def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -> None:
+    model, record = run.model, run.state.record
+    is_last = model.description.learnt == len(record.tasks)
+    trained = lesson is not None and run.method.trains_extractor(lesson.task)
+    if lesson is not None and trained:
+        run.encoder_changed()
+        if is_last:
+            record.singular_values = run.spectrum(lesson)
+    if trained or model.description.readouts != ["fitted"] or model.fitted.has_task_heads:
+        scoring = Scoring(model, run.data, run.process)
+        scoring.run(trainers.for_scoring([AccuracyMatrices(record), run.signals]))
+    else:  # no image need pass through the encoder twice
+        rows, counts = run.exam.rows()
+        record.add_row({"fitted": rows}, counts)
+    if is_last:
+        record.change = run.change()
     run.log_scores()

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rp2f.data.photos import Photos
 from rp2f.data.sources.unrelated import located
 from rp2f.errors import InputError
+from rp2f.model.model import Model
 from rp2f.options.data import DataOptions
 from rp2f.options.run import CONFIG_FORMAT
 from rp2f.options.settings import Settings, require_ranges
@@ -20,7 +22,8 @@ class Specification:
     Args:
         settings: What is stored with the run, and compared when it continues.
         trainer: Gives the Trainer's options, with new objects at every call.
-        parent: The model that `learn` starts from.
+        parent: The checkpoint that `learn` starts from, and `before` its model.
+        photos: Those that a Python program holds, in place of `data.root`.
     """
 
     settings: Settings
@@ -29,6 +32,8 @@ class Specification:
     stop_after_task: int | None = None
     restart: bool = False
     parent: Saved | None = None
+    before: Model | None = None
+    photos: Photos | None = None
 
     @property
     def known_tasks(self) -> Sequence[list[str]]:

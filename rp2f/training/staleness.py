@@ -21,8 +21,9 @@ def changes_since(
     changes = changed_inputs(state.record, settings, inputs)
     if data is None:
         return changes
-    was = (state.record.tasks, saved.checkpoint.model.preprocessing, saved.origins[-1].held_out)
-    if (data.tasks, data.preprocessing, data.origins[-1].held_out) != was:
+    held, held_now = ([o.held_out for o in own.origins if o.held_out] for own in (saved, data))
+    was = (state.record.tasks, saved.checkpoint.model.preprocessing, held)
+    if (data.tasks, data.preprocessing, held_now) != was:
         changes.append(f"  data.root: {data.root} holds other classes or images")
     if data.unrelated and fingerprint(data.unrelated) != state.record.unrelated:
         changes.append(f"  data.unrelated: {data.options.unrelated} holds other images")

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from albums import album
 from harness import (
     CLASSES,
     METHODS,
@@ -15,8 +16,8 @@ from harness import (
     refused,
     results,
     rp2f,
-    saved,
     succeed,
+    tensors,
 )
 
 
@@ -26,7 +27,8 @@ def learn(old, root, run_dir, *more):
 
 
 def assert_same_weights(one, other):
-    torch.testing.assert_close(saved(one)["state_dict"], saved(other)["state_dict"], rtol=0, atol=0)
+    for part in ("method.", "readouts.", "statistics.sums", "statistics.products"):
+        torch.testing.assert_close(tensors(one, part), tensors(other, part), rtol=0, atol=0)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def test_learning_without_the_old_images_matches_a_run_that_had_the_task(
 
     assert checkpoint_of(tmp_path / "v1").read_bytes() == before
     assert_same_weights(tmp_path / "v2", finished(method))
-    assert "Not measured" in outcome.err
+    assert ("Not measured" in outcome.err) == ("fitted" not in results(Path("v2"))["readouts"])
     for key in ("task_il", "class_il"):
         *early, last = results(finished(method))[key]["matrix"]
         matrix = [*early, [None, None, last[-1]]]
@@ -81,7 +83,6 @@ def test_new_options_win_and_the_run_continues_and_repeats(flat, tmp_path):
 @pytest.mark.parametrize(
     ("root", "options", "words"),
     [
-        ("old", "", "already knows 'ant', 'bee'. A class is learnt once"),
         ("absent", "", "absent does not exist"),
         ("new", "--backbone.width 8", "backbone.width: was 4, now 8"),
         ("new", "--config finetune.yaml", "method.class_path"),
@@ -100,7 +101,7 @@ def test_unsuitable_checkpoints_and_folders_are_refused(flat, finished, images):
     assert "would be overwritten" in refused(*learn(flat / "v1", flat / "new", flat / "v1"))
     for method in ("joint", "mind"):
         assert f"{method} cannot learn more" in refused(
-            *learn(finished(method), flat / "new", "v2")
+            *learn(finished(method), album("other", gnu=4, hen=4), "v2")
         )
     assert "data.root is needed" in refused("learn", "--ckpt_path", checkpoint_of(flat / "v1"))
     rp2f(*folder_fit(images, "cut", *probe("AtBatch", task=1, epoch=2, action="SIGTERM")))

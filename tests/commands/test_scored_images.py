@@ -69,7 +69,7 @@ def test_a_photo_on_both_sides_of_a_split_is_only_learnt(images, tmp_path):
     root = shutil.copytree(images, tmp_path / "photos")
     shutil.copy(root / "train" / "ant" / "00.png", root / "test" / "ant" / "twin.png")
     data = read(root)
-    assert (data.train.counts()["ant"], data.scored_sets[0].counts()["ant"]) == (12, 4)
+    assert (data.train.counts()["ant"], data.scored_set(0).counts()["ant"]) == (12, 4)
 
 
 @pytest.mark.parametrize("options", [{"holdout": 0.5}, {"validation": 0.5}])
@@ -78,8 +78,8 @@ def test_no_twin_of_a_training_photo_is_held_out(images, tmp_path, options):
     for file in list(root.glob("*/*.png")):
         Image.open(file).save(file.with_suffix(".bmp"))
     data = read(root, **options)
-    assert len(data.scored_sets[0]) > 0
-    assert pixels(data.train).isdisjoint(pixels(data.scored_sets[0]))
+    assert len(data.scored_set(0)) > 0
+    assert pixels(data.train).isdisjoint(pixels(data.scored_set(0)))
 
 
 @pytest.mark.parametrize("options", [{}, {"validation": 0.3}])
@@ -92,13 +92,13 @@ def test_no_photo_changes_sides_when_others_come_or_it_is_renamed(tmp_path, opti
         class_image(0, rng).save(root / "ant" / f"{index}.png")
     after = read(root, **options)
     assert pixels(before.train) < pixels(after.train)
-    assert pixels(before.scored_sets[0]) <= pixels(after.scored_sets[0])
-    assert len(before.scored_sets[0]) / 300 == pytest.approx(0.24 if options else 0.2, abs=0.06)
+    assert pixels(before.scored_set(0)) <= pixels(after.scored_set(0))
+    assert len(before.scored_set(0)) / 300 == pytest.approx(0.24 if options else 0.2, abs=0.06)
 
 
 def test_every_class_keeps_a_photo_to_learn_from(tmp_path):
     root = write_folders(tmp_path, train=2) / "train"
-    assert min(read(root, holdout=0.99, validation=0.99).train.counts().values()) == 1
+    assert min(read(root, holdout=0, validation=0.99).train.counts().values()) == 1
 
 
 def test_class_il_counts_images_and_task_il_tasks(tmp_path):
@@ -116,7 +116,7 @@ def test_an_official_test_set_is_scored_whole(images, tmp_path, monkeypatch):
     def count():
         data = TaskData(DataOptions("cifar100", str(root), tasks=1))
         data.read_for_training()
-        return len(data.scored_sets[0])
+        return len(data.scored_set(0))
 
     root = shutil.copytree(images, tmp_path / "cifar")
     shutil.copy(root / "train" / "ant" / "00.png", root / "test" / "ant" / "twin.png")

@@ -84,7 +84,7 @@ def test_unusable_checkpoints_are_named(finished):
         "newer.ckpt": "needs a newer rp2f",
         "foreign.ckpt": "not an rp2f checkpoint",
         "code.ckpt": "not an rp2f checkpoint",
-        finished(): "is a folder",
+        finished() / "tensorboard": "checkpoints/last.ckpt does not exist",
     }.items():
         outcome = rp2f("test", "--ckpt_path", path)
         assert (outcome.status, words in outcome.err) == (2, True), outcome.err

@@ -35,7 +35,7 @@ def test_the_training_photos_settle_the_range(images, mode, bits):
     deep = read(rewritten(images, Path("deep"), mode, bits))
     plain = read(rewritten(images, Path("plain"), mode, None))
     assert torch.equal(deep.train.images, plain.train.images)
-    assert torch.equal(deep.scored_sets[0].images, plain.scored_sets[0].images)
+    assert torch.equal(deep.scored_set(0).images, plain.scored_set(0).images)
     assert f"a range of {bits} bits" in deep.reader.notes()[0]
 
 
@@ -60,4 +60,4 @@ def test_a_photo_beyond_the_range_is_refused_and_not_clipped(images):
     root = rewritten(images, Path("deep"), "L", 10)
     in_16_bits(root / "test" / "ant" / "00.png", np.full((8, 8), 200), 12)
     assert "--data.bit_depth 12" in refused(*folder_fit(root, "run", "--data.tasks", 1))
-    assert (read(root, bit_depth=12).scored_sets[0].images[0] == 200).all()
+    assert (read(root, bit_depth=12).scored_set(0).images[0] == 200).all()

@@ -37,7 +37,7 @@ def contents(image_set):
 def assert_same_data(one, other):
     assert one.tasks == other.tasks
     assert contents(one.train) == contents(other.train)
-    assert contents(one.scored_sets[0]) == contents(other.scored_sets[0])
+    assert contents(one.scored_set(0)) == contents(other.scored_set(0))
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_without_test_images_a_share_of_each_class_is_held_out(images, root, lay
     if layout == "unlabelled test":
         shutil.copytree(images / "test" / "ant", root / "test")
     data = read(root / "train" if layout == "flat" else root, holdout=0.25)
-    train, test = contents(data.train), contents(data.scored_sets[0])
+    train, test = contents(data.train), contents(data.scored_set(0))
     assert 10 < len(test) < 26
     assert sorted(train + test) == sorted(contents(read(images).train))
     assert_same_data(data, read(images / "train", holdout=0.25))
@@ -140,11 +140,9 @@ def test_the_first_image_settles_the_size(tmp_path):
     assert torch.equal(read(root).train.images[-1], torch.tensor([255, 0, 0]).expand(8, 8, 3))
 
 
-def test_a_set_too_large_for_memory_trains_to_the_same_model(
-    images, finished, tmp_path, monkeypatch
-):
-    expected = finished()
+def test_a_set_too_large_for_memory_trains_to_the_same_model(images, tmp_path, monkeypatch):
+    succeed(*folder_fit(images, expected := Path("resident")))
     monkeypatch.setattr("rp2f.data.images.MAX_RESIDENT_BYTES", 1000)
-    assert isinstance(read(images).train.source, OnDemand)
-    succeed(*folder_fit(images, tmp_path))
-    assert_same_run(tmp_path, expected)
+    assert isinstance(read(images).train.source.parts[0].source, OnDemand)
+    succeed(*folder_fit(images, "run"))
+    assert_same_run(Path("run"), expected)

@@ -26,7 +26,7 @@ def read(root, **options):
 
 
 def sizes(data):
-    return data.tasks, len(data.train), len(data.scored_sets[0])
+    return data.tasks, len(data.train), len(data.scored_set(0))
 
 
 def rename(root, train, test):
@@ -75,7 +75,7 @@ def test_they_are_classes_if_the_user_or_the_model_says_so(root, tmp_path):
     rename(root, "day", "night")
     succeed(*folder_fit(root, "run", "--data.tasks", 1, "--data.layout", "classes"))
     assert results(tmp_path / "run")["tasks"] == [["day", "night"]]
-    assert "ACC" in succeed("test", "--ckpt_path", checkpoint_of(tmp_path / "run")).out
+    assert "Accuracy" in succeed("test", "--ckpt_path", checkpoint_of(tmp_path / "run")).out
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_two_spellings_of_a_name_are_never_two_classes(root, names):
     one, other = names
     (root / "train" / "ant").rename(root / "train" / one)
     (root / "test" / "ant").rename(root / "test" / other)
-    assert read(root).scored_sets[0].counts()[one] == 4
+    assert read(root).scored_set(0).counts()[one] == 4
     (root / "train" / "bee").rename(root / "train" / other)
     with pytest.raises(InputError, match="read alike"):
         read(root)
@@ -95,7 +95,7 @@ def test_learn_knows_a_class_in_another_case(finished, root):
     for name in CLASSES:
         (root / "test" / name).rename(root / "test" / name.upper())
     command = ["learn", "--ckpt_path", checkpoint_of(finished()), "--data.root", root / "test"]
-    assert "already knows 'ANT'" in refused(*command)
+    assert "21 new photos: 4 of 'ant'" in succeed(*command).out
 
 
 @pytest.mark.parametrize("target", [".", "..", "train", "train/bee", "test", "test/bee"])

@@ -46,7 +46,7 @@ def test_validation_is_cut_from_every_class_and_needs_no_test_images(tmp_path):
     whole = read(root).training_images(range(1))
     shutil.rmtree(root / "test")
     data = read(root, validation=0.25)
-    train, held = data.training_images(range(1)), data.scored_sets[0]
+    train, held = data.training_images(range(1)), data.scored_set(0)
     assert held.counts() == {"ant": 3, "bee": 3}
     assert pixels(train).isdisjoint(pixels(held))
     assert pixels(train) | pixels(held) == pixels(whole)

@@ -5,7 +5,7 @@ from sklearn.covariance import oas
 from torch.distributions import MultivariateNormal
 from torch.nn import functional as F
 
-from rp2f.maths.gaussian import Gaussians
+from rp2f.maths.gaussian import Discriminant, Moments, familiarity, shrinkage
 
 
 @pytest.fixture
@@ -15,45 +15,93 @@ def points():
     return torch.randn(90, 7).double() @ mixing + centres[labels] + 10, labels
 
 
+def moments_of(features, labels, classes=5):
+    empty = Moments.zeros(classes, features.shape[1])
+    return empty.with_images(features, labels, torch.ones_like(labels))
+
+
 def assert_same(one, other):
     torch.testing.assert_close(vars(one), vars(other))
 
 
-def test_the_fit_equals_numpy_class_by_class(points):
-    features, labels = points
-    fitted, members = Gaussians.fit(*points, 5), [features[labels == c].numpy() for c in range(5)]
-    np.testing.assert_allclose(fitted.means, [rows.mean(axis=0) for rows in members])
-    pooled = sum(len(rows) * np.cov(rows.T, bias=True) for rows in members) / 90
-    np.testing.assert_allclose(fitted.covariance, pooled)
+def shrunk(scatter, freedom, share=None):
+    covariance = scatter / freedom
+    share = share or shrinkage(covariance, freedom)
+    return (1 - share) * covariance + share * covariance.trace() / 7 * torch.eye(7), share
 
 
-def test_joining_and_mapping_equal_a_fit_to_the_images_themselves(points):
+def test_the_sums_equal_numpy_class_by_class(points):
     features, labels = points
-    old = labels < 2
-    first = Gaussians.fit(features[old], labels[old], 2)
-    second = Gaussians.fit(features[~old], labels[~old] - 2, 3)
-    assert_same(first.joined(second), Gaussians.fit(*points, 5))
+    moments, members = moments_of(*points), [features[labels == c].numpy() for c in range(5)]
+    np.testing.assert_allclose(moments.means(), [rows.mean(axis=0) for rows in members])
+    pooled = sum(len(rows) * np.cov(rows.T, bias=True) for rows in members)
+    np.testing.assert_allclose(moments.scatter(), pooled)
+    assert moments.freedom == 85
+
+
+def test_adding_taking_away_combining_and_mapping_equal_the_sums_of_the_images(points):
+    (features, labels), whole, same = points, moments_of(*points), torch.arange(5)
+    first, second = moments_of(features[:31], labels[:31]), moments_of(features[31:], labels[31:])
+    assert_same(first.plus(second, same), whole)
+    assert_same(whole.plus(second, same, -1), first)
+    assert_same(whole.with_images(features[:31], labels[:31], -torch.ones(31)), second)
+    assert_same(Moments.zeros(3, 7).plus(whole, same // 2), moments_of(features, labels // 2, 3))
     drift = torch.randn(7, 7).double()
-    expected = Gaussians.fit(F.linear(features, drift), labels, 5)
-    assert_same(Gaussians.fit(*points, 5).mapped(drift), expected)
+    assert_same(whole.mapped(drift), moments_of(F.linear(features, drift), labels))
 
 
-def test_the_discriminant_is_bayes_rule(points):
-    fitted = Gaussians.fit(*points, 5)
-    share, sphere = fitted.shrinkage(), torch.eye(7) * fitted.covariance.trace() / 7
-    covariance = (1 - share) * fitted.covariance + share * sphere
-    densities = MultivariateNormal(fitted.means, covariance).log_prob(points[0][:, None])
-    logits = F.linear(points[0], *fitted.discriminant())
-    torch.testing.assert_close(logits.softmax(dim=1), densities.softmax(dim=1))
+def test_an_erased_class_leaves_only_its_scatter(points):
+    whole = moments_of(*points)
+    fewer = whole.first(3)
+    torch.testing.assert_close(fewer.means(), whole.means()[:3])
+    torch.testing.assert_close(fewer.scatter(), whole.scatter())
+    assert fewer.freedom == 85
+
+
+def test_for_equal_classes_the_discriminant_is_bayes_rule(points):
+    moments = moments_of(*points)
+    normal = MultivariateNormal(moments.means(), shrunk(moments.scatter(), 85)[0])
+    logits = F.linear(points[0], *Discriminant(moments).linear())
+    torch.testing.assert_close(logits.softmax(1), normal.log_prob(points[0][:, None]).softmax(1))
 
 
 def test_the_shrinkage_is_scikit_learns_oas(points):
-    features = points[0]
-    fitted = Gaussians.fit(features, torch.zeros(90, dtype=torch.long), 1)
-    assert fitted.shrinkage() == pytest.approx(oas(features.numpy())[1], rel=0.02)
+    features = points[0].numpy()
+    share = shrinkage(torch.tensor(np.cov(features.T)), 89)
+    assert share == pytest.approx(oas(features)[1], rel=0.02)
+
+
+def test_a_learnt_images_distances_are_those_from_sums_without_it(points):
+    """The sphere, its share and the degrees of freedom stay those of all images."""
+    (features, labels), whole = points, moments_of(*points)
+    learnt_as = labels.where(torch.arange(90) % 2 == 0, -1)
+    found = Discriminant(whole).distances(features, learnt_as)
+    covariance, share = shrunk(whole.scatter(), 85)
+    for row in range(10):
+        others = (torch.arange(90) != row) | (learnt_as < 0)
+        rest = moments_of(features[others], labels[others])
+        own = covariance + (1 - share) * (rest.scatter() - whole.scatter()) / 85
+        gaps = features[row] - rest.means()
+        torch.testing.assert_close(found[row], (gaps @ own.inverse() * gaps).sum(dim=1))
+
+
+def test_classes_of_few_images_are_not_drowned_by_the_others():
+    centres, unseen = torch.randn(10, 200).double() / 4, torch.arange(3000) % 10
+    labels = torch.repeat_interleave(torch.tensor([100, 3] * 5))
+    moments = moments_of(centres[labels] + torch.randn(len(labels), 200), labels, 10)
+    queries, solved = centres[unseen] + torch.randn(3000, 200), Discriminant(moments)
+    plain = torch.cdist(solved.whitened(queries), solved.whitened(moments.means())).argmin(dim=1)
+    before, after = (x == unseen for x in (plain, F.linear(queries, *solved.linear()).argmax(1)))
+    assert after[1::2].double().mean() > before[1::2].double().mean() + 0.15
+    assert after.double().mean() > before.double().mean() + 0.05
 
 
 def test_with_one_image_a_class_the_nearest_decides():
     images, queries = torch.randn(4, 6).double(), torch.randn(50, 6).double()
-    logits = F.linear(queries, *Gaussians.fit(images, torch.arange(4), 4).discriminant())
+    logits = F.linear(queries, *Discriminant(moments_of(images, torch.arange(4), 4)).linear())
     assert torch.equal(logits.argmax(dim=1), torch.cdist(queries, images).argmin(dim=1))
+
+
+def test_familiarity_compares_the_two_nearest_classes():
+    distances = torch.tensor([[8.0, 2.0, 9.0], [5.0, 5.0, 50.0], [0.0, 3.0, 1.0]])
+    assert familiarity(distances).tolist() == [0.75, 0, 1]

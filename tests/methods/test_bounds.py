@@ -2,6 +2,7 @@ from pathlib import Path
 
 import torch
 
+from albums import album
 from harness import (
     assert_same_run,
     changed,
@@ -30,7 +31,7 @@ def test_finetuning_changes_the_extractor_but_no_old_head(images, tmp_path):
 def test_frozen_keeps_the_extractor_that_the_first_task_left(images, finished, tmp_path):
     succeed(*tiny_fit(images, tmp_path, "--config", "frozen.yaml", "--stop_after_task", 1))
     early, late = saved(tmp_path)["state_dict"], saved(finished("frozen"))["state_dict"]
-    moved = {name.split(".")[2] for name in early if not torch.equal(early[name], late[name])}
+    moved = {n.split(".")[2] for n in early if "readouts." in n and not early[n].equal(late[n])}
     assert moved == {"heads", "gaussians"}
     assert all(torch.equal(early[name], late[name]) for name in early if "method." in name)
     assert results(finished("frozen"))["task_il"]["bwt"] == 0
@@ -65,5 +66,6 @@ def test_joint_on_prefixes_starts_afresh_for_each_and_fills_the_matrix(images, m
     for _, extractor, _ in starts[1:]:
         torch.testing.assert_close(extractor, starts[0][1], rtol=0, atol=0)
     assert [len(row) for row in results(Path("run"))["class_il"]["matrix"]] == [1, 2, 3]
-    learn = ["learn", "--ckpt_path", checkpoint_of(Path("run")), "--data.root", images]
+    learn = ["learn", "--ckpt_path", checkpoint_of(Path("run")), "--data.root", "new"]
+    album("new", gnu=4, hen=4)
     assert "cannot learn more" in refused(*learn)

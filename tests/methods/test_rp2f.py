@@ -128,10 +128,10 @@ def test_a_backbone_without_convolutions_or_batch_norm_learns(images, tmp_path):
 
 
 def test_learning_later_tasks_ignores_the_first_tasks_images(images, finished, monkeypatch):
-    def teach(data, tasks, place):
+    def teach(data, tasks, *more):
         old = data.training_images(range(tasks.start))
         old.source[old.rows] = 0
-        return whole(data, tasks, place)
+        return whole(data, tasks, *more)
 
     expected, whole = finished(), TaskData.teach
     monkeypatch.setattr(TaskData, "teach", teach)

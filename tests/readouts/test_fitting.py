@@ -1,6 +1,7 @@
 """The parts of the fitted read-out, against plain calculations."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from harness import random_lesson, snapshot
-from rp2f.data.features import Features
+from rp2f.data.features import Features, Supply
+from rp2f.data.images import ImageSet
+from rp2f.data.ledger import Ledger, Use, lots
 from rp2f.maths.calibration import calibrated_logistic
 from rp2f.maths.regression import drift_map, logistic, ridge_towards_identity
 from rp2f.networks import Backbone, ResNet
@@ -16,8 +19,29 @@ from rp2f.networks.network import Network
 from rp2f.networks.normalisation import running_statistics
 from rp2f.networks.statistics import moved_statistics, recompute_statistics
 from rp2f.options.readout import ReadoutOptions
+from rp2f.readouts.base import Material
+from rp2f.readouts.class_statistics import ClassStatistics, Part, following
 from rp2f.readouts.fitted import Fitted
-from rp2f.readouts.gaussian_head import GaussianHead
+from rp2f.readouts.gaussian_head import Familiarity, GaussianHead
+
+HEADS_ALONE = ReadoutOptions(gaussian_head=False)
+
+
+def end_task(readout, network, lesson):
+    keys = torch.arange(len(lesson.labels))
+    readout.end_task(network, lesson, Material(Ledger.empty(), ImageSet.empty([]), keys))
+
+
+def head_of(features, labels, held_out=0.0):
+    """As if each row were a photo's features."""
+    digests = torch.randint(2**62, (len(labels), 2))
+    uses = torch.where(lots(digests[:, 0]) < held_out, Use.SPARE, Use.TAUGHT)
+    ledger = Ledger.empty().including(Ledger.of(digests, labels, uses)).settled(digests[:, 1])
+    supply = Supply(ImageSet.empty([]), None).including(digests[:, 1], features.float())
+    nothing = Part(ClassStatistics.empty(features.shape[1]), Ledger.empty(), labels[:0])
+    statistics = following(ledger, int(labels.max()) + 1, [nothing], supply)
+    (head := GaussianHead()).fit(statistics, ledger, torch.device("cpu"))
+    return head
 
 
 @pytest.fixture
@@ -58,7 +82,7 @@ def network_of(extractor):
 
 
 def test_its_statistics_are_the_mean_of_all_tasks_under_the_newest_weights(extractor):
-    network, readout, tasks = network_of(extractor), Fitted(ReadoutOptions()), []
+    network, readout, tasks = network_of(extractor), Fitted(HEADS_ALONE), []
     convolution = extractor.stem[0]
     for task in range(3):
         lesson = random_lesson(task, images=random_lesson(task).images // (task + 1) + 40 * task)
@@ -66,7 +90,7 @@ def test_its_statistics_are_the_mean_of_all_tasks_under_the_newest_weights(extra
         readout.begin_task(network)
         convolution.weight.data *= 1 + torch.rand(4, 1, 1, 1)
         extractor.train()(tasks[-1])
-        readout.end_task(network, lesson)
+        end_task(readout, network, lesson)
     found = readout.statistics.read()
     outputs = torch.stack([convolution(images) for images in tasks]).double()
     variances, means = torch.var_mean(outputs, dim=(1, 3, 4))
@@ -103,12 +127,12 @@ class Linear(Backbone):
 
 @pytest.mark.parametrize("realigns", [True, False])
 def test_a_realigned_head_undoes_a_linear_drift_that_it_sees_on_other_images(realigns):
-    network, readout = network_of(Linear()), Fitted(ReadoutOptions(realign_heads=realigns))
+    network, readout = network_of(Linear()), Fitted(replace(HEADS_ALONE, realign_heads=realigns))
     images, answers = torch.rand(50, 3, 8, 8), []
     for task in range(2):
         readout.begin_task(network)
         network.extractor.last.weight.data += 0.3 * torch.randn(6, 6)
-        readout.end_task(network, random_lesson(task, count=20_000))
+        end_task(readout, network, random_lesson(task, count=20_000))
         answers.append(readout(network, images, 0).task_il)
     error = (answers[1] - answers[0]).norm() / answers[0].norm()
     assert error < 0.05 if realigns else error > 0.2
@@ -134,39 +158,38 @@ def test_a_solved_head_is_the_logistic_fit_with_calibrated_confidence():
     assert abs(overconfidence(found, labels)) < 0.07 < 0.1 < overconfidence(raw, labels)
 
 
-def test_the_gaussian_head_is_calibrated_over_two_tasks():
-    head, (features, labels), (unseen, truths) = GaussianHead(), blobs(300), blobs(4000)
-    for first in (0, 2):
-        own = labels // 2 == first // 2
-        head.add(features[own], labels[own] - first, 2, torch.device("cpu"))
-    logits = F.linear(unseen.float(), head.read()["weight"], head.read()["bias"])
-    assert (logits.argmax(dim=1) == truths).double().mean() > 0.55
-    assert abs(overconfidence(logits, truths)) < 0.07
+@pytest.mark.parametrize("held_out", [0, 0.2])
+def test_the_gaussian_head_is_calibrated_whether_or_not_its_sample_is_learnt(held_out):
+    head, (unseen, truths) = head_of(*blobs(400, 20), held_out), blobs(4000, 20)
+    logits = head(unseen.float())
+    assert (logits.argmax(dim=1) == truths).double().mean() > 0.15
+    assert abs(overconfidence(logits, truths)) < 0.04
+    familiarity = Familiarity(head, 0.2)
+    rejected = familiarity(unseen.float()) < familiarity.threshold
+    assert rejected.double().mean() == pytest.approx(0.2, abs=0.05)
 
 
-def test_the_gaussian_head_follows_a_drift_that_it_sees_only_on_other_classes():
-    (features, labels), cpu = blobs(4000, width=6), torch.device("cpu")
-    drifted = features @ (torch.eye(6) + 0.3 * torch.randn(6, 6)).double()
-    old, head, expected = labels < 2, GaussianHead(), GaussianHead()
-    head.add(features[old], labels[old], 2, cpu)
-    head.follow(ridge_towards_identity(features[~old], drifted[~old], 1e-9))
-    expected.add(drifted[old], labels[old], 2, cpu)
-    for name in ("means", "covariance"):
-        torch.testing.assert_close(head.read()[name], expected.read()[name])
+def test_the_statistics_follow_a_drift_that_they_see_only_on_other_classes():
+    features, labels = blobs(4000, width=6)
+    drifted, old = features @ (torch.eye(6) + 0.3 * torch.randn(6, 6)).double(), labels < 2
+    drift = ridge_towards_identity(features[~old], drifted[~old], 1e-9)
+    moved = head_of(features[old], labels[old]).statistics.mapped(drift)
+    expected = head_of(drifted[old], labels[old]).statistics
+    torch.testing.assert_close(vars(moved.moments), vars(expected.moments), rtol=1e-4, atol=1e-3)
+    assert torch.cdist(moved.features.double(), drifted[old]).amin(dim=1).max() < 1e-4
 
 
 def test_a_narrow_tasks_drift_leaves_other_classes_as_they_were():
     """Two tight classes are pulled apart, with noise that fits nothing."""
-    centres, labels, cpu = 3 * torch.eye(6, 40).double(), torch.arange(48) % 6, torch.device("cpu")
+    centres, labels = 3 * torch.eye(6, 40).double(), torch.arange(48) % 6
     features, earlier = centres[labels] + 0.02 * torch.randn(48, 40), labels < 4
     old = features[~earlier]
     new = 2 * old + 0.05 * torch.randn_like(old)
-    gaussians = GaussianHead()
     head, _ = calibrated_logistic(features[earlier], labels[earlier], 4, 1e-4)
-    gaussians.add(features[earlier], labels[earlier], 4, cpu)
+    statistics = head_of(features[earlier], labels[earlier]).statistics
     before, after = (centres[:4] @ w.T for w in (head, head @ drift_map(new, old, 2)))
-    gaussians.follow(drift_map(old, new, 2))
-    assert (gaussians.read()["means"] - centres[:4]).norm(dim=1).max() < 0.15
+    means = statistics.mapped(drift_map(old, new, 2)).moments.means()
+    assert (means - centres[:4]).norm(dim=1).max() < 0.15
     assert (after - before).abs().max() < 0.05 * before.abs().max()
 
 

@@ -65,7 +65,7 @@ def test_an_option_changes_its_own_part_and_nothing_of_the_method(
     images, finished, option, affected
 ):
     succeed(*tiny_fit(images, RUN, *f"--readout.{option}".split()))
-    other, usual = tensors(RUN, ""), tensors(finished(), "")
+    other, usual = (tensors(run, ("method.", "readouts.")) for run in (RUN, finished()))
     differing = {n for n in usual if n not in other or not torch.equal(usual[n], other[n])}
     assert {n.removeprefix("readouts.fitted.").split(".")[0] for n in differing} == affected
 
@@ -91,7 +91,7 @@ def test_task_statistics_keep_the_answers_of_an_encoder_that_hardly_moves(images
 def test_joint_training_on_prefixes_is_fitted_afresh_each_time(images):
     succeed(*tiny_fit(images, RUN, *METHODS["joint"], "--method.prefixes", "true", *BOTH))
     fitted = tensors(RUN, "readouts.fitted.")
-    assert fitted["readouts.fitted.gaussians.count"] == 6 * 12
+    assert opened(RUN).statistics.moments.counts.tolist() == [12] * 6
     assert len(fitted["readouts.fitted.heads.weight"]) == 6
     assert results(RUN)["readouts"]["fitted"]["task_il"]["acc"] > 90
 

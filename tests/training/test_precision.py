@@ -51,7 +51,10 @@ def test_training_is_mixed_but_importance_is_float32_and_unscaled(
     succeed(*tiny_fit(images, tmp_path, *options, "--stop_after_task", 2))
     assert {("learner", half), ("extractor", half)} <= seen
     state = saved(tmp_path)["state_dict"]
-    assert {tensor.dtype for tensor in state.values()} == {torch.float32, torch.int64}
+    assert {t.dtype for name, t in state.items() if "method." in name} == {
+        torch.float32,
+        torch.int64,
+    }
     assert results(tmp_path)["task_il"]["acc"] > 70
 
 

@@ -14,7 +14,7 @@ from rp2f.errors import InputError
 def read_cifar(official: type[CIFAR10], root: Path, split: str, reader: Reader) -> ImageSet:
     """Read class folders under `train/` and `test/`, or else torchvision's download."""
     if (root / "train").is_dir() or (root / "test").is_dir():
-        return reader.read(reader.list_classes(root / split))[0]
+        return reader.read(reader.list_classes(root / split))
     if root.name == official.base_folder:
         root = root.parent
     unpacked = root / official.base_folder

@@ -6,19 +6,6 @@ from pathlib import Path
 from rp2f.data.layout import Layout
 from rp2f.data.listing import class_folders
 from rp2f.data.names import reading
-from rp2f.errors import InputError, some
-
-
-def training_classes(root: Path, layout: Layout) -> list[str]:
-    if layout.train is None:
-        raise InputError(f"{root} has no train/ folder.")
-    classes = list(class_folders(layout.train))
-    if not classes:
-        raise InputError(f"{layout.train} has no class folders: put each class's images in one.")
-    tested, trained = class_folders(layout.test) if layout.test else {}, set(map(reading, classes))
-    if missing := [repr(name) for name in tested if reading(name) not in trained]:
-        raise InputError(f"{layout.train} lacks classes that {layout.test} has: {some(missing)}.")
-    return classes
 
 
 def scored_folder(root: Path, classes: Collection[str]) -> Path:

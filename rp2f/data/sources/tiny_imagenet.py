@@ -27,7 +27,7 @@ def read_tiny_imagenet(root: Path, split: str, reader: Reader) -> ImageSet:
         files = {c: [f for f in listed[c] if not f.endswith("_boxes.txt")] for c in listed}
     else:
         files = _list_annotated(root / "val")
-    return reader.read(files)[0]
+    return reader.read(files)
 
 
 def _list_annotated(folder: Path) -> dict[str, list[str]]:

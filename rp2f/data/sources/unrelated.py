@@ -46,7 +46,7 @@ def read_unrelated(source: str, downloads: Path, reader: Reader) -> ImageSet:
     if (folder / _SVHN_FILE).is_file():
         return reader.adapt(_unlabelled(_svhn(folder)))
     subfolders(folder)  # which explains a path that is no folder
-    images, _ = reader.read({"": list(files_under(folder))})
+    images = reader.read({"": list(files_under(folder))})
     if not images:
         raise InputError(f"{folder} holds no images.")
     return images

@@ -1,13 +1,18 @@
 """Checkpoints. In format 1 the method held the read-out, and the file its run's folders."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rp2f.data.ledger import Ledger
 from rp2f.formats.migrations.results import readout_of, results_from_format_1
+from rp2f.formats.schema import STATISTICS, ledger_tensors
+from rp2f.maths.gaussian import Moments
 from rp2f.options.settings import selected, travels
+from rp2f.readouts.class_statistics import ClassStatistics
 
 _OWN_WAY = ("EFT", "FAS", "MIND", "DCPOC")
 _FOUR_STAGES = (10, 18, 34)
@@ -38,6 +43,8 @@ def checkpoint_from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
         _separate_heads(checkpoint, config, learnt if readout == "fitted" else 0)
     _rename(tensors, "method.statistics.", f"readouts.{readout}.task_statistics.")
     _rename(tensors, "method.before_task.", "readouts.native.before.")
+    _sum_up_gaussians(tensors)
+    tensors |= ledger_tensors(Ledger.empty())
 
     public = all(origin["dataset"] != "folders" for origin in origins)
     heads = {"temperature": 0.1 if method in ("PASS", "PRAKA") else 1.0}
@@ -45,14 +52,15 @@ def checkpoint_from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
         "method": results["method"],
         "tasks": results["tasks"][: state["heads"]],
         "learnt": learnt,
+        "lessons": results["tasks"][: state["heads"]],
+        "edits": [],
         "preprocessing": state["preprocessing"] | {"bits": None if public else 16},
         "settings": _without_paths(selected(config, travels)),
         "readouts": [readout],
         "readout": options,
         "heads": heads | {"trained": method != "Frozen"} if method not in ("", *_OWN_WAY) else None,
         "sources": [
-            {"dataset": origin["dataset"], "classes": origin["classes"], "seen": None}
-            for origin in origins
+            {"dataset": origin["dataset"], "unrecorded": origin["classes"]} for origin in origins
         ],
         "trainable": {},
         "copies": {},
@@ -60,7 +68,9 @@ def checkpoint_from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     run = {name: state[name] for name in ("lesson", "phase", "epoch", "step")}
     places = [
         {
+            "dataset": each["dataset"],
             "root": each["root"],
+            "unrecorded": each["classes"],
             "held_out": each["held_out"] if each["dataset"] == "folders" else None,
         }
         for each in origins
@@ -99,6 +109,20 @@ def _separate_heads(checkpoint: dict[str, Any], config: dict[str, Any], fitted: 
                     for name, value in moments.items()
                     if isinstance(value, Tensor) and value.dim() == 2
                 }
+
+
+def _sum_up_gaussians(tensors: dict[str, Tensor]) -> None:
+    """Format 1 counted the images of all classes together, so they are taken to be of one size."""
+    own = "readouts.fitted.gaussians."
+    if f"{own}means" in tensors:
+        means, covariance, count = (
+            tensors.pop(own + name).double() for name in ("means", "covariance", "count")
+        )
+        counts = (count / len(means)).repeat(len(means))
+        sums = means * counts[:, None]
+        moments = Moments(counts, sums, count * covariance + means.T @ sums, 0 * count)
+        statistics = replace(ClassStatistics.empty(len(covariance)), moments=moments)
+        tensors |= {STATISTICS + name: tensor for name, tensor in statistics.written().items()}
 
 
 def _rename(tensors: dict[str, Tensor], old: str, new: str) -> None:

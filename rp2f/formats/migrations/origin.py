@@ -15,7 +15,7 @@ class OriginWithoutDigests(Origin):
 
         Elsewhere, copies of its training files are known for as long as those remain.
         """
-        if not (own := [name for name in self.classes if name in files]):
+        if not (own := [name for name in self.unrecorded if name in files]):
             return files
         held = {(Path(name).name, crc) for name, crc in (self.held_out or {}).items()}
         names = {name for name, _ in held}
@@ -26,12 +26,12 @@ class OriginWithoutDigests(Origin):
         kept = {name: [file for file in files[name] if is_held(Path(file))] for name in own}
         root = Path(self.root or "")
         on_disk = self.root and (root if self.dataset == "folders" else root / "train").is_dir()
-        layout = Layout.of(root, self.classes) if on_disk else Layout(None)
+        layout = Layout.of(root, self.unrecorded) if on_disk else Layout(None)
         if any(kept.values()) or (layout.train and layout.train.samefile(folder)):
             reader.note(f"The model trained on {folder}, so only the images held out there count.")
             return files | kept
         if layout.train and not (layout.test and layout.test.samefile(folder)):
-            old = map(Path, chain(*Reader().list_classes(layout.train, self.classes).values()))
+            old = map(Path, chain(*Reader().list_classes(layout.train, self.unrecorded).values()))
             learnt = [of_file(file) for file in old if file.is_file() and not is_held(file)]
             reader.seen = reader.seen.including(learnt)
         elif not layout.test:

@@ -27,6 +27,7 @@ def results_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
         "config": config,
         "scored": [None] * len(scores["task_il"]["matrix"]),
         "inputs": None,
+        "change": None,
         "releases": ["0.1.0"],
         "revisions": [1],
     }

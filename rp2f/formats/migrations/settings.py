@@ -16,7 +16,7 @@ _CLASSES = {
     "RP2F": {"fusion": True},
     "Joint": {"prefixes": False},
 }
-_READOUT = dict.fromkeys((*_REPAIRS, "wide_features"), True) | {
+_READOUT = dict.fromkeys((*_REPAIRS, "wide_features", "task_heads"), True) | {
     "l2": 1e-3,
     "grids": None,
     "task_statistics": False,

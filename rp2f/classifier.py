@@ -1,0 +1,106 @@
+"""The model as a Python program holds it."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from rp2f.data.given import Given, each_image, picture_of
+from rp2f.data.intake import by_class, take_in
+from rp2f.data.photos import Photos, listed
+from rp2f.data.reader import Reader
+from rp2f.data.tasks import Division
+from rp2f.formats.checkpoint import read_checkpoint
+from rp2f.model.model import Model
+from rp2f.model.predictor import Prediction, Predictor
+from rp2f.model.updating import absorb, require_finished
+from rp2f.options.data import DataOptions
+from rp2f.options.settings import Settings, as_flags, each_setting
+
+if TYPE_CHECKING:
+    from rp2f.commands.fit import Fit
+
+
+class Classifier(Model):
+    """It prints nothing. What it leaves out of labelled photos, it names in a warning."""
+
+    def predict(
+        self,
+        images: Given | Iterable[Given],
+        *,
+        task: int | None = None,
+        batch_size: int = 32,
+        top_k: int = 1,
+        reject: float | None = None,
+    ) -> list[Prediction]:
+        """An answer for each image: a file's path or bytes, a Pillow image or an array."""
+        predictor, how = Predictor(self, task, reject), self.description.preprocessing
+        _warn(predictor.caveats)
+        pixels = (picture_of(each, how).pixels for each in each_image(images))
+        return predictor.classify(pixels, batch_size, top_k)
+
+    def learn(self, photos: Photos, **options: Any) -> "Classifier":
+        """A new model that knows these photos too. The keywords are `rp2f learn`'s options."""
+        require_finished(self, "The model")
+        if options:
+            return self._trained(photos, options)
+        about, known = self.description, self.catalogue
+        data, reader = DataOptions("folders", **about.settings["data"]), Reader(about.preprocessing)
+        listing = listed(photos, data, known.names, reader)
+        trains = not about.heads or about.heads["trained"] or not self.by_statistics
+        if trains and len(by_class(listing.train, known, reader).keys() - {*known.classes}) > 1:
+            return self._trained(
+                photos if isinstance(photos, str | os.PathLike) else listing.train, {}
+            )
+        intake = take_in(listing, known, reader, data)
+        tasks = Division(1, None).of(intake.new_classes(known), known)
+        absorb(model := deepcopy(self), intake.added_to(known, tasks), intake.images)
+        _warn(reader.warnings)
+        return model
+
+    def _trained(self, photos: Photos, options: Settings) -> "Classifier":
+        from rp2f.commands.learn import Learn  # and Lightning, which takes seconds
+
+        with TemporaryDirectory() as folder:
+            self.save(file := Path(folder, "parent.ckpt"))
+            trusted = (f"--trust={module}" for module in _modules(self.description.settings))
+            args = [f"--ckpt_path={file}", *trusted]
+            return _run(Learn, args, photos, options).to(self.device)
+
+
+def fitted(photos: Photos, config: str | None, options: Settings) -> Classifier:
+    from rp2f.commands.fit import Fit
+
+    files = ["--config=folders.yaml", *([f"--config={config}"] if config else [])]
+    return _run(Fit, files, photos, options)
+
+
+def _run(command: "type[Fit]", args: list[str], photos: Photos, options: Settings) -> Classifier:
+    from rp2f.training.fitting import fit
+
+    on_disk, silence = isinstance(photos, str | os.PathLike), io.StringIO()
+    with TemporaryDirectory() as folder, redirect_stdout(silence), redirect_stderr(silence):
+        own: Settings = {"data.root": photos if on_disk else folder, "run_dir": Path(folder, "run")}
+        own |= {} if "run_dir" in options else {"trainer.logger": False}
+        specification = command("fit", "", [*args, *as_flags(own | options)]).specification()
+        outcome = fit(replace(specification, photos=None if on_disk else photos))
+        checkpoint = read_checkpoint(outcome.folder.checkpoint)
+    _warn(outcome.warnings)
+    return Classifier.open(checkpoint, _modules(specification.settings))
+
+
+def _modules(settings: Settings) -> list[str]:
+    """Of the classes that have been built from these settings already, and so need no trust."""
+    own = each_setting({key: settings[key] for key in ("backbone", "method")})
+    return [each.value.rpartition(".")[0] for each in own if each.path[-1] == "class_path"]
+
+
+def _warn(texts: Sequence[str]) -> None:
+    for text in texts:
+        warnings.warn(text, stacklevel=3)

@@ -1,0 +1,106 @@
+"""A model's answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rp2f.data.ledger import Use
+from rp2f.errors import InputError, require_range
+from rp2f.model.model import Model
+from rp2f.networks.normalisation import eval_mode
+from rp2f.readouts.gaussian_head import Familiarity
+
+MAX_TOP_K = 1000
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A class's name, the task that it belongs to (counted from 1), and its probability.
+
+    With `top_k`, `others` are the next best. With `reject`, an unfamiliar image has no label.
+    """
+
+    label: str | None
+    task: int
+    confidence: float
+    others: tuple["Prediction", ...] = ()
+    familiarity: float | None = None
+
+
+class Predictor(nn.Module):
+    """Chooses among a `task`'s classes or among all, and may `reject` a share of their images."""
+
+    def __init__(self, model: Model, task: int | None, reject: float | None) -> None:
+        super().__init__()
+        self.model, self.task, self.choices = model, task, model.choices(task)
+        self.familiarity: Familiarity | None = None
+        self.caveats: list[str] = []
+        if reject is not None:
+            require_range("reject", reject, at_least=0, below=1)
+            self._calibrate(reject)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The probabilities and, with `reject`, the familiarity of RGB images from 0 to 1."""
+        model = self.model
+        if self.familiarity is None:
+            return (model(images, self.task),)
+        features = model.fitted.features(model.method, model.normalised(images))
+        if self.task is None:
+            return model.fitted.gaussians(features).softmax(dim=1), self.familiarity(features)
+        return model(images, self.task), self.familiarity(features)
+
+    @torch.no_grad()
+    def classify(
+        self, pixels: Iterator[np.ndarray], batch_size: int, top_k: int
+    ) -> list[Prediction]:
+        """For prepared uint8 [H, W, 3] images, which are taken one batch at a time."""
+        require_range("batch_size", batch_size, at_least=1)
+        require_range("top_k", top_k, at_least=1, at_most=MAX_TOP_K)
+        answers: list[Prediction] = []
+        while batch := list(islice(pixels, batch_size)):
+            images = torch.from_numpy(np.stack(batch)).to(self.model.device).permute(0, 3, 1, 2)
+            with eval_mode(self.model):
+                probabilities, *familiar = self(images / 255)
+            if not probabilities.isfinite().all():
+                raise InputError("The model answers NaN: its weights or statistics are damaged.")
+            ranked = probabilities.sort(dim=1, descending=True, stable=True)
+            rows = (each[:, :top_k].tolist() for each in ranked)
+            familiarities = familiar[0].tolist() if familiar else [None] * len(batch)
+            answers += map(self._answer, *rows, familiarities)
+        return answers
+
+    def _answer(
+        self, confidences: list[float], best: list[int], familiar: float | None
+    ) -> Prediction:
+        ranked = zip(best, confidences, strict=True)
+        first, *others = (Prediction(*self.choices[index], sure) for index, sure in ranked)
+        rejects = (
+            self.familiarity and familiar is not None and familiar < self.familiarity.threshold
+        )
+        label = None if rejects else first.label
+        return replace(first, label=label, others=tuple(others), familiarity=familiar)
+
+    def _calibrate(self, share: float) -> None:
+        self.model.require_statistics("reject")
+        self.model.require_recorded("reject")
+        head = self.model.fitted.gaussians
+        assert head.statistics
+        if not (photos := len(head.get_buffer("familiarities"))):
+            raise InputError(
+                "reject needs a class of at least two photos, to measure its share on."
+            )
+        self.familiarity = Familiarity(head, share)
+        if 0 < share < 1 / (photos + 1):
+            self.caveats.append(
+                f"The model has {photos} photos to measure the share on, so it will reject about "
+                f"{1 / (photos + 1):.1%} of the known classes' images, and not {share:.1%}."
+            )
+        if (self.model.ledger.calibrating().uses == Use.TRAINED).any() or head.statistics.drifted:
+            self.caveats.append(
+                "The encoder has trained on, or since, the photos that measured the share, so the "
+                "model may reject more of the known classes' images than that."
+            )

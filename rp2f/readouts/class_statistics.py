@@ -1,0 +1,115 @@
+"""Each class's sums, kept equal to what a ledger says is learnt."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rp2f.data.features import Supply
+from rp2f.data.ledger import Ledger, positions
+from rp2f.errors import InputError, counted
+from rp2f.maths.gaussian import Moments
+
+_ODD = -0x61C8864680B583EB  # spreads a label over all the bits of a key
+
+
+@dataclass(frozen=True)
+class ClassStatistics:
+    """The sums, and the `features` of the photos that the ledger keeps, by their `keys`.
+
+    Once they have `drifted` along with an encoder, both only estimate what it would give today.
+    """
+
+    moments: Moments
+    keys: Tensor
+    features: Tensor
+    drifted: bool = False
+
+    @classmethod
+    def empty(cls, width: int) -> "ClassStatistics":
+        return cls(Moments.zeros(0, width), torch.empty(0, dtype=torch.long), torch.empty(0, width))
+
+    @classmethod
+    def read(cls, tensors: Mapping[str, Tensor]) -> "ClassStatistics":
+        moments = Moments(*(tensors[name] for name in ("counts", "sums", "products", "spare")))
+        return cls(moments, tensors["keys"], tensors["features"], bool(tensors["drifted"]))
+
+    def written(self) -> dict[str, Tensor]:
+        own = {"keys": self.keys, "features": self.features, "drifted": torch.tensor(self.drifted)}
+        return vars(self.moments) | own
+
+    def require_shape(self, classes: int, width: int) -> None:
+        rows, double = len(self.keys), [*vars(self.moments).values()]
+        shapes = [(classes,), (classes, width), (width, width), (), (rows,), (rows, width)]
+        found = [tensor.shape for tensor in (*double, self.keys, self.features)]
+        if found != shapes or any(tensor.dtype != torch.float64 for tensor in double):
+            raise ValueError("its statistics are not those of its classes.")
+
+    def mapped(self, new_from_old: Tensor) -> "ClassStatistics":
+        features = (self.features.double() @ new_from_old.T).float()
+        return ClassStatistics(self.moments.mapped(new_from_old), self.keys, features, True)
+
+    def features_of(self, keys: Tensor) -> Tensor:
+        return self.features[positions(keys, self.keys)]
+
+
+class Part(NamedTuple):
+    """Statistics with the ledger that they follow, and each class's new label, or -1."""
+
+    statistics: ClassStatistics
+    ledger: Ledger
+    labels: Tensor
+    sign: int = 1
+
+
+def following(
+    ledger: Ledger, classes: int, parts: Sequence[Part], supply: Supply
+) -> ClassStatistics:
+    """The statistics of a ledger: the sum of the parts, corrected photo by photo.
+
+    A class that has gone gives back the photos whose features are known, and loses its mean.
+    """
+    labels = torch.cat([part.labels for part in parts])
+    gone = int((labels < 0).sum())
+    labels[labels < 0] = classes + torch.arange(gone)
+    width, drifted = parts[0].statistics.features.shape[1], parts[0].statistics.drifted
+    moments, wanted = Moments.zeros(classes + gone, width), ledger.take(ledger.learnt)
+    entries = [(wanted.keys, wanted.labels, 1)]
+    for part, own in zip(parts, labels.split([len(part.labels) for part in parts]), strict=True):
+        moments = moments.plus(part.statistics.moments, own, part.sign)
+        summed = part.ledger.take(part.ledger.learnt)
+        entries.append((summed.keys, own[summed.labels], -part.sign))
+        supply = supply.including(part.statistics.keys, part.statistics.features)
+    keys, labels, times = _balance(entries)
+
+    kept_keys = ledger.keys[ledger.kept]
+    asked = torch.cat([keys, kept_keys]).unique()
+    entry_rows, kept_rows = positions(keys, asked), positions(kept_keys, asked)
+    kept, lacking = torch.zeros(len(kept_keys), width), labels < classes
+    # After a drift, the sums hold other features of a photo than the encoder gives now.
+    rough = drifted & (times < 0) & ~torch.isin(keys, parts[0].statistics.keys)
+    for rows, features in supply(asked):
+        at = torch.full_like(asked, -1).index_put((rows,), torch.arange(len(rows)))
+        own = at[kept_rows] >= 0
+        kept[own] = features[at[kept_rows[own]]]
+        for chosen in ((at[entry_rows] >= 0) & ~rough, (at[entry_rows] >= 0) & rough):
+            if chosen.any():
+                images = (features[at[entry_rows[chosen]]], labels[chosen], times[chosen])
+                moved = moments.with_images(*images)
+                moments = moments.with_means_of(moved) if rough[chosen].any() else moved
+                lacking &= ~chosen
+    if lacking.any():
+        photos = counted(len(keys[lacking].unique()), "photo")
+        raise InputError(f"{photos} would count twice, and only the photos could undo that.")
+    return ClassStatistics(moments.first(classes), kept_keys, kept, drifted)
+
+
+def _balance(entries: Sequence[tuple[Tensor, Tensor, int]]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each photo and class whose signs do not cancel, and their sum."""
+    keys, labels = torch.cat([e[0] for e in entries]), torch.cat([e[1] for e in entries])
+    signs = torch.cat([torch.full_like(keys, sign) for keys, _, sign in entries])
+    first = positions(pairs := keys ^ labels * _ODD, pairs)
+    times = torch.zeros_like(signs).index_add(0, first, signs)
+    return keys[times != 0], labels[times != 0], times[times != 0]
