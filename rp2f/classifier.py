@@ -11,9 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from rp2f.data.given import Given, each_image, picture_of
 from rp2f.data.intake import by_class, take_in
 from rp2f.data.photos import Photos, listed
+from rp2f.data.progress import without_bars
 from rp2f.data.reader import Reader
 from rp2f.data.tasks import Division
 from rp2f.formats.checkpoint import read_checkpoint
@@ -58,9 +61,11 @@ class Classifier(Model):
             return self._trained(
                 photos if isinstance(photos, str | os.PathLike) else listing.train, {}
             )
-        intake = take_in(listing, known, reader, data)
-        tasks = Division(1, None).of(intake.new_classes(known), known)
-        absorb(model := deepcopy(self), intake.added_to(known, tasks), intake.images)
+        with without_bars():
+            intake, model = take_in(listing, known, reader, data), deepcopy(self)
+            tasks = Division(1, None).of(intake.new_classes(known), known)
+            model.description.preprocessing = reader.preprocessing
+            absorb(model, intake.added_to(known, tasks), intake.images)
         _warn(reader.warnings)
         return model
 
@@ -89,7 +94,8 @@ def _run(command: "type[Fit]", args: list[str], photos: Photos, options: Setting
         own: Settings = {"data.root": photos if on_disk else folder, "run_dir": Path(folder, "run")}
         own |= {} if "run_dir" in options else {"trainer.logger": False}
         specification = command("fit", "", [*args, *as_flags(own | options)]).specification()
-        outcome = fit(replace(specification, photos=None if on_disk else photos))
+        with torch.random.fork_rng(devices=[]):
+            outcome = fit(replace(specification, photos=None if on_disk else photos))
         checkpoint = read_checkpoint(outcome.folder.checkpoint)
     _warn(outcome.warnings)
     return Classifier.open(checkpoint, _modules(specification.settings))

@@ -70,12 +70,12 @@ def info(model):
     return json.loads(Path("info.json").read_text())
 
 
-def assert_same_model(one, other):
+def assert_same_model(one, other, reject=0.3):
     """Far closer than the 0.01 that is promised."""
     one, other = (load(each) if isinstance(each, str | Path) else each for each in (one, other))
     assert one.catalogue.counts() == other.catalogue.counts()
     images = unseen("ant", "bee", "cat", "dog", "eel")
-    ours, theirs = (model.predict(images, reject=0.3) for model in (one, other))
+    ours, theirs = (model.predict(images, reject=reject) for model in (one, other))
     assert [answer.label for answer in ours] == [answer.label for answer in theirs]
     assert min(answer.confidence for answer in ours) < 0.9
     for field in ("confidence", "familiarity"):

@@ -7,6 +7,7 @@ import timm
 import torch
 import torchvision
 
+from albums import album
 from harness import (
     CLASSES,
     checkpoint_of,
@@ -17,7 +18,9 @@ from harness import (
     saved,
     succeed,
 )
+from rp2f import load
 from rp2f.methods import EFT, FAS
+from rp2f.model.predictor import Predictor
 from rp2f.networks import Pretrained
 
 VIT = "test_vit.r160_in1k"
@@ -136,3 +139,17 @@ def test_timms_intermediate_maps_follow_the_features_on_request(name):
     expected = torch.cat([network(images), earlier.mean(dim=(2, 3))], dim=1)
     torch.testing.assert_close(network.forward_with({}, images, [1]), expected)
     assert not network.grids
+
+
+def test_opencv_runs_the_default_as_predict_does():
+    cv2 = pytest.importorskip("cv2")
+    torch.save(timm.create_model("test_resnet").state_dict(), "weights.pth")
+    options = ["--backbone.name", "timm/test_resnet", "--backbone.weights", "weights.pth"]
+    many = album("many", **{f"class {number}": 2 for number in range(70)})  # no constant is folded
+    succeed(*fit(many, *options, "--data.image_size", 32))
+    succeed("export", "--ckpt_path", "v1", "--output", "m.onnx", "--reject", 0.3)
+    pixels, network = torch.rand(3, 3, 32, 32), cv2.dnn.readNetFromONNX("m.onnx")
+    network.setInput(pixels.numpy())
+    expected = Predictor(load("v1"), None, 0.3)(pixels)
+    for found, own in zip(network.forward(["probabilities", "familiarity"]), expected, strict=True):
+        torch.testing.assert_close(torch.tensor(found).flatten(), own.flatten(), atol=2e-3, rtol=0)

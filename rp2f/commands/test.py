@@ -82,7 +82,8 @@ class Test(Command):
         record.inputs = (record.inputs or {}) | {SCORED: data.scored_fingerprint()}
         record.batch_statistics = options.batch_statistics
         announce.lost(data.reader)
-        print(own_summary(record, matrices=True) if data.dataset == "folders" else summary(record))
+        whole = data.dataset != "folders" and record.acc("class_il") is not None
+        print(summary(record) if whole else own_summary(record))
         if (top_k := options.top_k) > 1:
             print(f"Top-{top_k} accuracy: {top_accuracy(answers.found, top_k):.1f}%")
         if output and is_page:

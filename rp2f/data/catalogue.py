@@ -12,6 +12,8 @@ from torch import Tensor
 from rp2f.data.ledger import Ledger
 from rp2f.data.names import reading
 
+MAX_EDITS = 10_000
+
 Renaming = Callable[[str], str | None]
 
 

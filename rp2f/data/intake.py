@@ -98,7 +98,7 @@ def by_class(
         else:
             found.setdefault(name, []).extend(items)
     if removed:
-        reader.warn(f"Left out the removed {some(removed)}. `rp2f edit --forget NAME` lets it in.")
+        reader.warn(f"Left out the removed {some(removed)}, until `rp2f edit --forget NAME`.")
     if others:
         reader.note(f"Left out {counted(len(others), 'other class')}: {some(others)}.")
     return found

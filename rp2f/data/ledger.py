@@ -113,7 +113,7 @@ class Ledger:
         return replace(self, learnt=torch.where(have, wanted, self.learnt), kept=kept)
 
     def calibrating(self) -> "Ledger":
-        """The photos that measure confidence and familiarity. None is from a test folder.
+        """The photos that measure confidence. None is from a test folder.
 
         Those that have shaped the encoder flatter it, so they count only if the others are too few.
         """
@@ -123,6 +123,14 @@ class Ledger:
         fair = self.take(self.kept & (self.uses > Use.TEST) & (self.uses < Use.TRAINED))
         covers = 2 * len(fair.labels.unique()) > len(sample.labels.unique())
         return fair if covers and len(fair) >= 2 * ENOUGH else sample
+
+    def familiar(self) -> "Ledger":
+        """The photos that measure familiarity: a class's test photos, if it has any.
+
+        Training photos often come in series, and then look more familiar than new ones will.
+        """
+        test, own = self.take(self.kept & (self.uses == Use.TEST)), self.calibrating()
+        return test.including(own.take(~torch.isin(own.labels, test.labels)))
 
     def _lowest(self, among: Tensor, count: int) -> Tensor:
         return among & (self._ranks(among) < count)

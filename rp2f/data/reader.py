@@ -111,6 +111,13 @@ class Reader:
                 f"The largest value among the training images is {self._peak:,}."
             )
 
+    @contextmanager
+    def expecting_seen(self) -> Iterator[None]:
+        """Those that are left out meanwhile are no news."""
+        before = self._left_out.copy()
+        yield
+        self._left_out = before
+
     def read(self, files: Mapping[str, Sequence[Item]]) -> ImageSet:
         """Decode each class's files."""
         before = replace(self, broken=[*self.broken], _others=self._others.copy())

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from torch import Tensor
 
+from rp2f.data.catalogue import MAX_EDITS
 from rp2f.data.ledger import Ledger
 from rp2f.data.tasks import require_within_limits
 from rp2f.errors import InputError, require_range
@@ -35,6 +36,7 @@ def inspect(model: Description, run: RunState | None, tensors: Mapping[str, Tens
     classes = [*chain(*model.tasks)]
     _require(all(isinstance(name, str) for name in classes), "It lacks class names.")
     require_within_limits(model.lessons)
+    require_range("The number of edits", len(model.edits), at_most=MAX_EDITS)
     named = chain(*model.lessons, *model.edits, *(source.unrecorded for source in model.sources))
     _require(all(isinstance(name, str | None) for name in named), "It lacks class names.")
     _require(all(model.lessons) and all(old for old, _ in model.edits), "It lacks class names.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 _LEAST_SHRINKAGE = 0.01
 
@@ -106,6 +107,7 @@ class Discriminant:
         totals = spread.mean().clamp(min=1e-12) + errors
         self._trust = totals.min() / totals if len(totals) else totals
         self.means = self._trust[:, None] * self._own_means
+        self.squared_lengths = self.means.square().sum(dim=1)
 
     def whitened(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.whitening.T
@@ -113,7 +115,7 @@ class Discriminant:
     def linear(self) -> tuple[Tensor, Tensor]:
         """The (weight, bias) whose outputs are log-posteriors."""
         weight = self.means @ self.whitening
-        return weight, -weight @ self.centre - self.means.square().sum(dim=1) / 2
+        return weight, -weight @ self.centre - self.squared_lengths / 2
 
     def distances(self, features: Tensor, learnt_as: Tensor) -> Tensor:
         """[N, C], as if the sums had never had each image. `learnt_as` is -1 if they have not.
@@ -126,7 +128,8 @@ class Discriminant:
         share = self._image_share * counts / (counts - 1)
         gain = share / (1 - share * residuals.square().sum(dim=1)).clamp(min=1e-9)
         along = (points * residuals).sum(dim=1, keepdim=True) - residuals @ self.means.T
-        found = squared_distances(points, self.means) + gain[:, None] * along.square()
+        found = squared_distances(points, self.means, self.squared_lengths)
+        found += gain[:, None] * along.square()
         moved = (self._trust[learnt_as] / (counts - 1))[:, None] * residuals
         gaps = points - self.means[learnt_as] + moved
         own = gaps.square().sum(dim=1) + gain * (gaps * residuals).sum(dim=1).square()
@@ -143,9 +146,11 @@ def shrinkage(covariance: Tensor, freedom: float) -> float:
     return min(1.0, max(_LEAST_SHRINKAGE, (squares + trace**2) / spread)) if spread > 0 else 1.0
 
 
-def squared_distances(points: Tensor, means: Tensor) -> Tensor:
-    lengths = (points * points).sum(dim=1, keepdim=True)
-    return (lengths - 2 * points @ means.T + (means * means).sum(dim=1)).relu()
+def squared_distances(points: Tensor, means: Tensor, squared_lengths: Tensor) -> Tensor:
+    """The means' lengths are given, as OpenCV 4 crashes on an exported sum over a constant."""
+    return (
+        (points * points).sum(dim=1, keepdim=True) + F.linear(-2 * points, means, squared_lengths)
+    ).relu()
 
 
 def familiarity(distances: Tensor) -> Tensor:
@@ -153,4 +158,4 @@ def familiarity(distances: Tensor) -> Tensor:
     nearest = distances.amin(dim=1, keepdim=True)
     second = torch.where(distances > nearest, distances, 1e30).amin(dim=1, keepdim=True)
     tied = torch.where(distances > nearest, 0.0, 1.0).sum(dim=1, keepdim=True) > 1.5
-    return torch.where(tied, 0.0, 1 - nearest / second)[:, 0]
+    return torch.where(tied, 0.0, 1 - nearest / second).flatten()

@@ -8,11 +8,11 @@ from itertools import chain
 
 import torch
 
-from rp2f.data.catalogue import Catalogue, Edit, Renaming, after, regrouped
+from rp2f.data.catalogue import MAX_EDITS, Catalogue, Edit, Renaming, after, regrouped
 from rp2f.data.ledger import Ledger, positions
 from rp2f.data.names import reading
 from rp2f.data.tasks import require_within_limits
-from rp2f.errors import InputError, counted, some
+from rp2f.errors import InputError, counted, require_range, some
 from rp2f.model.model import Model
 from rp2f.model.updating import adopt, part_of, require_finished
 
@@ -24,12 +24,16 @@ def merge(named: Sequence[tuple[str, Model]], base: Model | None = None) -> Mode
     everyone = [*named, *([(_BASE, base)] if base else [])]
     for name, model in everyone:
         _require_alike(name, model, *named[0])
+    depths = {model.description.preprocessing.bits for _, model in everyone} - {None}
+    if len(depths) > 1:
+        raise InputError(f"The models read 16-bit photos with different bit depths: {depths}.")
     models, ancestor = [model for _, model in named], base.catalogue if base else Catalogue()
     edits, renamings, from_base = _edits(named, ancestor)
     tasks = regrouped(_renamed_tasks(models, renamings), str)
     own = len(models[0].tasks)
     require_within_limits(tasks := [*tasks[:own], *filter(None, tasks[own:])])
 
+    require_range("The number of edits", len(edits), at_most=MAX_EDITS)
     ledgers = {}
     for index, ((name, model), rename) in enumerate(zip(named, renamings, strict=True)):
         _require_nothing_lost(name, model.catalogue, rename, ancestor.ledger)
@@ -42,6 +46,9 @@ def merge(named: Sequence[tuple[str, Model]], base: Model | None = None) -> Mode
         parts.append(part_of(base, merged, from_base, sign=1 - len(models)))
     first, sources = models[0], chain(*(model.description.sources for model in models))
     first.description.sources = [*{source.dataset: source for source in sources}.values()]
+    first.description.preprocessing = replace(
+        first.description.preprocessing, bits=next(iter(depths), None)
+    )
     first.fitted.heads.write({})
     try:
         adopt(first, merged, parts, rename=renamings[0])
@@ -78,7 +85,6 @@ def _encoding(model: Model) -> dict[str, object]:
         "image size": how.size,
         "crop": (how.crop, how.interpolation),
         "normalisation": (tuple(how.mean), tuple(how.std)),
-        "bit depth": how.bits or 16,
         "readout.grids": about.readout["grids"],
     }
 

@@ -206,7 +206,8 @@ class Model(nn.Module):
         most = max(1, *map(len, columns.values()))
         index = [own + [len(outputs)] * (most - len(own)) for own in columns.values()]
         padded = F.pad(logits, (0, 1), value=_NEVER)
-        return padded[:, torch.tensor(index, device=logits.device)].logsumexp(dim=2)
+        chosen = padded.index_select(1, torch.tensor(index, device=logits.device).flatten())
+        return chosen.view(-1, len(index), most).logsumexp(dim=2)
 
     @torch.no_grad()
     def _try_out(self) -> None:
@@ -219,3 +220,6 @@ class Model(nn.Module):
                     raise ValueError("it has no output for each of its classes.")
         if self.statistics:
             self.statistics.require_shape(*self.fitted.gaussians.get_buffer("weight").shape)
+            kept = self.ledger.keys[self.ledger.kept & (self.ledger.labels < len(self.classes))]
+            if not torch.isin(kept, self.statistics.keys).all():
+                raise ValueError("it lacks the features that it says it keeps.")

@@ -8,6 +8,7 @@ from contextlib import redirect_stderr
 from importlib.util import find_spec
 
 import torch
+from torch import Tensor
 
 from rp2f.errors import InputError, RunError
 from rp2f.model.predictor import Predictor
@@ -17,7 +18,8 @@ _PROTOBUF_LIMIT = 2**31
 _NODE_BYTES = 1024  # more than a node's names and attributes take
 
 
-def to_onnx(network: Predictor) -> bytes:
+def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
+    """Without a `batch_size`, the file takes any."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError("Exporting needs rp2f's `onnx` extra: pip install onnx onnxscript")
     choices, preprocessing = network.choices, network.model.description.preprocessing
@@ -27,16 +29,20 @@ def to_onnx(network: Predictor) -> bytes:
         logging.getLogger(logger).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            images = (torch.zeros(batch_size or 2, 3, *preprocessing.size),)
+            shapes = None if batch_size else ({0: torch.export.Dim.DYNAMIC},)
+            network = network.eval().requires_grad_(False)
+            traced = torch.export.export(network, images, dynamic_shapes=shapes)
+            pooling = {torch.ops.aten.adaptive_avg_pool2d.default: _pooled}
             program = torch.onnx.export(
-                network.eval().requires_grad_(False),
-                (torch.zeros(2, 3, *preprocessing.size),),
+                traced.run_decompositions(pooling),
                 input_names=["images"],
                 output_names=["probabilities", *["familiarity"] * bool(network.familiarity)],
-                dynamic_shapes=({0: "batch"},),
+                dynamic_shapes=shapes and ({0: "batch"},),
                 dynamo=True,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # tracing raises whatever a backbone's code does
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise RunError(f"torch cannot export this backbone: {cause}") from error
     assert program is not None
@@ -63,6 +69,13 @@ def to_onnx(network: Predictor) -> bytes:
     )
     _require_small(sum(sizes) + _NODE_BYTES * len(model.graph))
     return bytes(program.model_proto.SerializeToString())
+
+
+def _pooled(maps: Tensor, size: list[int]) -> Tensor:
+    """torch's own ends in arithmetic on indices if channels are last, which OpenCV 4 refuses."""
+    if [*size] == [1, 1]:
+        return maps.mean(dim=(2, 3), keepdim=True)
+    return torch.ops.aten._adaptive_avg_pool2d(maps, size)
 
 
 def _require_small(size: int) -> None:

@@ -99,7 +99,7 @@ class Predictor(nn.Module):
                 f"The model has {photos} photos to measure the share on, so it will reject about "
                 f"{1 / (photos + 1):.1%} of the known classes' images, and not {share:.1%}."
             )
-        if (self.model.ledger.calibrating().uses == Use.TRAINED).any() or head.statistics.drifted:
+        if (self.model.ledger.familiar().uses == Use.TRAINED).any() or head.statistics.drifted:
             self.caveats.append(
                 "The encoder has trained on, or since, the photos that measured the share, so the "
                 "model may reject more of the known classes' images than that."

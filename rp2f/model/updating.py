@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from rp2f.data.catalogue import Catalogue, Edit, Renaming, after, labels_among, regrouped
+from rp2f.data.catalogue import MAX_EDITS, Catalogue, Edit, Renaming, after, labels_among, regrouped
 from rp2f.data.images import ImageSet
 from rp2f.data.names import reading, usable_name
-from rp2f.errors import InputError, some
+from rp2f.errors import InputError, require_range, some
 from rp2f.model.model import Model
 from rp2f.readouts.class_statistics import Part, following
 
@@ -24,7 +24,8 @@ def absorb(model: Model, catalogue: Catalogue, photos: ImageSet) -> None:
 
 def edit(model: Model, edits: Sequence[Edit]) -> list[str]:
     """Apply them in order, and say what each did."""
-    report = []
+    report, total = [], len(model.description.edits) + len(edits)
+    require_range("The number of edits", total, at_most=MAX_EDITS)
     for index, (typed, new) in enumerate(edits):
         known = model.catalogue
         old = known.spelt(usable_name(typed))

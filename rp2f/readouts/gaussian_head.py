@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rp2f.data.ledger import Ledger
+from rp2f.data.ledger import Ledger, Use
 from rp2f.maths.calibration import temperature
 from rp2f.maths.gaussian import Discriminant, familiarity, squared_distances
 from rp2f.networks.store import TensorStore
@@ -29,15 +29,13 @@ class GaussianHead(TensorStore):
     def fit(self, statistics: ClassStatistics, ledger: Ledger, device: torch.device) -> None:
         """Solve the head, and calibrate it on the ledger's sample as if none of that was learnt."""
         self.statistics, solved = statistics, Discriminant(statistics.moments)
-        classes, sample = len(solved.counts), ledger.calibrating()
-        usable = (~sample.learnt | (solved.counts[sample.labels] > 1)) & (classes > 1)
-        most = min(_MOST_PHOTOS, max(100, _MOST_DISTANCES // max(classes, 1)))
-        sample = sample.take(usable.nonzero().flatten()[:most])
         scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
-        if len(sample):
-            features = statistics.features_of(sample.keys).double()
-            distances = solved.distances(features, sample.labels.where(sample.learnt, -1))
-            scale, familiar = _log_temperature(distances, sample.labels), familiarity(distances)
+        if measured := _distances(solved, statistics, ledger.calibrating()):
+            scale = _log_temperature(*measured)
+        if (ledger.uses == Use.TEST).any():
+            measured = _distances(solved, statistics, ledger.familiar())
+        if measured:
+            familiar = familiarity(measured[0])
         weight, bias = (part / scale.exp().item() for part in solved.linear())
         tensors = {"weight": weight, "bias": bias, "log_temperature": scale}
         tensors["familiarities"] = familiar.sort().values
@@ -50,12 +48,13 @@ class Familiarity(nn.Module):
     whitening: Tensor
     centre: Tensor
     means: Tensor
+    squared_lengths: Tensor
 
     def __init__(self, head: GaussianHead, share: float) -> None:
         super().__init__()
         assert head.statistics
         solved, measured = Discriminant(head.statistics.moments), head.get_buffer("familiarities")
-        for name in ("whitening", "centre", "means"):
+        for name in ("whitening", "centre", "means", "squared_lengths"):
             self.register_buffer(name, getattr(solved, name).to(measured))
         # Of n values, a new one falls below the k-th with a chance of k / (n + 1).
         self.threshold = (
@@ -64,7 +63,20 @@ class Familiarity(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         points = F.linear(features - self.centre, self.whitening)
-        return familiarity(squared_distances(points, self.means))
+        return familiarity(squared_distances(points, self.means, self.squared_lengths))
+
+
+def _distances(
+    solved: Discriminant, statistics: ClassStatistics, sample: Ledger
+) -> tuple[Tensor, Tensor] | None:
+    """With the labels. A class's only photo cannot be left out of it."""
+    classes = len(solved.counts)
+    usable = (~sample.learnt | (solved.counts[sample.labels] > 1)) & (classes > 1)
+    most = min(_MOST_PHOTOS, max(100, _MOST_DISTANCES // max(classes, 1)))
+    if not len(sample := sample.take(usable.nonzero().flatten()[:most])):
+        return None
+    features = statistics.features_of(sample.keys).double()
+    return solved.distances(features, sample.labels.where(sample.learnt, -1)), sample.labels
 
 
 def _log_temperature(distances: Tensor, labels: Tensor) -> Tensor:

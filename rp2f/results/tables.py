@@ -7,6 +7,7 @@ from rp2f.results.record import SETTINGS, Record
 from rp2f.results.scores import Matrix, bwt
 
 _MOST_TASKS = 20
+_MARK = ", WITH TEST-BATCH STATISTICS: predictions depend on the rest of the batch"
 _UNMEASURED = "Its accuracy is not measured, as it has no held-out photos."
 
 
@@ -19,7 +20,7 @@ def summary(record: Record) -> str:
         if key == "class_il" and record.scored[-1] is None:
             heading += ", with ACC as rp2f 0.1 had it: a mean over tasks"
         if record.batch_statistics:
-            heading += ", WITH TEST-BATCH STATISTICS: predictions depend on the rest of the batch"
+            heading += _MARK
         blocks.append("\n".join([heading, *_rows(matrix), headline(record, key)]))
     for name in [*record.readouts][1:]:
         both = (f"{title} {headline(record, key, name)}" for key, title in SETTINGS.items())
@@ -29,11 +30,16 @@ def summary(record: Record) -> str:
     return "\n\n".join(blocks)
 
 
-def own_summary(record: Record, *, matrices: bool) -> str:
+def own_summary(record: Record) -> str:
     """For a user's own photos, where the choice is among all classes."""
-    shown = matrices and 1 < record.learnt <= _MOST_TASKS and record.acc("class_il") is not None
-    blocks = [summary(record)] * bool(shown or record.batch_statistics)
-    return "\n\n".join([*blocks, _changes(record) if record.change else accuracy(record)])
+    if record.change:
+        return _changes(record)
+    matrix, line = record.matrices["class_il"], accuracy(record)
+    if record.batch_statistics:
+        line += _MARK
+    if 1 < len(matrix) <= _MOST_TASKS and all(None not in row for row in matrix):
+        return "\n".join(["Accuracy (%) among all classes so far", *_rows(matrix), "", line])
+    return line
 
 
 def accuracy(record: Record) -> str:

@@ -73,7 +73,7 @@ def start(
     record: Record, data: TaskData, process: Process, folder: RunFolder, continues: bool
 ) -> None:
     copies = f"{process.processes} x " if process.processes > 1 else ""
-    taught = f"{len(data.train):,} training images, " if len(data.train) else ""
+    taught = f"{len(data.train):,} training images, " * ("ckpt_path" not in record.config)
     print(
         f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
         f"{counted(len(data.tasks), 'task')}, {taught}"
@@ -95,8 +95,8 @@ def end(record: Record, folder: RunFolder, *, restarted: bool) -> None:
         else f"Stopped after task {record.learnt} of {len(record.tasks)}. "
         f"The same command without {flags} continues."
     )
-    own, learns = record.config["data"].get("dataset") == "folders", "ckpt_path" in record.config
-    scores = own_summary(record, matrices=not learns) if own else summary(record)
+    own = record.config["data"].get("dataset") == "folders"
+    scores = own_summary(record) if own else summary(record)
     print(f"\n{scores}\n\n{ending}")
     print(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
     if folder.tensorboard.exists():

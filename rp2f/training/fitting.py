@@ -1,6 +1,7 @@
 """Start a run, continue it, or find that it is complete. The commands and Python call this."""
 
 import os
+import time
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -139,7 +140,9 @@ class _Fitting(Preparation):
             self.model.restore(parent.checkpoint)
             self.model.description.readout = description.readout
             known = data.catalogue.with_tasks(data.tasks[: self.known])
+            began = time.monotonic()
             absorb(self.model.to(self.process.device), known, data.intake.images)
+            record.seconds = time.monotonic() - began
             return state_after(parent, record, known.tasks)
         before = {name: weight.requires_grad for name, weight in method.named_parameters()}
         method.load_pretrained()

@@ -56,7 +56,8 @@ class Preparation:
             earlier = distinct(parent.origins)
             data.origins = distinct([*earlier, *data.origins])
             if not (data.options.validation or self._keeps_its_test_photos()):
-                data.read_for_testing(earlier)
+                with data.reader.expecting_seen():  # its own folder may hold old photos too
+                    data.read_for_testing(data.origins if data.intake.known else earlier)
 
     @property
     def known(self) -> int:

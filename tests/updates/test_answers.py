@@ -36,6 +36,22 @@ def test_the_rejected_share_stays_true_as_the_model_learns(run):
     assert roc_auc_score(truths, [answer.familiarity for answer in own + strange]) > 0.65
 
 
+def test_a_test_folder_sets_the_share_where_the_training_photos_are_near_copies():
+    for kind in KNOWN:
+        (folder := Path("photos/train", kind)).mkdir(parents=True)
+        for number in range(30):
+            copy = 0.9 * photo(kind, number % 10) + 0.1 * photo(kind, 100 + number)
+            Image.fromarray(np.uint8(copy)).save(folder / f"{number}.png")
+    album("photos/test", **dict.fromkeys(KNOWN, range(200, 224)))
+    shares = []
+    for root in ("photos", "photos/train"):
+        succeed(*fit(root, run := f"run {len(shares)}"))
+        answers = load(run).predict(unseen(*KNOWN, count=100), reject=0.1)
+        shares.append(np.mean([answer.label is None for answer in answers]))
+    assert shares[0] == pytest.approx(0.1, abs=0.06)
+    assert shares[1] > 0.3
+
+
 def test_predict_adds_its_columns_after_the_four(run):
     album("new", ant=range(70, 80), gnu=10)
     plain = predicted(run, "new", *TRUST)
@@ -63,20 +79,18 @@ def test_what_cannot_reject_says_why(run, finished, images):
         assert words in refused(*command, "--reject", share)
 
 
-def test_the_onnx_file_rejects_as_predict_does_in_onnxruntime_and_opencv(finished, images):
-    onnxruntime, cv2 = pytest.importorskip("onnxruntime"), pytest.importorskip("cv2")
+def test_the_onnx_file_rejects_as_predict_does(finished, images):
+    onnxruntime = pytest.importorskip("onnxruntime")
     succeed(*edit(finished(), "v2", "--remove", "bee"))
     succeed("export", "--ckpt_path", "v2", "--output", "m.onnx", "--reject", 0.3)
     rows = predicted(Path("v2"), images / "test", "--reject", 0.3)
     pixels = np.stack([Image.open(row["path"]) for row in rows]).transpose(0, 3, 1, 2) / 255
-    pixels, outputs = np.ascontiguousarray(pixels, np.float32), ["probabilities", "familiarity"]
-    session, network = onnxruntime.InferenceSession("m.onnx"), cv2.dnn.readNetFromONNX("m.onnx")
+    session = onnxruntime.InferenceSession("m.onnx")
     threshold = json.loads(session.get_modelmeta().custom_metadata_map["threshold"])
-    network.setInput(pixels)
-    for shares, familiar in (session.run(outputs, {"images": pixels}), network.forward(outputs)):
-        for key, found in (("confidence", shares.max(1)), ("familiarity", familiar.flatten())):
-            assert found == pytest.approx([float(row[key]) for row in rows], abs=1e-3)
-        assert [*(familiar.flatten() < threshold)] == [not row["label"] for row in rows]
+    shares, familiar = session.run(["probabilities", "familiarity"], {"images": np.float32(pixels)})
+    for key, found in (("confidence", shares.max(1)), ("familiarity", familiar)):
+        assert found == pytest.approx([float(row[key]) for row in rows], abs=1e-3)
+    assert [*(familiar < threshold)] == [not row["label"] for row in rows]
 
 
 def test_the_limit_of_an_onnx_file_counts_the_heads(run, monkeypatch):

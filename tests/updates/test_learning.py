@@ -103,11 +103,11 @@ def test_a_run_without_held_out_photos_says_so():
     assert not re.search("Task-IL|n/a", out)
 
 
-def test_a_test_folder_scores_later_updates_and_changes_nothing_in_the_model():
+def test_a_test_folder_scores_later_updates_and_changes_no_answer():
     album("a/train", ant=30, bee=30), album("a/test", ant=range(50, 60), bee=range(50, 60))
     succeed(*fit("a", "v1"))
     succeed(*fit("a/train", "plain", "--data.holdout", 0))
-    assert_same_model("v1", "plain")
+    assert_same_model("v1", "plain", reject=0)
     shutil.rmtree("a")
     succeed(*learn("v1", album("b", ant=range(50, 53)), "v2", "--data.holdout", 0))
     assert results(Path("v2"))["change"]["old"]["images"] == 17

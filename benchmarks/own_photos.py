@@ -1,0 +1,190 @@
+"""Measure a model that keeps learning, and write benchmarks/results/own-photos/NAME.csv.
+
+    python -m benchmarks.own_photos few-photos unknowns --data DIR
+    python -m benchmarks.own_photos trained-encoder --data DIR
+
+DIR holds the sets, each with train/ and test/ class folders, or with domains that hold those.
+"""
+
+import argparse
+import csv
+import hashlib
+import random
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+
+import rp2f
+from rp2f.formats.results import read_results
+from rp2f.networks import Backbone
+
+RESULTS = Path(__file__).with_name("results") / "own-photos"
+SETS = ("gtsrb", "eurosat", "grocery", "office-caltech")
+ALL = {"data": {"holdout": 0}}  # as beside a test folder
+FEATURES: dict[tuple[bytes, int], torch.Tensor] = {}
+
+Album = dict[str, list[Path]]
+Rows = Iterator[Sequence[object]]
+
+
+def album(root: Path, split: str) -> Album:
+    found: Album = {}
+    for file in sorted([*root.glob(f"{split}/*/*"), *root.glob(f"*/{split}/*/*")]):
+        found.setdefault(file.parent.name, []).append(file)
+    for files in found.values():
+        random.Random(0).shuffle(files)
+    return dict(sorted(found.items()))
+
+
+def halves(train: Album) -> Iterator[tuple[Album, Album]]:
+    """Every second class and the others, both ways round."""
+    even, odd = (dict([*train.items()][first::2]) for first in (0, 1))
+    return iter([(even, odd), (odd, even)])
+
+
+def flat(photos: Album) -> tuple[list[Path], np.ndarray]:
+    files = [file for own in photos.values() for file in own]
+    return files, np.array([name for name, own in photos.items() for _ in own])
+
+
+def labels(answers: Sequence) -> np.ndarray:
+    return np.array([answer.label for answer in answers])
+
+
+def few_photos(root: Path) -> Rows:
+    files, truths = flat(album(root, "test"))
+    for full, others in halves(album(root, "train")):
+        model = rp2f.fit(full, **ALL).learn({name: own[:5] for name, own in others.items()})
+        right, small = labels(model.predict(files)) == truths, np.isin(truths, [*others])
+        yield [right[small].mean(), right[~small].mean(), right.mean()]
+
+
+def unknowns(root: Path) -> Rows:
+    """The last three give half of the test images as a test folder, and ask about the others."""
+    files, truths = flat(test := album(root, "test"))
+    for known, others in halves(album(root, "train")):
+        model, own = rp2f.fit(known, **ALL), np.isin(truths, [*known])
+        answers = model.predict(files, reject=0.05)
+        area = roc_auc_score(own, [answer.familiarity for answer in answers])
+        shares = [rejected(answers)[own].mean()]
+        shares.append(rejected(model.learn(others).predict(files, reject=0.05)).mean())
+        asked, kinds = flat({name: each[1::2] for name, each in test.items()})
+        with TemporaryDirectory() as folder:
+            model = rp2f.fit(linked(Path(folder, "first"), known, test))
+            found = rejected(model.predict(asked, reject=0.05))
+            model = model.learn(linked(Path(folder, "second"), others, test))
+        own = np.isin(kinds, [*known])
+        later = rejected(model.predict(asked, reject=0.05)).mean()
+        yield [area, *shares, found[own].mean(), later, found[~own].mean()]
+
+
+def rejected(answers: Sequence) -> np.ndarray:
+    return np.array([answer.label is None for answer in answers])
+
+
+def linked(root: Path, train: Album, test: Album) -> Path:
+    for name in train:
+        for split, files in (("train", train[name]), ("test", test[name][::2])):
+            (root / split / name).mkdir(parents=True)
+            for number, file in enumerate(files):
+                (root / split / name / f"{number}{file.suffix}").symlink_to(file.absolute())
+    return root
+
+
+def trained_encoder(root: Path) -> Rows:
+    """Three tasks with all their photos, against half at first, a tenth of them mislabelled."""
+    train, (files, truths) = album(root, "train"), flat(album(root, "test"))
+    tasks = [[*map(str, task)] for task in np.array_split([*train], 3)]
+    options = {"config": "rp2f.yaml", "data": {"image_size": 64}}
+    whole = rp2f.fit({name: train[name] for name in tasks[0]}, **options)
+    whole = whole.learn({name: train[name] for name in tasks[1]})
+    with TemporaryDirectory() as folder:
+        last = whole.learn({name: train[name] for name in tasks[2]}, run_dir=folder)
+        estimate = read_results(Path(folder, "results.json")).change["old"]
+    old = np.isin(truths, whole.classes)
+    expected = last.predict(files, reject=0.05), last.predict(files)
+    was = labels(whole.predict(files)) == truths
+    true_change = (labels(expected[1]) == truths)[old].mean() - was[old].mean()
+
+    def half(task: list[str]) -> Album:
+        own = [train[name][: len(train[name]) // 2] for name in task]
+        wrong = [files[: len(files) // 10] for files in own]
+        return {n: own[i][len(wrong[i]) :] + wrong[i - 1] for i, n in enumerate(task)}
+
+    grown = rp2f.fit(half(tasks[0]), **options).learn(half(tasks[1])).learn(half(tasks[2]))
+    before, after = labels(grown.predict(files)), labels(grown.learn(train).predict(files))
+    yield [
+        *((each == truths).mean() for each in (labels(expected[1]), before, after)),
+        (after == labels(expected[1])).mean(),
+        (estimate["after"] - estimate["before"]) / 100,
+        true_change,
+        rejected(expected[0]).mean(),
+    ]
+
+
+TABLES = {
+    "few-photos": (few_photos, SETS, ["Classes of five", "The other classes", "All"]),
+    "unknowns": (
+        unknowns,
+        SETS,
+        [
+            *("AUROC", "Known, rejected", "The same, later"),
+            *("With a test folder: known, rejected", "The same, later", "Unknown, rejected"),
+        ],
+    ),
+    "trained-encoder": (
+        trained_encoder,
+        SETS[:2],
+        [
+            *("All photos in turn", "Half, some mislabelled", "Then the grown folder"),
+            *("Labels that agree", "Old classes' change, estimated", "On test images"),
+            "Known, rejected",
+        ],
+    ),
+}
+
+
+def remembering(encode=Backbone.forward_with):
+    """A frozen encoder need see each photo only once."""
+
+    def forward_with(self, state, images, grids=()):
+        mean, std = (
+            torch.tensor(x).view(3, 1, 1) for x in (self.preprocessing.mean, self.preprocessing.std)
+        )
+        pixels = ((images * std + mean) * 255).round().byte().contiguous()
+        keys = [(hashlib.sha1(each.numpy()).digest(), len(grids)) for each in pixels]
+        if new := [row for row, key in enumerate(keys) if key not in FEATURES]:
+            with torch.no_grad():
+                found = encode(self, state, images[new], grids)
+            FEATURES.update(zip([keys[row] for row in new], found, strict=True))
+        return torch.stack([FEATURES[key] for key in keys])
+
+    return forward_with
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", nargs="+", choices=TABLES)
+    parser.add_argument("--data", type=Path, required=True)
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    RESULTS.mkdir(exist_ok=True)
+    for table in args.tables:
+        measure, sets, columns = TABLES[table]
+        encode = Backbone.forward_with if measure is trained_encoder else remembering()
+        with patch.object(Backbone, "forward_with", encode):
+            found = {name: 100 * np.mean([*measure(args.data / name)], axis=0) for name in sets}
+        found["Mean"] = np.mean([*found.values()], axis=0)
+        rows = ([name, *(f"{share:.1f}" for share in own)] for name, own in found.items())
+        with (RESULTS / f"{table}.csv").open("w", encoding="utf-8") as file:
+            csv.writer(file, lineterminator="\n").writerows([["Set", *columns], *rows])
+
+
+if __name__ == "__main__":
+    main()
