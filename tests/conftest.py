@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 from unittest.mock import patch
 
@@ -21,6 +22,15 @@ LOG_MATRICES = Board.log_matrices
 def _no_pictures():
     """TensorBoard's pictures take a third of a tiny run. Only `finished("rp2f")` draws them."""
     with patch.object(Board, "log_matrices", lambda board: None):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_waiting():
+    """For the disk, or for searches of the libraries' objects for garbage."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with patch("os.fsync"):
         yield
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from typing import Any
 
 from jsonargparse import Namespace
 from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCLI
@@ -19,6 +20,7 @@ _NOISE = (
     r"The number of training batches .* is smaller than the logging interval",
     r"The `srun` command is available on your system but is not used",
 )
+_PARSERS: dict[tuple[type, str], LightningArgumentParser] = {}
 
 
 class LightningParser(Parser, LightningArgumentParser):
@@ -51,6 +53,13 @@ class Command(LightningCLI):
 
     def execute(self) -> None:
         raise NotImplementedError
+
+    def setup_parser(self, *args: Any) -> None:
+        """A sweep or a Python program parses many command lines, and building is the slow part."""
+        if (key := (type(self), self.name)) not in _PARSERS:
+            super().setup_parser(*args)
+            _PARSERS[key] = self.parser
+        self.parser = _PARSERS[key]
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         """Commands declare all of their options in `add_arguments_to_parser`."""

@@ -31,8 +31,11 @@ def class_name(text: str) -> str:
 def usable_name(text: str) -> str:
     """For a class, from a name that was typed."""
     name = class_name(text.strip())
-    if not reading(name) or len(name) > MAX_NAME or name.encode(errors="replace").decode() != name:
-        raise InputError(f"A class's name is 1 to {MAX_NAME:,} characters, unlike {text[:60]!r}.")
+    unprintable = any(unicodedata.category(each) in ("Cc", "Cs") for each in name)
+    if unprintable or not reading(name) or len(name) > MAX_NAME:
+        raise InputError(
+            f"A class's name is 1 to {MAX_NAME:,} characters that print, unlike {text[:60]!r}."
+        )
     return name
 
 

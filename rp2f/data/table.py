@@ -112,7 +112,9 @@ def _name(label: str, known: Collection[str], numbers: dict[Decimal, list[str]])
     """Undo what `predict` and a spreadsheet do to a name: a formula's apostrophe, and 007 as 7."""
     if label.startswith("'") and looks_like_formula(label[1:]) and label not in known:
         label = label[1:]
-    if (name := usable_name(label)) not in known and _NUMBER.fullmatch(name):
+    if (name := label if label in known else usable_name(label)) not in known and _NUMBER.fullmatch(
+        name
+    ):
         alike = numbers.get(Decimal(name.replace(",", ".")), [])
         if alike[1:]:
             raise InputError(f"The label {name!r} could be any of the classes {some(alike)}.")

@@ -28,7 +28,7 @@ def edit(model: Model, edits: Sequence[Edit]) -> list[str]:
     require_range("The number of edits", total, at_most=MAX_EDITS)
     for index, (typed, new) in enumerate(edits):
         known = model.catalogue
-        old = known.spelt(usable_name(typed))
+        old = known.spelt(typed)
         if typed == new:
             report.append(_forget(model, old))
             continue

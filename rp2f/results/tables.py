@@ -77,7 +77,7 @@ def _changes(record: Record) -> str:
     if estimated := record.change["estimated"]:
         lines.append(
             f"Of {estimated:,} images only the features are left, from before the encoder trained. "
-            "They cannot show what it forgot, so the true figures are probably lower."
+            "They cannot show what it forgot."
         )
     return "\n".join(lines)
 

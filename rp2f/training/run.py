@@ -108,8 +108,9 @@ class Run:
                 scalars |= {f"{tag}/task_{t + 1:02}": cell for t, cell in enumerate(matrix[-1])}
                 scalars |= {f"{tag}/acc": record.acc(key, readout=name), f"{tag}/bwt": bwt(matrix)}
         self.log(scalars)
+        due = record.learnt <= 20 or record.learnt % 20 == 0 or record.learnt == len(record.tasks)
         for logger in self.loggers:
-            if isinstance(logger, Board):
+            if due and isinstance(logger, Board):  # a picture takes longer than a small task
                 logger.log_matrices()
         both = (f"{title} {headline(record, key)}" for key, title in SETTINGS.items())
         if self.data.dataset != "folders":

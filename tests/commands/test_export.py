@@ -20,7 +20,9 @@ def run(images, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("options", "classes"), [([], CLASSES), (["--task", 1], CLASSES[:2])], ids=["all", "task"]
+    ("options", "classes"),
+    [([], CLASSES), pytest.param(["--task", 1], CLASSES[:2], marks=pytest.mark.slow)],
+    ids=["all", "task"],
 )
 def test_onnxruntime_answers_as_predict_does(run, images, tmp_path, options, classes):
     outcome = succeed("export", "--ckpt_path", checkpoint_of(run), "--output", "m.onnx", *options)

@@ -27,7 +27,8 @@ def learn(old, root, run_dir, *more):
 
 
 def assert_same_weights(one, other):
-    for part in ("method.", "readouts.", "statistics.sums", "statistics.products"):
+    heads = ("readouts.native", "readouts.fitted.heads", "readouts.fitted.gaussians.weight")
+    for part in ("method.", *heads, "statistics.sums", "statistics.products"):
         torch.testing.assert_close(tensors(one, part), tensors(other, part), rtol=0, atol=0)
 
 

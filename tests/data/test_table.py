@@ -69,6 +69,7 @@ def test_paths_are_relative_to_whichever_place_holds_them():
         ("path,label,label\nin/a.png,owl,tit\n", "two columns are called 'label'"),
         ("path,label\nin/a.png,owl, barn\n", "line 2 has more cells"),
         ('path,label\nin/a.png,"owl\nin/b.png,tit\n', "line 2 is not valid CSV"),
+        ("path,label\nin/a.png,owl\0\n", "characters that print"),
         ("path,label\n,owl\n", "line 2 has the label 'owl', and no path"),
     ],
 )

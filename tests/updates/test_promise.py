@@ -23,14 +23,15 @@ def grouped(photos):
     return found
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=pytest.mark.slow if seed > 5 else ()) for seed in range(60)]
+)
 def test_any_history_gives_the_model_of_one_fit(seed):
     rng = random.Random(seed)
     everything = [(k, n, k) for k in KINDS for n in range(rng.choice([1, 3, 5, 7, 20, 70]))]
     rng.shuffle(waiting := [*everything])
 
     def start():
-        """Two classes, of which `eel` may come under another name."""
         own = [waiting.pop()]
         while len({kind for kind, *_ in own}) < 2:
             own.append(waiting.pop())
