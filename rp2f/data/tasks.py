@@ -41,7 +41,7 @@ class Division:
     def of(self, classes: Sequence[str], model: Catalogue) -> list[list[str]]:
         """The tasks that these new classes add to a model's. Only a first one needs two."""
         listed = [[name for name in task if name not in model] for task in self.listed]
-        if model.tasks and len(classes) < 2 and self.count == 1:
+        if model.tasks and len(classes) < 2 and self.count == 1 and listed in ([], [[*classes]]):
             tasks = [[*classes]] if classes else []
         elif listed:
             check_listed(tasks := [*filter(None, listed)], classes)

@@ -84,6 +84,7 @@ def test_new_options_win_and_the_run_continues_and_repeats(flat, tmp_path):
 @pytest.mark.parametrize(
     ("root", "options", "words"),
     [
+        ("new", "--data.tasks [[yak]]", "lacks: 'yak'"),
         ("absent", "", "absent does not exist"),
         ("new", "--backbone.width 8", "backbone.width: was 4, now 8"),
         ("new", "--config finetune.yaml", "method.class_path"),

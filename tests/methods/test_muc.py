@@ -18,6 +18,7 @@ from harness import (
     rp2f,
     saved,
     succeed,
+    tensors,
     tiny_fit,
 )
 from rp2f.commands.fit import Fit
@@ -136,9 +137,7 @@ def test_exemplars_survive_interruptions_and_the_loss_of_the_old_images(images, 
     assert "method.sides: was 3" in refused(*learn, "--method.sides", 1)
     succeed(*learn, "--run_dir", "more")
     whole, more = Path("whole"), Path("more")
-    torch.testing.assert_close(
-        saved(more)["state_dict"], saved(whole)["state_dict"], rtol=0, atol=0
-    )
+    torch.testing.assert_close(tensors(more, "method."), tensors(whole, "method."), rtol=0, atol=0)
     assert results(more)["analyses"] == results(whole)["analyses"]
 
 

@@ -53,9 +53,8 @@ def test_after_a_swap_the_photos_show_which_name_is_meant(v1):
     assert "by way of a third" in refused(
         *edit(v1, "v2", "--rename", "ant", "bee", "--rename", "bee", "ant")
     )
-    succeed(
-        *edit(v1, "v2", *["--rename", "ant", "x", "--rename", "bee", "ant", "--rename", "x", "bee"])
-    )
+    swap = ["--rename", "ant", "x", "--rename", "bee", "ant", "--rename", "x", "bee"]
+    succeed(*edit(v1, "v2", *swap))
     assert "1 new photo: 1 of 'bee'" in succeed(*learn("v2", album("a", ant=41), "v3")).out
     assert "could mean" in refused(*learn("v2", album("b", ant=[77]), "v4"))
 
