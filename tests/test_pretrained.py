@@ -1,13 +1,16 @@
 """timm and torchvision backbones, with random weights in place of their downloads."""
 
+import re
 from pathlib import Path
 
 import pytest
 import timm
 import torch
 import torchvision
+from PIL import Image
 
 from albums import album
+from drawings import COLOUR
 from harness import (
     CLASSES,
     checkpoint_of,
@@ -19,9 +22,11 @@ from harness import (
     succeed,
 )
 from rp2f import load
+from rp2f.data.pictures import prepare
 from rp2f.methods import EFT, FAS
 from rp2f.model.predictor import Predictor
 from rp2f.networks import Pretrained
+from rp2f.networks.backbone import Preprocessing
 
 VIT = "test_vit.r160_in1k"
 
@@ -153,3 +158,50 @@ def test_opencv_runs_the_default_as_predict_does():
     expected = Predictor(load("v1"), None, 0.3)(pixels)
     for found, own in zip(network.forward(["probabilities", "familiarity"]), expected, strict=True):
         torch.testing.assert_close(torch.tensor(found).flatten(), own.flatten(), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+def test_a_picture_is_prepared_as_timm_prepares_it(mode):
+    picture, mean = Image.fromarray(COLOUR).resize((300, 180)), (0.2, 0.5, 0.9)
+    options = {"interpolation": "bicubic", "crop_pct": 0.8, "crop_mode": mode, "mean": mean}
+    expected = timm.data.create_transform(64, **options, normalize=False)(picture)
+    found = prepare(picture, Preprocessing((64, 64), 0.8, mean=mean, crop_mode=mode)).pixels
+    assert (torch.tensor(found).permute(2, 0, 1) - expected.float()).abs().mean() < 1.5
+
+
+def test_a_vit_takes_any_size_that_its_patches_divide(images):
+    original = timm.create_model(VIT, num_classes=0).eval()
+    torch.save(original.state_dict(), "weights.pth")
+    options = ["--backbone.name", f"timm/{VIT}", "--backbone.weights", "weights.pth"]
+    assert "patches of 16: 32 or 48" in refused(*fit(images, *options, "--data.image_size", 40))
+    succeed(*fit(images, *options, "--data.image_size", 48))
+    free = timm.create_model(VIT, num_classes=0, dynamic_img_size=True).eval()
+    free.load_state_dict(original.state_dict())
+    pixels = torch.randn(2, 3, 48, 48)
+    torch.testing.assert_close(load("v1").method.extractor(pixels), free(pixels))
+
+
+FAMILIES = ["mnasnet0_5", "densenet121", "resnet18", "swin_t", "vit_b_32", "regnet_y_400mf"]
+FAMILIES += ["mobilenet_v3_small", "efficientnet_b0", "convnext_tiny", "shufflenet_v2_x0_5"]
+
+
+@pytest.mark.parametrize(
+    "name", [FAMILIES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES[1:])]
+)
+def test_torchvisions_own_files_load_and_give_maps_of_several_depths(name):
+    """Those of DenseNet have dots in their layers' names, and the older ones count no batches."""
+    state = torchvision.models.get_model(name).state_dict()
+    dotted = {
+        re.sub(r"(layer\d+\.\w+)([12])\.", r"\1.\2.", k) if "dense" in k else k: v
+        for k, v in state.items()
+    }
+    torch.save({k: v for k, v in dotted.items() if "num_batches" not in k}, "weights.pth")
+    backbone = Pretrained(f"torchvision/{name}", "weights.pth", freeze_batch_norm=False).eval()
+    backbone.take_size(64)
+    backbone.load_pretrained()
+    loaded = backbone.network.state_dict()
+    assert all(loaded[key].equal(state[key]) for key in loaded if "pos_embedding" not in key)
+    features, maps = backbone.forward_intermediates(pixels := torch.randn(1, 3, 64, 64))
+    torch.testing.assert_close(features, backbone(pixels))
+    assert len(maps) >= 3
+    assert maps[-1].shape[2:] == ((2, 2) if "vit" in name else (4, 4))

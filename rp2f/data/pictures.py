@@ -89,10 +89,21 @@ def prepare(
     if turn is not None:
         image = image.transpose(turn)
     if preprocessing.size:
-        method = Image.Resampling[preprocessing.interpolation.upper()]
-        bleed = (1 - preprocessing.crop) / 2
-        image = ImageOps.fit(image, preprocessing.size[::-1], method, bleed)
+        image = _scaled(image, preprocessing.size[::-1], preprocessing)
     return Picture(np.asarray(image), None if values is None else int(values.max()))
+
+
+def _scaled(image: Image.Image, size: tuple[int, int], how: Preprocessing) -> Image.Image:
+    method, bleed = Image.Resampling[how.interpolation.upper()], (1 - how.crop) / 2
+    if how.crop_mode == "center":
+        return ImageOps.fit(image, size, method, bleed)
+    outer = (round(size[0] / how.crop), round(size[1] / how.crop))
+    if how.crop_mode == "squash":
+        image = image.resize(outer, method)
+    else:
+        colour = tuple(round(255 * share) for share in (how.mean * 3)[:3])
+        image = ImageOps.pad(image, outer, method, colour)
+    return ImageOps.fit(image, size, method, bleed)
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

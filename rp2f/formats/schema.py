@@ -127,7 +127,7 @@ _PLAIN: dict[str, Any] = {
     "lessons": list,
     "trainable": dict,
 }
-_PREPROCESSING = ("size", "crop", "interpolation", "mean", "std", "bits")
+_PREPROCESSING = ("size", "crop", "interpolation", "mean", "std", "bits", "crop_mode")
 _LEDGER = ("digests", "labels", "uses", "learnt", "kept")
 _POSITION = ("lesson", "phase", "epoch", "step")
 

@@ -28,7 +28,7 @@ def build_method(settings: Settings) -> "Method":
         torch.default_generator.manual_seed(settings["seed_everything"])
         parts = _instantiated(settings, backbone=Backbone, method=methods.Method)
         with building(parts.method, anew=True):
-            parts.method.build(parts.backbone)
+            parts.method.build(_sized(parts.backbone, settings))
     return parts.method
 
 
@@ -40,7 +40,8 @@ def build_network(model: Description, *, to_learn: bool) -> Network:
         return build_method(model.settings)
     network = Network()
     with torch.random.fork_rng(devices=[]):
-        network.build(_instantiated(model.settings, backbone=Backbone).backbone)
+        backbone = _instantiated(model.settings, backbone=Backbone).backbone
+        network.build(_sized(backbone, model.settings))
     network.head_temperature, network.trains_heads = (
         model.heads["temperature"],
         model.heads["trained"],
@@ -80,6 +81,13 @@ def describe(method: "Method", settings: Settings) -> Description:
     plain = type(method).forward is Network.forward
     kept = selected(settings, travels)
     return Description(method.name, kept, names, asdict(options), heads if plain else None)
+
+
+def _sized(backbone: Backbone, settings: Settings) -> Backbone:
+    if side := settings["data"].get("image_size"):
+        require_ranges({"data": {"image_size": side}})
+        backbone.take_size(side)
+    return backbone
 
 
 def _instantiated(settings: Settings, **kinds: Any) -> Namespace:

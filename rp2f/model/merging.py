@@ -83,7 +83,7 @@ def _encoding(model: Model) -> dict[str, object]:
     return {
         "encoder": about.encoder,
         "image size": how.size,
-        "crop": (how.crop, how.interpolation),
+        "crop": (how.crop, how.crop_mode, how.interpolation),
         "normalisation": (tuple(how.mean), tuple(how.std)),
         "readout.grids": about.readout["grids"],
     }

@@ -28,6 +28,8 @@ class Preprocessing:
         mean: Subtracted from each channel, on a scale of 0 to 1.
         std: Divides each channel after that.
         bits: How many of a 16-bit file's bits are in use. None is all, until training settles it.
+        crop_mode: As in timm. `center` cuts the longer side, `squash` distorts the picture, and
+            `border` pads the shorter side with the mean colour.
     """
 
     size: tuple[int, int] | None = None
@@ -36,6 +38,7 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
     bits: int | None = None
+    crop_mode: str = "center"
 
     def __post_init__(self) -> None:
         for side in self.size or ():
@@ -48,6 +51,8 @@ class Preprocessing:
             raise InputError("Images have two sides, and a mean for each of three channels.")
         if self.interpolation.upper() not in Image.Resampling.__members__:
             raise InputError(f"Pillow has no filter called {self.interpolation!r}.")
+        if self.crop_mode not in ("center", "squash", "border"):
+            raise InputError(f"There is no crop mode {self.crop_mode!r}.")
         if self.bits not in (None, *BIT_DEPTHS):
             raise InputError(f"The bit depth must be one of {BIT_DEPTHS}, not {self.bits}.")
 
@@ -67,6 +72,9 @@ class Backbone(nn.Module):
 
     def load_pretrained(self) -> None:
         """Called when a run starts, and never when a checkpoint supplies the weights."""
+
+    def take_size(self, side: int) -> None:
+        """Called once, before a method gets it, if `data.image_size` is set."""
 
     def chain(self) -> list[nn.Module]:
         """Parts that give the features when each takes the output of the one before."""
@@ -106,7 +114,7 @@ class _Wide(nn.Module):
 
 
 def require_fitting(backbone: Backbone, size: tuple[int, int], grids: Sequence[int]) -> None:
-    """Refuse a size of image that the backbone cannot take, as a ViT takes only its own."""
+    """Refuse a size of image that the backbone cannot take."""
     try:
         with torch.no_grad(), eval_mode(backbone):
             features = backbone.forward_with({}, torch.zeros(1, 3, *size), grids)

@@ -45,9 +45,8 @@ class Preparation:
         if parent:
             data.prepare_like(parent.checkpoint.model.preprocessing)
         elif saved:
-            data.prepare_like(
-                replace(data.preprocessing, bits=saved.checkpoint.model.preprocessing.bits)
-            )
+            was = saved.checkpoint.model.preprocessing
+            data.prepare_like(replace(data.preprocessing, bits=was.bits, crop_mode=was.crop_mode))
         resumed = saved.origins[-1] if saved and saved.origins else None
         if resumed and parent and resumed.unrecorded in [o.unrecorded for o in parent.origins]:
             resumed = None

@@ -54,7 +54,8 @@ def checkpoint_from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
         "learnt": learnt,
         "lessons": results["tasks"][: state["heads"]],
         "edits": [],
-        "preprocessing": state["preprocessing"] | {"bits": None if public else 16},
+        "preprocessing": state["preprocessing"]
+        | {"bits": None if public else 16, "crop_mode": "center"},
         "settings": _without_paths(selected(config, travels)),
         "readouts": [readout],
         "readout": options,

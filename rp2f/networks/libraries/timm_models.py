@@ -1,0 +1,57 @@
+"""timm's networks. It is slow to import, so each function does that."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rp2f.networks.backbone import Preprocessing
+from rp2f.networks.libraries import require_known, require_whole_patches
+
+
+class Timm:
+    def __init__(self, model: str) -> None:
+        import timm
+
+        known = timm.list_pretrained()
+        # timm would also take hub addresses, which need the network whenever a checkpoint opens.
+        require_known("timm", model, [*known, *{name.partition(".")[0] for name in known}])
+        self.model = model
+
+    def build(self) -> tuple[nn.Module, int, Preprocessing]:
+        import timm
+
+        network = timm.create_model(self.model, num_classes=0)
+        config = timm.data.resolve_model_data_config(network)
+        preprocessing = Preprocessing(
+            tuple(config["input_size"][1:]),
+            min(1.0, config["crop_pct"]),
+            config["interpolation"],
+            tuple(config["mean"]),
+            tuple(config["std"]),
+            crop_mode=config["crop_mode"],
+        )
+        with torch.no_grad():  # what timm's attributes say of this differs between architectures
+            features = network.eval()(torch.zeros(1, *config["input_size"])).shape[1]
+        return network.train(), features, preprocessing
+
+    def weights(self, file: Path | None) -> dict[str, Tensor]:
+        import timm
+
+        if file:  # `create_model` would accept one that holds none of the model's weights
+            return timm.models.load_state_dict(str(file), weights_only=True)
+        return timm.create_model(self.model, pretrained=True, num_classes=0).state_dict()
+
+    def resize(self, network: Any, side: int) -> None:
+        """Fit a transformer's positions or windows to another size, if timm knows how."""
+        if patches := getattr(getattr(network, "patch_embed", None), "patch_size", None):
+            require_whole_patches(side, patches if isinstance(patches, int) else patches[0])
+        if hasattr(network, "set_input_size"):
+            network.set_input_size(img_size=(side, side))
+
+    def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        if not hasattr(network, "forward_intermediates"):
+            return network(images), []
+        last, maps = network.forward_intermediates(images)
+        return network.forward_head(last), maps[:-1]
