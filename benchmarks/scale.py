@@ -70,11 +70,12 @@ def in_python() -> tuple[float, float]:
 def main() -> None:
     with TemporaryDirectory() as folder, chdir(folder):
         fit(2, 1)
-        first, *_, last = map(learn, range(1, 102))
+        steps = [*map(learn, range(1, 104))]
+        first, last = np.median(steps[:5], axis=0), np.median(steps[-5:], axis=0)
         rows = {
             "`fit`, 100 classes and 1,000, seconds": (fit(100, 1), fit(1000, 1)),
             "`fit`, 10 tasks of ten classes and 100, seconds": (fit(100, 10), fit(1000, 100)),
-            "The first `learn` and the 101st, seconds": (first[0], last[0]),
+            "The 3rd `learn` and the 101st, each a median of five, seconds": (first[0], last[0]),
             "Their output, kB": (first[1] / 1000, last[1] / 1000),
             "Their checkpoints, MB": (first[2], last[2]),
             "`model.predict` and `model.learn` on ten photos, seconds": in_python(),

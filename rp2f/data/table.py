@@ -112,6 +112,8 @@ def _name(label: str, known: Collection[str], numbers: dict[Decimal, list[str]])
     """Undo what `predict` and a spreadsheet do to a name: a formula's apostrophe, and 007 as 7."""
     if label.startswith("'") and looks_like_formula(label[1:]) and label not in known:
         label = label[1:]
+    if label not in known and _unmangled(label) in known:
+        return _unmangled(label)
     if (name := label if label in known else usable_name(label)) not in known and _NUMBER.fullmatch(
         name
     ):
@@ -120,6 +122,14 @@ def _name(label: str, known: Collection[str], numbers: dict[Decimal, list[str]])
             raise InputError(f"The label {name!r} could be any of the classes {some(alike)}.")
         return alike[0] if alike else name
     return name
+
+
+def _unmangled(text: str) -> str:
+    """Excel opens `predict`'s UTF-8 as Windows-1252, and may save crème as crÃ¨me."""
+    try:
+        return text.encode("cp1252").decode()
+    except UnicodeError:
+        return text
 
 
 def _by_number(names: Collection[str]) -> dict[Decimal, list[str]]:
@@ -148,5 +158,6 @@ def _located(file: Path, rows: Sequence[Row]) -> Iterator[str]:
 def _under(base: Path, text: str) -> Path | None:
     typed = text.strip().replace("\\", "/")
     spellings = (text, typed, *(unicodedata.normalize(form, typed) for form in ("NFC", "NFD")))
+    spellings += (_unmangled(typed),)
     paths = (base / os.path.expanduser(each) for each in dict.fromkeys(spellings))  # noqa: PTH111
     return next(filter(os.path.isfile, paths), None)

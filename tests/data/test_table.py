@@ -50,6 +50,12 @@ def test_a_number_that_a_spreadsheet_rewrote_is_still_its_class():
     assert [*read("path,label\nin/a.png,7\nin/b.png,8\n", ["007", "1"])[0]] == ["007", "8"]
 
 
+def test_accents_that_excel_garbled_are_still_their_class_and_file():
+    Path("in/é.png").touch()
+    garbled = "path,label\nin/é.png,crème\n".encode().decode("cp1252")
+    assert read(garbled, ["crème"]) == ({"crème": ["in/é.png"]}, 0)
+
+
 def test_paths_are_relative_to_whichever_place_holds_them():
     assert read(CLEAN, file="in/labels.csv") == (EXPECTED, 0)
     assert read(CLEAN.replace("in/", ""), file="in/labels.csv") == (EXPECTED, 0)
