@@ -26,7 +26,7 @@ tuned:
   lwf: {weight: 3}
   lwm: {weight: 3, attention_weight: 0.2}
   der: {logit_weight: 0.3}
-  derpp: {logit_weight: 0.3}
+  derpp: {logit_weight: 0.1}
   clser: {decay: 0.95}
   gem: {margin: 1}
   gpm: {threshold: 0.999}
