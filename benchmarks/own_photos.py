@@ -1,7 +1,6 @@
 """Measure a model that keeps learning, and write benchmarks/results/own-photos/NAME.csv.
 
-    python -m benchmarks.own_photos few-photos unknowns --data DIR
-    python -m benchmarks.own_photos trained-encoder --data DIR
+    python -m benchmarks.own_photos few-photos unknowns adapted merging trained-encoder --data DIR
 
 DIR holds the sets, each with train/ and test/ class folders, or with domains that hold those.
 """
@@ -12,6 +11,8 @@ import hashlib
 import random
 import warnings
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -21,13 +22,25 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import rp2f
+from rp2f.classifier import Classifier
+from rp2f.data.reader import Reader
 from rp2f.formats.results import read_results
+from rp2f.model.merging import merge
 from rp2f.networks import Backbone
 
 RESULTS = Path(__file__).with_name("results") / "own-photos"
 SETS = ("gtsrb", "eurosat", "grocery", "office-caltech")
 ALL = {"data": {"holdout": 0}}  # as beside a test folder
-FEATURES: dict[tuple[bytes, int], torch.Tensor] = {}
+FROZEN = {"config": "frozen.yaml"}
+RESNET = {  # every weight of it trains
+    "method": "RP2F",
+    "backbone": {"name": "timm/resnet18.a1_in1k"},
+    "data": {"image_size": 64, "batch_size": 32, "crop_padding": 8},
+    "readout": {"grids": [1], "unit_length": False},
+    "trainer": {"max_epochs": 3},
+}
+UNLABELLED = 256  # training photos, on which encoders are fused
+FEATURES: dict[tuple[object, ...], torch.Tensor] = {}
 
 Album = dict[str, list[Path]]
 Rows = Iterator[Sequence[object]]
@@ -57,26 +70,64 @@ def labels(answers: Sequence) -> np.ndarray:
     return np.array([answer.label for answer in answers])
 
 
-def few_photos(root: Path) -> Rows:
+@cache
+def site(root: Path, first: int, sites: int) -> Classifier:
+    """The default model of one of some sites, to which the classes are dealt in turn."""
+    return rp2f.fit(dict([*album(root, "train").items()][first::sites]), **ALL)
+
+
+def with_five(model: Classifier, others: Album, root: Path) -> list[float]:
     files, truths = flat(album(root, "test"))
+    model = model.learn({name: own[:5] for name, own in others.items()})
+    right, small = labels(model.predict(files)) == truths, np.isin(truths, [*others])
+    return [right[small].mean(), right[~small].mean(), right.mean()]
+
+
+def few_photos(root: Path) -> Rows:
     for full, others in halves(album(root, "train")):
-        model = rp2f.fit(full, **ALL).learn({name: own[:5] for name, own in others.items()})
-        right, small = labels(model.predict(files)) == truths, np.isin(truths, [*others])
-        yield [right[small].mean(), right[~small].mean(), right.mean()]
+        yield with_five(rp2f.fit(full, **FROZEN, **ALL), others, root)
+
+
+def adapted(root: Path) -> Rows:
+    """As `few_photos` and `unknowns`, without the later lesson."""
+    files, truths = flat(test := album(root, "test"))
+    for first, (known, others) in enumerate(halves(album(root, "train"))):
+        model, own = site(root, first, 2), np.isin(truths, [*known])
+        answers = model.predict(files, reject=0.05)
+        area = roc_auc_score(own, [answer.familiarity for answer in answers])
+        sure = np.array([answer.confidence for answer in answers])[own].mean()
+        sure -= (labels(model.predict(files)) == truths)[own].mean()
+        with TemporaryDirectory() as folder:
+            tested = model.learn(linked(Path(folder), known, test))
+        asked = flat({name: test[name][1::2] for name in known})[0]
+        shares = rejected(answers)[own].mean(), rejected(tested.predict(asked, reject=0.05)).mean()
+        yield [*with_five(model, others, root), area, *shares, sure]
+
+
+def merging(root: Path) -> Rows:
+    """Frozen models merge into the model of one fit, so that stands for them."""
+    train, (files, truths) = album(root, "train"), flat(album(root, "test"))
+    loose = random.Random(0).sample(flat(train)[0], UNLABELLED)
+    models = [rp2f.fit(train, **FROZEN, **ALL)]
+    images = Reader(models[0].description.preprocessing).read({"": [*map(str, loose)]})
+    for sites in (2, 4):
+        own = [(str(first), deepcopy(site(root, first, sites))) for first in range(sites)]
+        models.append(merge(own, images=images))
+    yield [(labels(each.predict(files)) == truths).mean() for each in (*models, site(root, 0, 1))]
 
 
 def unknowns(root: Path) -> Rows:
     """The last three give half of the test images as a test folder, and ask about the others."""
     files, truths = flat(test := album(root, "test"))
     for known, others in halves(album(root, "train")):
-        model, own = rp2f.fit(known, **ALL), np.isin(truths, [*known])
+        model, own = rp2f.fit(known, **FROZEN, **ALL), np.isin(truths, [*known])
         answers = model.predict(files, reject=0.05)
         area = roc_auc_score(own, [answer.familiarity for answer in answers])
         shares = [rejected(answers)[own].mean()]
         shares.append(rejected(model.learn(others).predict(files, reject=0.05)).mean())
         asked, kinds = flat({name: each[1::2] for name, each in test.items()})
         with TemporaryDirectory() as folder:
-            model = rp2f.fit(linked(Path(folder, "first"), known, test))
+            model = rp2f.fit(linked(Path(folder, "first"), known, test), **FROZEN)
             found = rejected(model.predict(asked, reject=0.05))
             model = model.learn(linked(Path(folder, "second"), others, test))
         own = np.isin(kinds, [*known])
@@ -101,8 +152,7 @@ def trained_encoder(root: Path) -> Rows:
     """Three tasks with all their photos, against half at first, a tenth of them mislabelled."""
     train, (files, truths) = album(root, "train"), flat(album(root, "test"))
     tasks = [[*map(str, task)] for task in np.array_split([*train], 3)]
-    options = {"config": "rp2f.yaml", "data": {"image_size": 64}}
-    whole = rp2f.fit({name: train[name] for name in tasks[0]}, **options)
+    whole = rp2f.fit({name: train[name] for name in tasks[0]}, **RESNET)
     whole = whole.learn({name: train[name] for name in tasks[1]})
     with TemporaryDirectory() as folder:
         last = whole.learn({name: train[name] for name in tasks[2]}, run_dir=folder)
@@ -117,7 +167,7 @@ def trained_encoder(root: Path) -> Rows:
         wrong = [files[: len(files) // 10] for files in own]
         return {n: own[i][len(wrong[i]) :] + wrong[i - 1] for i, n in enumerate(task)}
 
-    grown = rp2f.fit(half(tasks[0]), **options).learn(half(tasks[1])).learn(half(tasks[2]))
+    grown = rp2f.fit(half(tasks[0]), **RESNET).learn(half(tasks[1])).learn(half(tasks[2]))
     before, after = labels(grown.predict(files)), labels(grown.learn(train).predict(files))
     yield [
         *((each == truths).mean() for each in (labels(expected[1]), before, after)),
@@ -138,6 +188,15 @@ TABLES = {
             *("With a test folder: known, rejected", "The same, later", "Unknown, rejected"),
         ],
     ),
+    "adapted": (
+        adapted,
+        SETS,
+        [
+            *("Classes of five", "The other classes", "All", "AUROC", "Known, rejected"),
+            *("The same, with a test folder", "Confidence above accuracy"),
+        ],
+    ),
+    "merging": (merging, SETS[::2], ["Frozen", "Two sites", "Four sites", "One model"]),
     "trained-encoder": (
         trained_encoder,
         SETS[:2],
@@ -151,17 +210,21 @@ TABLES = {
 
 
 def remembering(encode=Backbone.forward_with):
-    """A frozen encoder need see each photo only once."""
+    """An encoder that is not training need see each photo only once."""
 
-    def forward_with(self, state, images, grids=()):
+    def forward_with(self, state, images, grids=(), **options):
+        if not grids:
+            return encode(self, state, images, grids, **options)
         mean, std = (
             torch.tensor(x).view(3, 1, 1) for x in (self.preprocessing.mean, self.preprocessing.std)
         )
         pixels = ((images * std + mean) * 255).round().byte().contiguous()
-        keys = [(hashlib.sha1(each.numpy()).digest(), len(grids)) for each in pixels]
+        last = [*self.halves().layers()][-1] + ".weight"
+        weights = state.get(last, self.get_parameter(last)).double().sum().item()
+        keys = [(hashlib.sha1(each.numpy()).digest(), weights) for each in pixels]
         if new := [row for row, key in enumerate(keys) if key not in FEATURES]:
             with torch.no_grad():
-                found = encode(self, state, images[new], grids)
+                found = encode(self, state, images[new], grids, **options)
             FEATURES.update(zip([keys[row] for row in new], found, strict=True))
         return torch.stack([FEATURES[key] for key in keys])
 

@@ -1,4 +1,4 @@
-"""How the cost of `folders.yaml` grows, written to benchmarks/results/own-photos/scale.csv.
+"""How a frozen ResNet-18's cost grows, written to benchmarks/results/own-photos/scale.csv.
 
     OMP_NUM_THREADS=1 python -m benchmarks.scale
 
@@ -18,9 +18,15 @@ from PIL import Image
 
 import rp2f
 from rp2f.cli import main as run
+from rp2f.options.settings import as_flags
 
 TABLE = Path(__file__).with_name("results") / "own-photos" / "scale.csv"
-FIT = ("fit", "--config", "folders.yaml", "--data.image_size", 32)
+RESNET = {
+    "backbone": {"name": "timm/resnet18.a1_in1k"},
+    "data": {"batch_size": 32},
+    "readout": {"grids": [1], "unit_length": False},
+}
+FIT = ("fit", "-c", "folders.yaml", "-c", "frozen.yaml", *as_flags(RESNET), "--data.image_size=32")
 
 
 def photos(classes: range, side: int = 32) -> Path:
@@ -59,7 +65,7 @@ def learn(step: int) -> tuple[float, int, float]:
 
 def in_python() -> tuple[float, float]:
     """At the backbone's own size: predicting ten photos, and learning them as a class."""
-    model = rp2f.fit(photos(range(20), 224))
+    model = rp2f.fit(photos(range(20), 224), config="frozen.yaml", **RESNET)
     files, times = sorted(photos(range(20, 21), 224).glob("*/*")), [time.process_time()]
     for step in (model.predict, lambda files: model.learn({"owl": files})):
         step(files)

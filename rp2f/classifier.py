@@ -56,7 +56,8 @@ class Classifier(Model):
         about, known = self.description, self.catalogue
         data, reader = DataOptions("folders", **about.settings["data"]), Reader(about.preprocessing)
         listing = listed(photos, data, known.names, reader)
-        trains = not about.heads or about.heads["trained"] or not self.by_statistics
+        frozen = about.settings["method"]["class_path"] == "rp2f.methods.Frozen"
+        trains = not (frozen and self.by_statistics)
         if trains and len(by_class(listing.train, known, reader).keys() - {*known.classes}) > 1:
             return self._trained(
                 photos if isinstance(photos, str | os.PathLike) else listing.train, {}

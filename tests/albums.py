@@ -12,7 +12,11 @@ import rp2f as package
 from harness import succeed
 
 TRUST = ("--trust", "probes")
-FIXED = {"backbone": {"class_path": "probes.Fixed"}, "trainer": {"accelerator": "cpu"}}
+FIXED = {
+    "config": "frozen.yaml",
+    "backbone": {"class_path": "probes.Fixed"},
+    "trainer": {"accelerator": "cpu"},
+}
 
 
 def photo(kind, number):
@@ -38,7 +42,7 @@ def fit(root, run_dir, *more):
     options = ["--backbone", "probes.Fixed", "--trainer.accelerator=cpu", "--trainer.logger=false"]
     return [
         "fit",
-        "--config=folders.yaml",
+        *("--config=folders.yaml", "--config=frozen.yaml"),
         *options,
         "--data.root",
         root,

@@ -33,8 +33,8 @@ METHODS = {
     for name, path in shipped_configs().items()
     if path.parent.name == "methods"
 }
-
-
+METHODS["ranpac"] += ["--method.width", "256"]
+METHODS["rp2f-adapters"] += ["--method.least_images", "20"]
 WITHOUT_SHARED_ENCODER = ("eft", "fas", "mind", "dcpoc")
 BOTH = ("--readouts", "[native, fitted]")
 

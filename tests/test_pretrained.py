@@ -62,11 +62,11 @@ def test_the_features_are_what_the_classifiers_last_layer_saw(name, create, last
     assert (backbone.features, backbone.preprocessing.crop) == (layer.in_features, crop)
 
 
-def test_the_default_needs_its_weights_only_once(images, tmp_path):
-    original = timm.create_model("resnet18").state_dict()
+def test_a_model_needs_its_pretrained_weights_only_once(images, tmp_path):
+    original = timm.create_model("test_resnet").state_dict()
     torch.save(original, "weights.pth")
     old = copy_classes(images, tmp_path / "old", CLASSES[:2])
-    succeed(*fit(old, "--backbone.weights", "weights.pth", "--data.image_size", 32))
+    succeed(*fit(old, "--backbone.name=timm/test_resnet@32", "--backbone.weights=weights.pth"))
     Path("weights.pth").unlink()
     new = copy_classes(images, tmp_path / "new", CLASSES[2:4])
     succeed(
@@ -74,9 +74,9 @@ def test_the_default_needs_its_weights_only_once(images, tmp_path):
     )
     assert {row["label"] for row in predicted(Path("v2"), images / "test")} == set(CLASSES[:4])
     state = saved(Path("v2"))
-    assert state["rp2f"]["model"]["preprocessing"]["mean"] == (0.485, 0.456, 0.406)
-    stem = state["state_dict"]["method.extractor.network.conv1.weight"]
-    assert torch.equal(stem, original["conv1.weight"])
+    assert state["rp2f"]["model"]["preprocessing"]["size"] == (32, 32)
+    stem = state["state_dict"]["method.extractor.network.conv1.0.weight"]
+    assert torch.equal(stem, original["conv1.0.weight"])
 
 
 @pytest.mark.parametrize("frozen", [True, False])
@@ -84,7 +84,7 @@ def test_training_leaves_batch_norm_alone_unless_asked(images, frozen):
     original = timm.create_model("test_resnet").state_dict()
     torch.save(original, "weights.pth")
     options = ["--backbone.name", "timm/test_resnet", "--backbone.weights", "weights.pth"]
-    options += ["--config", "rp2f.yaml", "--data.tasks", "[[ant, bee], [cat, dog]]"]
+    options += ["--method", "RP2F", "--data.tasks", "[[ant, bee], [cat, dog]]"]
     options += [] if frozen else ["--backbone.freeze_batch_norm", "false"]
     succeed(*fit(images, *options, "--data.image_size", 32, "--trainer.max_epochs", 1))
     state = saved(Path("v1"))["state_dict"]
@@ -110,7 +110,7 @@ def test_rp2f_fuses_a_vision_transformer(images):
     original = timm.create_model(VIT).state_dict()
     torch.save(original, "weights.pth")
     options = ["--backbone.name", f"timm/{VIT}", "--backbone.weights", "weights.pth"]
-    options += ["--config", "rp2f.yaml", "--data.tasks", "[[ant, bee], [cat, dog]]"]
+    options += ["--method", "RP2F", "--data.tasks", "[[ant, bee], [cat, dog]]"]
     succeed(*fit(images, *options, "--trainer.max_epochs", 1))
     assert results(Path("v1"))["class_il"]["acc"] > 90
     state, name = saved(Path("v1"))["state_dict"], "blocks.0.attn.qkv.weight"
@@ -125,8 +125,10 @@ def test_rp2f_fuses_a_vision_transformer(images):
         ("--backbone.name resnet18", "must begin with timm/ or torchvision/"),
         ("--backbone.name timm/resnet18.a1_in1", "Did you mean timm/resnet18.a1_in1k?"),
         ("--backbone probes.Perceptron", "cannot take images of 32x32"),
-        ("--backbone.weights absent.pth", "no file absent.pth"),
-        ("--backbone.weights other.pth", "other.pth does not hold the weights"),
+        (f"--backbone.name timm/{VIT}@big", "a number of pixels must follow the @"),
+        (f"--backbone.name timm/{VIT}@40", "patches of 16: 32 or 48"),
+        (f"--backbone.name timm/{VIT} --backbone.weights absent.pth", "no file absent.pth"),
+        (f"--backbone.name timm/{VIT} --backbone.weights other.pth", "does not hold the weights"),
         ("--backbone.name torchvision/shufflenet_v2_x0_5", "pass a copy of them as --backbone"),
     ],
 )
@@ -137,16 +139,26 @@ def test_bad_backbones_are_named(images, monkeypatch, options, words):
     assert not Path("v1").exists()
 
 
-@pytest.mark.parametrize("name", ["test_resnet.r160_in1k", "test_vit.r160_in1k"])
-def test_timms_intermediate_maps_follow_the_features_on_request(name):
-    network, images = Pretrained(f"timm/{name}").eval(), torch.rand(2, 3, 160, 160)
+def test_timms_intermediate_maps_follow_the_features_on_request():
+    network, images = Pretrained("timm/test_resnet").eval(), torch.rand(2, 3, 160, 160)
     *_, earlier, _ = network.network.forward_intermediates(images, intermediates_only=True)
     expected = torch.cat([network(images), earlier.mean(dim=(2, 3))], dim=1)
     torch.testing.assert_close(network.forward_with({}, images, [1]), expected)
     assert not network.grids
 
 
-def test_opencv_runs_the_default_as_predict_does():
+def test_a_vit_gives_the_mean_patch_of_chosen_blocks_at_unit_length():
+    backbone, images = Pretrained(f"timm/{VIT}@32").eval(), torch.rand(2, 3, 32, 32)
+    vit, outputs = backbone.network, []
+    for block in vit.blocks:
+        block.register_forward_hook(lambda _, __, tokens: outputs.append(vit.norm(tokens)))
+    parts = [backbone(images), outputs[-3][:, 1:].mean(dim=1), outputs[-1][:, 1:].mean(dim=1)]
+    expected = torch.cat([part / part.norm(dim=1, keepdim=True) for part in parts], dim=1)
+    found = backbone.forward_with({}, images, [1, 0, 1], unit_length=True)
+    torch.testing.assert_close(found, expected)
+
+
+def test_opencv_runs_a_model_as_predict_does():
     cv2 = pytest.importorskip("cv2")
     torch.save(timm.create_model("test_resnet").state_dict(), "weights.pth")
     options = ["--backbone.name", "timm/test_resnet", "--backbone.weights", "weights.pth"]

@@ -1,23 +1,26 @@
-# Your own images, in one folder for each class, on a pretrained ResNet-18.
+# Your own images, in one folder for each class, on DINOv2-S (Oquab et al., 2024; Apache 2.0).
 format: 2
 protocol: folders
 data:
   dataset: folders
   tasks: 1
-  batch_size: 32
+  batch_size: 16
   eval_batch_size: 32
-  crop_padding: 8
+  crop_padding: 0
   # Training images are mirrored only with flip: true, which suits animals, and not arrows or text.
 backbone:
   class_path: Pretrained
-  init_args: {name: timm/resnet18.a1_in1k}
+  init_args: {name: timm/vit_small_patch14_dinov2.lvd142m@112}
 readout:
-  grids: [1]
+  grids: [1, 0, 0, 1, 0, 0, 1]  # the mean patch of blocks 12, 9 and 6
+  unit_length: true
   task_heads: false
-# For the methods that train the backbone, such as --config rp2f.yaml.
+# For the methods that train all of the backbone, such as --config finetune.yaml.
 optimizer:
   lr: 0.003
 trainer:
-  max_epochs: 3
+  max_epochs: 2
 method:
-  class_path: Frozen
+  class_path: FusedAdapters
+tuned:
+  rp2f: {class_path: FusedAdapters}

@@ -76,7 +76,11 @@ def with_method_settled(args: list[str], name_of: Callable[[list[str]], str | No
         last = max(i for i, option in enumerate(options) if _CHOOSES_CLASS.fullmatch(option.flag))
     if name in tuned:
         readout = {"readout": tuned[name].pop("readout")} if "readout" in tuned[name] else {}
-        own = _Option(["--config", json.dumps({"method": {"init_args": tuned[name]}} | readout)])
+        form = tuned[name].pop("class_path", None)
+        if form and not choice.file:  # the user has named the class
+            return _words(options)
+        method = ({"class_path": form} if form else {}) | {"init_args": tuned[name]}
+        own = _Option(["--config", json.dumps({"method": method} | readout)])
         typed = [
             o for o in options[first : last + 1] if o.flag.startswith(("--method", "--readout"))
         ]

@@ -58,6 +58,11 @@ class Lesson:
         return int(self.labels.max()) + 1
 
     @property
+    def counts(self) -> list[int]:
+        """Each class's number of images."""
+        return self.labels.bincount().tolist()
+
+    @property
     def device(self) -> torch.device:
         return self.labels.device
 

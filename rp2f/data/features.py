@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -26,12 +27,15 @@ class Features:
     lesson: Lesson
     rows: Tensor
     grids: Sequence[int] = ()
+    unit_length: bool = False
 
     @classmethod
-    def of(cls, encoder: Backbone, lesson: Lesson, grids: Sequence[int] = ()) -> "Features":
+    def of(
+        cls, encoder: Backbone, lesson: Lesson, grids: Sequence[int] = (), unit_length: bool = False
+    ) -> "Features":
         width = cls(encoder, lesson, torch.arange(1), grids).extracted().shape[1]
         rows = lesson.balanced(_MOST_NUMBERS // max(width, lesson.classes))
-        return cls(encoder, lesson, rows, grids)
+        return cls(encoder, lesson, rows, grids, unit_length)
 
     @property
     def labels(self) -> Tensor:
@@ -40,9 +44,9 @@ class Features:
     @torch.no_grad()
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
         """In float64 on the CPU, with `state` in place of the encoder's own tensors."""
+        encode = partial(self.encoder.forward_with, state or {}, unit_length=self.unit_length)
         with eval_mode(self.encoder):
-            batches = self.lesson.plain(self.rows)
-            parts = [self.encoder.forward_with(state or {}, x, self.grids).cpu() for x in batches]
+            parts = [encode(images, self.grids).cpu() for images in self.lesson.plain(self.rows)]
         return torch.cat(parts).double()
 
 
@@ -52,7 +56,7 @@ class Supply:
     def __init__(
         self, images: ImageSet, encode: Callable[[Tensor], Tensor], batch_size: int = 32
     ) -> None:
-        """`encode` takes uint8 [N, H, W, 3]."""
+        """`encode` takes uint8 [N, H, W, 3]. A peer stands in for a photo whose file is lost."""
         self.images, self.encode, self.batch_size = images, encode, batch_size
         self.known: list[tuple[Tensor, Tensor]] = []  # keys, and their features
 

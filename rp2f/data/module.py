@@ -80,8 +80,8 @@ class TaskData(LightningDataModule):
         own = self.options
         size = (own.image_size,) * 2 if own.image_size else usual.size
         mean, std = tuple(own.mean or usual.mean), tuple(own.std or usual.std)
-        bits = usual.bits or own.bit_depth
-        self.reader.preprocessing = replace(usual, size=size, mean=mean, std=std, bits=bits)
+        given = replace(usual, size=size, crop=own.crop or usual.crop, mean=mean, std=std)
+        self.reader.preprocessing = replace(given, bits=usual.bits or own.bit_depth)
 
     def read_for_training(
         self, known: Catalogue | None = None, resumed: Origin | None = None
@@ -151,8 +151,11 @@ class TaskData(LightningDataModule):
     def training_images(self, tasks: range) -> ImageSet:
         return self.train.select([name for task in tasks for name in self.tasks[task]])
 
+    def class_counts(self, tasks: range) -> list[int]:
+        return [self._counts.get(name, 0) for task in tasks for name in self.tasks[task]]
+
     def image_count(self, tasks: range) -> int:
-        return sum(self._counts.get(name, 0) for task in tasks for name in self.tasks[task])
+        return sum(self.class_counts(tasks))
 
     def teach(self, tasks: range, process: Process, untaught: int = 0) -> Lesson:
         """Make these tasks' training images the ones that `train_dataloader` serves.

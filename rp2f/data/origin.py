@@ -75,7 +75,7 @@ def public_test_images(dataset: str, root: Path, reader: Reader) -> ImageSet:
         images = READERS[dataset](root, "test", reader).with_digests()
     finally:
         reader.seen = seen
-    return images if is_official(images) else reader.unseen(images)
+    return images if is_official(dataset, images) else reader.unseen(images)
 
 
 def images_to_score(

@@ -62,6 +62,11 @@ class Moments:
         products = weight @ self.products @ weight.T
         return replace(self, sums=self.sums @ weight.T, products=products)
 
+    def mended(self) -> "Moments":
+        """Without the negative variances that are left when one estimate is taken from another."""
+        variances, axes = torch.linalg.eigh(self.scatter())
+        return replace(self, products=axes * variances.relu() @ axes.T + self._between())
+
     @property
     def freedom(self) -> Tensor:
         """The scatter's degrees of freedom."""

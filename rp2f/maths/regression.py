@@ -62,3 +62,20 @@ def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple
     solver.step(objective)
     weight = unwhitened().detach()
     return weight.to(features), (bias.detach() - weight @ mean).to(features)
+
+
+def best_ridge(features: Tensor, targets: Tensor, share: float) -> float:
+    """The power of ten under which the first `share` of the rows predict the others best.
+
+    One decomposition serves all of them. None is so small that float32 sums would drown it.
+    """
+    fitted = max(1, int(share * len(features)))
+    x, y = features.cpu().double(), targets.cpu().double()
+    if fitted > x.shape[1]:
+        spectrum, basis = torch.linalg.eigh(x[:fitted].T @ x[:fitted])
+        left, right = x[fitted:] @ basis, basis.T @ (x[:fitted].T @ y[:fitted])
+    else:
+        spectrum, basis = torch.linalg.eigh(x[:fitted] @ x[:fitted].T)
+        left, right = x[fitted:] @ x[:fitted].T @ basis, basis.T @ y[:fitted]
+    powers = [10.0**n for n in range(-8, 9) if 10.0**n > 1e-7 * spectrum[-1] or n == 8]
+    return min(powers, key=lambda p: float((left / (spectrum + p) @ right - y[fitted:]).norm()))

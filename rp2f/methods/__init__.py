@@ -12,6 +12,10 @@ from rp2f.methods.isolation.mind import MIND
 from rp2f.methods.muc import MUC
 from rp2f.methods.penalty.oewc import OnlineEWC
 from rp2f.methods.penalty.si import SI
+from rp2f.methods.pretrained.cofima import CoFiMA
+from rp2f.methods.pretrained.fused_adapters import FusedAdapters
+from rp2f.methods.pretrained.ranpac import RanPAC
+from rp2f.methods.pretrained.simplecil import SimpleCIL
 from rp2f.methods.projection.adam_nscl import AdamNSCL
 from rp2f.methods.projection.gem import GEM
 from rp2f.methods.projection.gpm import GPM
@@ -27,6 +31,6 @@ from rp2f.methods.rp2f import RP2F
 
 __all__ = [
     "ABD", "CLSER", "DCPOC", "DER", "EFT", "FAS", "GEM", "GPM", "MAS", "MIND", "MUC", "OWM", "PASS",
-    "PRAKA", "RP2F", "SI", "AdamNSCL", "Finetune", "Frozen", "Joint", "LwF", "LwFSingle", "LwM",
-    "Method", "OnlineEWC",
+    "PRAKA", "RP2F", "SI", "AdamNSCL", "CoFiMA", "Finetune", "Frozen", "FusedAdapters", "Joint",
+    "LwF", "LwFSingle", "LwM", "Method", "OnlineEWC", "RanPAC", "SimpleCIL",
 ]  # fmt: skip

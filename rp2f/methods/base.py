@@ -1,5 +1,6 @@
 """What the task loop asks of a method."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ class Method(Network):
 
     name = "method"
     revision = 1  # raised when the same settings come to mean other results
+    usual_readout = "native"
     needs_unrelated = False  # whether its lessons come with unrelated images
     cannot_learn_more = ""  # why not, if `learn` must refuse it
     cannot_distribute = ""  # why not, if it needs a single device
@@ -39,7 +41,8 @@ class Method(Network):
         """Which tasks' training images each lesson holds."""
         return [range(task, task + 1) for task in range(tasks)]
 
-    def trains_extractor(self, task: int) -> bool:
+    def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
+        """`counts` are the numbers of images of the lesson's classes."""
         return True
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:

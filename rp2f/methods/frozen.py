@@ -1,5 +1,7 @@
 """The simplest rival: an encoder that never changes."""
 
+from collections.abc import Sequence
+
 from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
 from rp2f.methods.phase import Phase
@@ -14,10 +16,12 @@ class Frozen(Method):
 
     name = "frozen"
     revision = 2
+    usual_readout = "fitted"
     trains_heads = False
 
-    def trains_extractor(self, task: int) -> bool:
+    def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
         return task == 0 and not self.extractor.pretrained
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        return super().phases(lesson, recipe) if self.trains_extractor(lesson.task) else []
+        trains = self.trains_extractor(lesson.task, lesson.counts)
+        return super().phases(lesson, recipe) if trains else []

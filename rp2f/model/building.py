@@ -58,20 +58,16 @@ def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
             f"{model.method} has no encoder that all tasks share, which the fitted read-out and "
             "readout.task_statistics need. Pass --readouts '[native]'."
         )
-    # For a method that trains no heads, the plain way is to solve them on the last features.
-    plain = Fitted(replace(options, grids=[], gaussian_head=False))
-    kinds = {
-        "native": Native(options) if network.trains_heads else plain,
-        "fitted": Fitted(options),
-    }
+    # For a method with no way to predict, the plain one is to solve heads on the last features.
+    plain = Fitted(replace(options, grids=[], unit_length=False, gaussian_head=False))
+    predicts = network.trains_heads or type(network).forward is not Network.forward
+    kinds = {"native": Native(options) if predicts else plain, "fitted": Fitted(options)}
     return {name: kinds[name] for name in parts.readouts}
 
 
 def describe(method: "Method", settings: Settings) -> Description:
     """A model that has learnt nothing yet."""
-    methods = import_module("rp2f.methods")
-    usual = "fitted" if isinstance(method, methods.RP2F | methods.Frozen) else "native"
-    names = [usual] if settings["readouts"] is None else settings["readouts"]
+    names = [method.usual_readout] if settings["readouts"] is None else settings["readouts"]
     if not names or len(set(names)) < len(names):
         raise InputError("readouts must list native, fitted or both, each once.")
     options = ReadoutOptions(**settings["readout"])

@@ -35,10 +35,11 @@ class Exam:
             told = logits.masked_fill(tasks != tasks[labels[rows], None], -torch.inf)
             for key, own in (("task_il", told), ("class_il", logits)):
                 right[key][rows] = (own.argmax(dim=1) == labels[rows]).long()
+        there = self.still_there(keys)
 
         def by_task(values: Tensor) -> list[int]:
             totals = torch.zeros(len(self.model.tasks), dtype=torch.long)
-            return totals.index_add(0, tasks[labels], values).tolist()
+            return totals.index_add(0, tasks[labels], values * there).tolist()
 
         counts = by_task(torch.ones_like(labels))
         pairs = {key: zip(by_task(own), counts, strict=True) for key, own in right.items()}
@@ -53,6 +54,11 @@ class Exam:
         gone = ~torch.isin(ledger.keys, own.keys)
         kept = ledger.take(ledger.kept & ledger.scorable(self.validation) & gone)
         return torch.cat([own.keys, kept.keys]), torch.cat([own.labels, kept.labels])
+
+    def still_there(self, keys: Tensor) -> Tensor:
+        """Once they have been asked: which photos' files were not lost."""
+        lost = self.images.lost(torch.arange(len(self.images)))
+        return ~torch.isin(keys, self.images.keys[lost])
 
     @torch.no_grad()
     def logits(self, model: Model, keys: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -79,6 +85,8 @@ def change(before: Exam, earlier: Model, after: Exam) -> dict[str, Any]:
     """What an update did, on the photos that neither model has learnt. See docs/formats.md."""
     model, (keys, labels) = after.model, after.questions(estimates=True)
     answers = after.answers(model, keys)
+    there = after.still_there(keys)
+    keys, labels, answers = keys[there], labels[there], answers[there]
     was_label = labels_among(earlier.classes, model.classes)[labels]
     is_old, right = was_label >= 0, answers == labels
     fair = is_old & ~torch.isin(keys, earlier.ledger.keys[earlier.ledger.learnt])

@@ -1,4 +1,4 @@
-"""One model from several that share an encoder, as git merges branches."""
+"""One model from several, as git merges branches."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,21 +9,28 @@ from itertools import chain
 import torch
 
 from rp2f.data.catalogue import MAX_EDITS, Catalogue, Edit, Renaming, after, regrouped
+from rp2f.data.images import ImageSet
 from rp2f.data.ledger import Ledger, positions
 from rp2f.data.names import reading
 from rp2f.data.tasks import require_within_limits
 from rp2f.errors import InputError, counted, require_range, some
+from rp2f.model.fusing import LEAST_IMAGES, can_fuse, fuse_encoders
 from rp2f.model.model import Model
 from rp2f.model.updating import adopt, part_of, require_finished
 
 _BASE = "--base"
 
 
-def merge(named: Sequence[tuple[str, Model]], base: Model | None = None) -> Model:
-    """The first model, changed to know all that the others do."""
+def merge(
+    named: Sequence[tuple[str, Model]], base: Model | None = None, images: ImageSet | None = None
+) -> Model:
+    """The first model, changed to know all that the others do. It may change those too.
+
+    Encoders that were adapted apart need unlabelled `images`.
+    """
     everyone = [*named, *([(_BASE, base)] if base else [])]
     for name, model in everyone:
-        _require_alike(name, model, *named[0])
+        _require_alike(name, model, *named[0], may_fuse=images is not None)
     depths = {model.description.preprocessing.bits for _, model in everyone} - {None}
     if len(depths) > 1:
         raise InputError(f"The models read 16-bit photos with different bit depths: {depths}.")
@@ -41,6 +48,8 @@ def merge(named: Sequence[tuple[str, Model]], base: Model | None = None) -> Mode
     ledger = _photos(ledgers, ancestor.with_tasks(tasks, from_base).ledger, bool(base))
     merged = Catalogue(tasks, ledger, edits).pruned()
 
+    if images is not None and not all(model.encodes_as(models[0]) for _, model in everyone):
+        fuse_encoders(models, base, images)
     parts = [part_of(m, merged, rename) for m, rename in zip(models, renamings, strict=True)]
     if base:
         parts.append(part_of(base, merged, from_base, sign=1 - len(models)))
@@ -57,7 +66,9 @@ def merge(named: Sequence[tuple[str, Model]], base: Model | None = None) -> Mode
     return first
 
 
-def _require_alike(name: str, model: Model, first_name: str, first: Model) -> None:
+def _require_alike(
+    name: str, model: Model, first_name: str, first: Model, *, may_fuse: bool
+) -> None:
     require_finished(model, name)
     try:
         model.require_statistics("Merging")
@@ -68,13 +79,17 @@ def _require_alike(name: str, model: Model, first_name: str, first: Model) -> No
     if differing := [key for key in own if own[key] != usual[key]]:
         key = differing[0]
         raise InputError(f"{name} has the {key} {own[key]}, and {first_name} has {usual[key]}.")
-    a, b = (
-        {**m.method.extractor.state_dict(), **m.fitted.statistics.read()} for m in (model, first)
-    )
-    if a.keys() != b.keys() or not all(a[key].equal(b[key]) for key in a):
+    if model.encodes_as(first):
+        return
+    if not can_fuse(model, first):
         raise InputError(
             f"The encoders of {name} and {first_name} have different weights, so their features do "
-            "not compare. Only models whose encoder was the same and has not trained since merge."
+            "not compare. They merge only if neither has trained, or both as rp2f-adapters."
+        )
+    if not may_fuse:
+        raise InputError(
+            f"The encoders of {name} and {first_name} were adapted apart. To fuse them, pass "
+            f"--images with a folder of at least {LEAST_IMAGES} unlabelled photos like theirs."
         )
 
 
@@ -86,6 +101,7 @@ def _encoding(model: Model) -> dict[str, object]:
         "crop": (how.crop, how.crop_mode, how.interpolation),
         "normalisation": (tuple(how.mean), tuple(how.std)),
         "readout.grids": about.readout["grids"],
+        "readout.unit_length": about.readout["unit_length"],
     }
 
 

@@ -1,7 +1,7 @@
 """An encoder, its read-outs, classes by name, preprocessing and the method's memory."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -122,6 +122,11 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def encodes_as(self, other: "Model", but: Collection[str] = ()) -> bool:
+        """Whether the fitted read-outs' encoders have the same tensors, to the bit."""
+        a, b = (m.method.extractor.state_dict() | m.fitted.statistics.read() for m in (self, other))
+        return a.keys() == b.keys() and all(a[key].equal(b[key]) for key in a if key not in but)
 
     def require_statistics(self, purpose: str) -> None:
         if not self.by_statistics:

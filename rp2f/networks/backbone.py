@@ -1,7 +1,7 @@
 """What every feature extractor provides."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -65,6 +65,7 @@ class Backbone(nn.Module):
     grids: Sequence[int] = ()  # how its intermediate maps are pooled, unless `readout.grids` says
     pretrained = False
     preprocessing = Preprocessing()
+    remembered: Callable[[Tensor], list[Tensor]] | None = None  # a cache's stand-in for `parts`
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -80,21 +81,73 @@ class Backbone(nn.Module):
         """Parts that give the features when each takes the output of the one before."""
         return [self]
 
+    def halves(self) -> "Halves":
+        return Halves(self)
+
     def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The features, and the maps [N, C, H, W] of the stages before the last, in order."""
+        """The features, and the maps [N, C, H, W] that they are no mere mean of, in order."""
         return self(images), []
 
     def forward_with(
-        self, state: Mapping[str, Tensor], images: Tensor, grids: Sequence[int] = ()
+        self,
+        state: Mapping[str, Tensor],
+        images: Tensor,
+        grids: Sequence[int] = (),
+        *,
+        unit_length: bool = False,
     ) -> Tensor:
         """The features that the network would give if it had these weights or statistics.
 
-        With `grids`, intermediate maps follow them.
+        With `grids`, intermediate maps follow them. `unit_length` scales each part by itself.
         """
+        parts = self.remembered(images) if self.remembered else self.parts(state, images, grids)
+        parts = [_unit(x) if unit_length else x for x in (parts if grids else parts[:1])]
+        return torch.cat(parts, dim=1) if parts[1:] else parts[0]
+
+    def parts(
+        self, state: Mapping[str, Tensor], images: Tensor, grids: Sequence[int]
+    ) -> list[Tensor]:
         if not grids:
-            return torch.func.functional_call(self, dict(state), images)
+            return [torch.func.functional_call(self, dict(state), images)]
         inner = {f"backbone.{name}": tensor for name, tensor in state.items()}
         return torch.func.functional_call(_Wide(self), inner, (images, grids))
+
+
+@dataclass
+class Halves:
+    """A backbone as a lower half that stays as it is, and an upper one that adapters change.
+
+    This one has no place to cut, so its `upper` runs all of it.
+    """
+
+    backbone: Backbone
+    saves_work = False
+
+    def lower(self, images: Tensor) -> Tensor:
+        return images
+
+    def upper(self, hidden: Tensor) -> Tensor:
+        return self.backbone(hidden)
+
+    def layers(self) -> dict[str, nn.Linear | nn.Conv2d]:
+        """Those of the upper half, by name."""
+        found = [*plain_layers(self.backbone).items()]
+        return dict(found[len(found) // 2 :])
+
+
+def plain_layers(network: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
+    """Those that multiply their input, or its patches, by one matrix."""
+    return {
+        name: layer
+        for name, layer in network.named_modules()
+        if type(layer) is nn.Linear
+        or (type(layer) is nn.Conv2d and (layer.groups, layer.padding_mode) == (1, "zeros"))
+    }
+
+
+def _unit(features: Tensor) -> Tensor:
+    """OpenCV 4 cannot read an exported `F.normalize`."""
+    return features / ((features * features).sum(dim=1, keepdim=True) + 1e-24).sqrt()
 
 
 class _Wide(nn.Module):
@@ -104,13 +157,14 @@ class _Wide(nn.Module):
         super().__init__()
         self.backbone = backbone
 
-    def forward(self, images: Tensor, grids: Sequence[int]) -> Tensor:
+    def forward(self, images: Tensor, grids: Sequence[int]) -> list[Tensor]:
         features, maps = self.backbone.forward_intermediates(images)
         pooled = [
             F.avg_pool2d(F.adaptive_avg_pool2d(x, 2 * side - 2 or 1), side - 1 or 1, stride=1)
             for x, side in zip(reversed(maps), grids, strict=False)
+            if side
         ]
-        return torch.cat([features, *(x.flatten(1) for x in reversed(pooled))], dim=1)
+        return [features, *(x.flatten(1) for x in reversed(pooled))]
 
 
 def require_fitting(backbone: Backbone, size: tuple[int, int], grids: Sequence[int]) -> None:

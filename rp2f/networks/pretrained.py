@@ -1,6 +1,8 @@
 """Feature extractors from timm and torchvision."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from rp2f.errors import InputError
-from rp2f.networks.backbone import Backbone
-from rp2f.networks.libraries.timm_models import Timm
+from rp2f.networks.backbone import Backbone, Halves
+from rp2f.networks.libraries.timm_models import Timm, VitHalves, is_vit
 from rp2f.networks.libraries.torchvision_models import Torchvision
 from rp2f.networks.normalisation import eval_mode
 from rp2f.options.declaration import PRIVATE
@@ -30,32 +32,46 @@ class Pretrained(Backbone):
     ) -> None:
         """
         Args:
-            name: `timm/MODEL[.TAG]` or `torchvision/MODEL[.WEIGHTS]`.
+            name: `timm/MODEL[.TAG]` or `torchvision/MODEL[.WEIGHTS]`. With `@112` after it, that
+                is its own size of image.
             weights: A file with that model's weights, to start from instead of downloading them.
             freeze_batch_norm: Keep the pretrained statistics, scales and shifts of BatchNorm
                 layers. Statistics taken from a few new images make the features worse.
         """
-        library, _, model = name.partition("/")
+        address, sized, side = name.partition("@")
+        library, _, model = address.partition("/")
         if library not in _LIBRARIES:
             raise InputError(f"backbone.name must begin with timm/ or torchvision/, unlike {name}.")
         source = _LIBRARIES[library](model)
-        network, features, preprocessing = source.build()
+        network, preprocessing = source.build()
         if freeze_batch_norm:
             from timm.layers import freeze_batch_norm_2d  # timm is slow to import
 
             network = freeze_batch_norm_2d(network)
-        super().__init__(features)
+        super().__init__(features=0)
         self.name, self.weights, self.source = name, weights, source
         self.network, self.preprocessing = network, preprocessing
         self._resized_to: int | None = None
+        if sized:
+            if not side.isdecimal():
+                raise InputError(f"backbone.name: a number of pixels must follow the @ in {name}.")
+            self.preprocessing = replace(preprocessing, size=(int(side),) * 2)
+        assert self.preprocessing.size
+        self.take_size(self.preprocessing.size[0])
+        if not self.features:
+            raise InputError(f"backbone.name: {address} cannot take images of that size.")
 
+    @torch.no_grad()
     def take_size(self, side: int) -> None:
-        try:
-            with torch.no_grad(), eval_mode(self):
-                self(torch.zeros(1, 3, side, side))
-        except (RuntimeError, AssertionError, ValueError):
-            self.source.resize(self.network, side)
-            self._resized_to = side
+        """It measures the features too, as timm's attributes differ between architectures."""
+        image = torch.zeros(1, 3, side, side)
+        with eval_mode(self), suppress(RuntimeError, AssertionError, ValueError):
+            self.features = self(image).shape[1]
+            return
+        self.source.resize(self.network, side)
+        self._resized_to = side
+        with eval_mode(self), suppress(RuntimeError, AssertionError, ValueError):
+            self.features = self(image).shape[1]
 
     def load_pretrained(self) -> None:
         file = None if self.weights is None else Path(self.weights).expanduser()
@@ -79,6 +95,9 @@ class Pretrained(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
+
+    def halves(self) -> Halves:
+        return VitHalves(self, self.network) if is_vit(self.network) else super().halves()
 
     def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         return self.source.intermediates(self.network, images)

@@ -18,7 +18,9 @@ from rp2f.options.declaration import (
 )
 
 MAX_SIDE = 1024
-DatasetName = Literal["folders", "cifar10", "cifar100", "tiny-imagenet", "digits"]
+DatasetName = Literal[
+    "folders", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r", "cub200", "digits"
+]
 
 
 # What the harmless places hold is among a run's inputs, which are compared by content.
@@ -42,6 +44,7 @@ class DataOptions:
             and not your own folders.
         image_size: The side of the square that images are scaled to. Null is a pretrained
             backbone's own size, or else the size of the first image.
+        crop: The central share of the shorter side that is scaled. Null is the backbone's own.
         mean: Subtracted from each channel, on a scale of 0 to 1. Null is the backbone's own.
         std: Divides each channel after that. Null is the backbone's own.
         unrelated: Images of no task's classes, which only MUC reads: a folder, `svhn` to
@@ -63,6 +66,7 @@ class DataOptions:
     crop_padding: Annotated[int, Range(0, 256)] = 4
     flip: bool | None = None
     image_size: Annotated[int | None, Range(4, MAX_SIDE), LASTING] = None
+    crop: Annotated[float | None, Range(0.01, 1), LASTING] = None
     mean: Annotated[tuple[Probability, Probability, Probability] | None, LASTING] = None
     std: Annotated[tuple[Positive, Positive, Positive] | None, LASTING] = None
     unrelated: Annotated[str | None, HARMLESS | PRIVATE] = None

@@ -18,8 +18,9 @@ class ReadoutOptions:
         solve_head: Fit each task's head to convergence. False takes the one that the method made.
         l2: The weight of a solved head's squared weights.
         wide_features: Give the heads the outputs of the encoder's earlier stages as well.
-        grids: The side of the grid over which each of those is pooled, from the stage before the
-            last backwards. Null is [2, 3, 3] for our ResNet, and none for a pretrained network.
+        grids: The side of the grid over which each of those is pooled, from the latest backwards.
+            0 skips one. Null is [2, 3, 3] for our ResNet, and none for a pretrained network.
+        unit_length: Scale each stage's features to length 1.
         move_statistics: Move the old BatchNorm statistics as the weights change, and keep their
             mean over the tasks. False keeps the newest task's.
         realign_heads: Correct the old heads for the features' drift.
@@ -34,7 +35,8 @@ class ReadoutOptions:
     solve_head: bool = True
     l2: Positive = 1e-3
     wide_features: Annotated[bool, LASTING] = True
-    grids: Annotated[list[int] | None, Range(1, 8), LASTING] = None
+    grids: Annotated[list[int] | None, Range(0, 8), LASTING] = None
+    unit_length: Annotated[bool, LASTING] = False
     move_statistics: Annotated[bool, LASTING] = True
     realign_heads: bool = True
     gaussian_head: Annotated[bool, LASTING] = True

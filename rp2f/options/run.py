@@ -8,6 +8,7 @@ from rp2f.options.declaration import (
     HARMLESS,
     LASTING,
     LOCAL,
+    PRIVATE,
     Count,
     NonNegative,
     Positive,
@@ -31,6 +32,7 @@ class RunOptions:
         seed_everything: Seeds weights, batches and crops.
         readouts: Those to score, of which the first predicts. Null is `fitted` for RP2F and
             `frozen`, and otherwise `native`, the way of the method's paper.
+        feature_cache: A folder that keeps a frozen, pretrained backbone's features for later runs.
     """
 
     format: Annotated[int, HARMLESS | LOCAL] = CONFIG_FORMAT
@@ -38,6 +40,7 @@ class RunOptions:
     variant: Annotated[str, HARMLESS | LOCAL] = ""
     seed_everything: Seed = 0
     readouts: Annotated[list[ReadoutName] | None, LASTING] = None
+    feature_cache: Annotated[str | None, HARMLESS | LOCAL | PRIVATE] = None
 
 
 @dataclass

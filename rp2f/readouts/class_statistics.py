@@ -103,6 +103,8 @@ def following(
     if lacking.any():
         photos = counted(len(keys[lacking].unique()), "photo")
         raise InputError(f"{photos} would count twice, and only the photos could undo that.")
+    if drifted and any(part.sign < 0 for part in parts):
+        moments = moments.mended()
     return ClassStatistics(moments.first(classes), kept_keys, kept, drifted)
 
 

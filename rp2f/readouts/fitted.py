@@ -54,7 +54,7 @@ class Fitted(Readout):
             lesson.batch_size,
         )
         if drifted or adds_heads:
-            sample = Features.of(encoder, lesson, self.grids)
+            sample = Features.of(encoder, lesson, self.grids, options.unit_length)
             features = sample.extracted(self.statistics.read())
             supply = supply.including(material.keys[sample.rows.cpu()], features.float())
         if drifted:
@@ -66,8 +66,11 @@ class Fitted(Readout):
             with eval_mode(encoder):
                 self._add_classes(material, supply, lesson.device)
 
-    def features(self, network: Network, images: Tensor) -> Tensor:
-        return network.extractor.forward_with(self._state(), images, self.grids)
+    def features(
+        self, network: Network, images: Tensor, state: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
+        state, unit_length = state or self._state(), self.options.unit_length
+        return network.extractor.forward_with(state, images, self.grids, unit_length=unit_length)
 
     def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
         columns, heads = slice(None) if task is None else network.columns(task), self.heads.read()
@@ -78,7 +81,7 @@ class Fitted(Readout):
         if task is None:
             return Logits(among_all, among_all)
         if state := self.state_for(task):
-            told = network.extractor.forward_with(state, images, self.grids)
+            told = self.features(network, images, state)
         return Logits(among_all, F.linear(told, heads["weight"][columns], heads["bias"][columns]))
 
     def _add_classes(self, material: Material, supply: Supply, device: torch.device) -> None:

@@ -1,5 +1,6 @@
 """A record as text for the terminal."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from rp2f.errors import counted
@@ -22,18 +23,22 @@ def summary(record: Record) -> str:
         if record.batch_statistics:
             heading += _MARK
         blocks.append("\n".join([heading, *_rows(matrix), headline(record, key)]))
+    return "\n\n".join([*blocks, *_other_readouts(record)])
+
+
+def _other_readouts(record: Record) -> Iterator[str]:
     for name in [*record.readouts][1:]:
         both = (f"{title} {headline(record, key, name)}" for key, title in SETTINGS.items())
-        blocks.append(
-            f"With the {name} read-out, in place of the {record.readout} one\n{' | '.join(both)}"
-        )
-    return "\n\n".join(blocks)
+        yield f"With the {name} read-out, in place of the {record.readout} one\n{' | '.join(both)}"
 
 
 def own_summary(record: Record) -> str:
     """For a user's own photos, where the choice is among all classes."""
-    if record.change:
-        return _changes(record)
+    own = _changes(record) if record.change else _among_all(record)
+    return "\n\n".join([own, *_other_readouts(record)])
+
+
+def _among_all(record: Record) -> str:
     matrix, line = record.matrices["class_il"], accuracy(record)
     if record.batch_statistics:
         line += _MARK

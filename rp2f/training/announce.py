@@ -117,7 +117,10 @@ def lost(reader: Reader) -> None:
 
 
 def if_slow(method: Method, data: TaskData, lessons: Sequence[range], epochs: int) -> None:
-    images = epochs * sum(data.image_count(t) for t in lessons if method.trains_extractor(t[0]))
+    trained = [
+        tasks for tasks in lessons if method.trains_extractor(tasks[0], data.class_counts(tasks))
+    ]
+    images = epochs * sum(map(data.image_count, trained))
     if images and (hours := hours_on_cpu(method.extractor, data.train.size, images)):
         instead = (
             "--config frozen.yaml or a smaller --data.image_size"

@@ -76,18 +76,19 @@ class Preparation:
         if plan and method.needs_unrelated and not data.unrelated:
             data.read_unrelated()
         for tasks in plan:
-            if method.trains_extractor(tasks[0]):
+            if method.trains_extractor(tasks[0], data.class_counts(tasks)):
                 self.trainers.check_batches(data, tasks)
         return plan
 
     def _keeps_its_test_photos(self) -> bool:
         """Whether the features that the model keeps will score its old classes."""
-        model, trains = self.specification.before, self.method.trains_extractor(self.known)
+        model, data = self.specification.before, self.data
         assert model
-        about, lessons = model.description, len(self.data.tasks) > self.known
+        new = (range(task, task + 1) for task in range(self.known, len(data.tasks)))
+        trains = any(self.method.trains_extractor(t[0], data.class_counts(t)) for t in new)
+        about, drifted = model.description, not model.statistics or model.statistics.drifted
         unsure = about.sources or about.readout["task_heads"] or about.readouts != ["fitted"]
-        drifted = not model.statistics or model.statistics.drifted
-        return not (unsure or drifted or (lessons and trains))
+        return not (unsure or drifted or trains)
 
     def inputs(self, data: TaskData | None) -> dict[str, str | None]:
         """What else decides the result."""

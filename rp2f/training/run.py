@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from lightning.pytorch.loggers import Logger
 
 from rp2f import replicas
 from rp2f.data.batches import Lesson
+from rp2f.data.cache import remembering
 from rp2f.data.features import Features
 from rp2f.data.module import Process, TaskData
 from rp2f.errors import Stopped
@@ -77,6 +79,11 @@ class Run:
         sample = Features(self.method.extractor, lesson, lesson.balanced(_SPECTRUM_IMAGES))
         return torch.linalg.svdvals(sample.extracted()).tolist()
 
+    def cached_features(self, lesson: Lesson) -> AbstractContextManager[None]:
+        trains = self.method.trains_extractor(lesson.task, lesson.counts)
+        folder = None if trains else self.state.record.config["feature_cache"]
+        return remembering(self.method.extractor, self.model.description.readout["grids"], folder)
+
     @property
     def exam(self) -> Exam:
         self._exam = self._exam or self._exam_of(self.model)
@@ -90,9 +97,8 @@ class Run:
         if self.before is None:
             return None
         before = self.before.to(self.process.device)
-        taught = range(len(before.description.lessons), len(self.model.description.lessons))
-        same = before.by_statistics and not any(map(self.method.trains_extractor, taught))
         self.model.to(self.process.device)
+        same = before.by_statistics and self.model.encodes_as(before)
         return change(self.exam if same else self._exam_of(before), before, self.exam)
 
     def log(self, scalars: Mapping[str, float | None]) -> None:

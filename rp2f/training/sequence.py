@@ -27,9 +27,10 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, until: int) -> Non
             run.end_lesson(more_to_do=False)
         while run.state.record.learnt < until:
             lesson = _next_lesson(run, trainers.epochs)
-            _train_method(run, lesson, recipe, trainers)
-            _update_readouts(run, lesson)
-            _record_scores(run, trainers, lesson)
+            with run.cached_features(lesson):
+                _train_method(run, lesson, recipe, trainers)
+                _update_readouts(run, lesson)
+                _record_scores(run, trainers, lesson)
             run.state.lesson += 1
             run.end_lesson(more_to_do=run.state.record.learnt < until)
         for logger in trainers.own_loggers:
@@ -52,7 +53,7 @@ def _next_lesson(run: Run, epochs: int) -> Lesson:
     first, stop = (sum(map(len, data.tasks[:end])) for end in (tasks.start, tasks.stop))
     photos = data.catalogue.ledger
     photos = photos.take((photos.labels >= first) & (photos.labels < stop))
-    if run.method.trains_extractor(lesson.task) or not _only_sums(run):
+    if run.method.trains_extractor(lesson.task, lesson.counts) or not _only_sums(run):
         photos = replace(photos, uses=photos.uses.masked_fill(photos.learnt, Use.TRAINED))
     run.model.ledger = run.model.ledger.including(photos)
     return lesson
@@ -102,7 +103,7 @@ def _update_readouts(run: Run, lesson: Lesson) -> None:
 def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -> None:
     model, record = run.model, run.state.record
     is_last = model.description.learnt == len(record.tasks)
-    trained = lesson is not None and run.method.trains_extractor(lesson.task)
+    trained = lesson is not None and run.method.trains_extractor(lesson.task, lesson.counts)
     if lesson is not None and trained:
         run.encoder_changed()
         if is_last:

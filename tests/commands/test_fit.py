@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 import yaml
 from PIL import Image
@@ -53,9 +54,13 @@ def test_the_demo_reaches_95_percent_and_forgets_less_than_finetuning():
 @pytest.mark.parametrize("protocol", sorted(set(PROTOCOLS) - {"digits.yaml", "folders.yaml"}))
 def test_every_protocol_runs(images, tmp_path, protocol):
     root = write_tiny_imagenet(tmp_path / "tiny") if "tiny" in protocol else images
+    small = ["--backbone.width", 2]
+    if protocol in ("cifar100-vit.yaml", "imagenet-r.yaml", "cub200.yaml"):
+        torch.save(timm.create_model("test_vit").state_dict(), "vit.pth")
+        small = ["--backbone.name=timm/test_vit@32", "--backbone.weights=vit.pth"]
     succeed(
         *("fit", "--config", protocol, "--data.root", root, "--run_dir", "run"),
-        *("--data.tasks", 2, "--backbone.width", 2, "--trainer.max_epochs", 1),
+        *("--data.tasks", 2, *small, "--trainer.max_epochs", 1),
     )
     assert [len(row) for row in results(tmp_path / "run")["task_il"]["matrix"]] == [1, 2]
 

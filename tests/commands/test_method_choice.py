@@ -48,6 +48,15 @@ def test_what_the_user_says_wins(line, weight):
     assert settings(line)["method"]["init_args"]["weight"] == weight
 
 
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [("--config rp2f.yaml", "FusedAdapters"), ("--method RP2F", "RP2F"), ("", "FusedAdapters")],
+)
+def test_a_protocol_chooses_the_form_of_rp2f_unless_its_class_is_named(line, kind):
+    chosen = settings(f"--config folders.yaml --backbone ResNet {line}")["method"]
+    assert chosen["class_path"] == f"rp2f.methods.{kind}"
+
+
 def test_a_seed_for_the_order_of_listed_tasks_is_refused():
     listed = ["--data.tasks", "[[0, 1], [2, 3]]", "--data.class_order_seed", 1]
     assert "class_order_seed null" in refused("fit", "--config", "digits.yaml", *listed)

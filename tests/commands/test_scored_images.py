@@ -121,5 +121,5 @@ def test_an_official_test_set_is_scored_whole(images, tmp_path, monkeypatch):
     root = shutil.copytree(images, tmp_path / "cifar")
     shutil.copy(root / "train" / "ant" / "00.png", root / "test" / "ant" / "twin.png")
     assert count() == 21
-    monkeypatch.setattr("rp2f.data.sources.OFFICIAL_TEST_IMAGES", 22)
+    monkeypatch.setattr("rp2f.data.sources.OFFICIAL_TEST_IMAGES", {"cifar100": 22})
     assert count() == 22

@@ -78,6 +78,8 @@ def test_cifar_is_downloaded_once(tmp_path, monkeypatch, serve, name, official):
         ("cifar10", "cifar-10-python.tar.gz"),
         ("cifar100", "cifar-100-python.tar.gz"),
         ("tiny-imagenet", "tiny-imagenet-200.zip"),
+        ("imagenet-r", "imagenet-r.tar"),
+        ("cub200", "CUB_200_2011.tgz"),
     ],
 )
 def test_a_failed_download_says_what_to_put_where(tmp_path, serve, name, archive):
@@ -132,3 +134,33 @@ def test_clutter_in_class_folders_changes_nothing(tmp_path):
     Image.open(first).convert("RGBA").save(first.with_suffix(".JPG"), format="PNG")
     first.unlink()
     assert_same(read("cifar100", tmp_path, "train"), clean)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_cub_follows_its_official_split(tmp_path, ending):
+    plain, official = write_folders(tmp_path / "plain"), tmp_path / "CUB_200_2011"
+    names, sides = [], []
+    for number, file in enumerate(sorted(plain.glob("*/*/*")), start=1):
+        split, name = file.parts[-3], f"{file.parts[-2]}/{file.parts[-3]}_{file.name}"
+        (official / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, official / "images" / name)
+        names.append(f"{number} {name}{ending}")
+        sides.insert(0, f"{number} {int(split == 'train')}{ending}")
+    (official / "images.txt").write_bytes("".join(names).encode())
+    (official / "train_test_split.txt").write_bytes("".join(sides).encode())
+    for split, root in (("train", tmp_path), ("test", official)):
+        assert_same(read("cub200", root, split), read("cub200", plain, split))
+    (official / "train_test_split.txt").write_text("".join(sides[1:]))
+    with pytest.raises(InputError, match="must give each of images"):
+        read("cub200", official, "train")
+
+
+def test_imagenet_r_without_a_split_gets_a_fixed_one(tmp_path):
+    write_folders(tmp_path / "all", ["n01443537", "n01484850"], train=10)
+    (tmp_path / "all" / "train").rename(tmp_path / "imagenet-r")
+    reader = Reader()
+    train, test = (READERS["imagenet-r"](tmp_path, split, reader) for split in ("train", "test"))
+    assert [[*each.counts().values()] for each in (train, test)] == [[8, 8], [2, 2]]
+    assert not torch.isin(test.keys, train.keys).any()
+    assert_same(read("imagenet-r", tmp_path / "imagenet-r", "test"), test)
+    assert "no paper's" in reader.notes()[0]

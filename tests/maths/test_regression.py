@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch.nn import functional as F
 
-from rp2f.maths.regression import logistic, ridge_towards_identity
+from rp2f.maths.regression import best_ridge, logistic, ridge_towards_identity
 
 
 def test_ridge_matches_scikit_learn_on_the_differences():
@@ -33,3 +34,18 @@ def test_logistic_matches_scikit_learn():
     reference = LogisticRegression(C=1 / (2 * 1e-2 * 90), tol=1e-10, max_iter=1000)
     expected = reference.fit(features.numpy(), labels.numpy()).predict_proba(features.numpy())
     np.testing.assert_allclose((features @ weight.T + bias).softmax(1), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [10, 90])
+def test_the_best_ridge_is_that_of_solving_for_each(width):
+    x = torch.randn(60, width, dtype=torch.float64)
+    y = x @ torch.randn(width, 2).double() / width**0.5 + torch.randn(60, 2)
+
+    def error(penalty):
+        gram = x[:48].T @ x[:48] + penalty * torch.eye(width)
+        weight = torch.linalg.solve(gram, x[:48].T @ y[:48])
+        return (x[48:] @ weight - y[48:]).square().sum()
+
+    expected = min((10.0**power for power in range(-8, 9)), key=error)
+    assert 0.01 <= expected <= 1e4
+    assert best_ridge(x, y, share=0.8) == expected

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from albums import TRUST, album, edit, fit, load, photo, unseen
 from harness import TESTS, predicted, refused, succeed
+from rp2f.model.exam import Exam
 from rp2f.reports.mistakes import mistakes_page
 from rp2f.results.answers import Answer
 
@@ -148,3 +150,24 @@ def test_the_page_stays_small_with_a_thousand_classes():
     text = mistakes_page(names, answers, lambda _: ("a.png", image), 1, [])
     assert len(text) < 500_000
     assert max(map(len, Page(text).rows)) <= 31
+
+
+def test_a_test_photo_that_goes_during_a_large_run_is_not_scored(monkeypatch):
+    monkeypatch.setattr("rp2f.data.images.MAX_RESIDENT_BYTES", 1000)
+    album("photos/train", ant=9, bee=9)
+    album("photos/test", ant=range(50, 90), bee=range(50, 90))
+    rows = Exam.rows
+
+    def after_a_loss(exam):
+        unknown = ~torch.isin(exam.images.keys, exam.model.statistics.keys)
+        Path(exam.images.take(unknown).names[0]).unlink()
+        return rows(exam)
+
+    monkeypatch.setattr(Exam, "rows", after_a_loss)
+    out = succeed(*fit("photos", "run", "--data.skip_broken=true")).out
+    assert "of 79 test images" in out
+
+
+def test_a_second_readout_is_reported_too():
+    both = "--readouts=[fitted, native]"
+    assert "With the native read-out" in succeed(*fit(album("a", ant=20, bee=20), "run", both)).out

@@ -140,7 +140,7 @@ def test_branches_merge_with_their_base_and_not_without(v1):
     [
         (["--backbone.seed", 1], "has the encoder probes.Fixed(seed=1)"),
         (["--data.mean", [0.5] * 3], "normalisation"),
-        (["--config", "rp2f.yaml"], "different weights"),
+        (["--method", "RP2F"], "different weights"),
         (["--readouts", "[native]"], "needs each class's statistics"),
     ],
 )

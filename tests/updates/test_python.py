@@ -61,7 +61,7 @@ def test_a_dataset_without_names_has_numbered_classes():
 def test_keywords_and_a_method_that_trains(model):
     held = model.learn(arrays(cat=20), data={"holdout": 0.99})
     assert held.catalogue.counts()["cat"] == 5
-    tuned = package.fit(arrays(ant=9, bee=9), config="rp2f.yaml", **FIXED)
+    tuned = package.fit(arrays(ant=9, bee=9), method="RP2F", **FIXED)
     more = tuned.learn(arrays(cat=9, dog=9))
     assert more.tasks == [["ant", "bee"], ["cat", "dog"]]
     assert not more.method.extractor.weight.equal(tuned.method.extractor.weight)

@@ -11,9 +11,20 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 from torchvision.datasets.utils import check_integrity, download_url, extract_archive
 
+from rp2f.data.reader import Reader
 from rp2f.errors import InputError
 
 _TIMEOUT_SECONDS = 30
+
+
+def unpacked(root: Path, url: str, md5: str, reader: Reader) -> Path:
+    """The folder in `root` that has the archive's name, fetched if it is missing and may be."""
+    folder = root / Path(url).stem
+    if not folder.exists():
+        if not reader.may_download:
+            raise InputError(f"{folder} does not exist.")
+        fetch(url, md5, folder, f"the unpacked {folder.name} folder")
+    return folder
 
 
 def fetch(

@@ -10,7 +10,7 @@ _FIRST_GRIDS = [2, 2]  # of `wide_features: true` and of `frozen`
 _FIRST_L2 = 1e-4  # of `solve_head: true` and of `frozen`
 
 # What format 1 did where it had no option yet.
-_DATA = {"unrelated": None, "layout": "auto", "bit_depth": None}
+_DATA = {"unrelated": None, "layout": "auto", "bit_depth": None, "crop": None}
 _CLASSES = {
     "ResNet": {"kaiming": False},
     "RP2F": {"fusion": True},
@@ -19,6 +19,7 @@ _CLASSES = {
 _READOUT = dict.fromkeys((*_REPAIRS, "wide_features", "task_heads"), True) | {
     "l2": 1e-3,
     "grids": None,
+    "unit_length": False,
     "task_statistics": False,
     "probe_images": 1000,
 }

@@ -87,7 +87,7 @@ class DCPOC(Method):
                 f"dcpoc's {classes:,} autoencoders would take over 8 GiB. Lower --method.width."
             )
 
-    def trains_extractor(self, task: int) -> bool:
+    def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
         return False
 
     def add_task(self, classes: int) -> None:

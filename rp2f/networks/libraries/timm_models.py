@@ -1,13 +1,16 @@
 """timm's networks. It is slow to import, so each function does that."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rp2f.networks.backbone import Preprocessing
+from rp2f.networks.backbone import Halves, Preprocessing, plain_layers
 from rp2f.networks.libraries import require_known, require_whole_patches
+
+_VIT = ("timm.models.vision_transformer", "VisionTransformer")
 
 
 class Timm:
@@ -19,7 +22,7 @@ class Timm:
         require_known("timm", model, [*known, *{name.partition(".")[0] for name in known}])
         self.model = model
 
-    def build(self) -> tuple[nn.Module, int, Preprocessing]:
+    def build(self) -> tuple[nn.Module, Preprocessing]:
         import timm
 
         network = timm.create_model(self.model, num_classes=0)
@@ -32,9 +35,7 @@ class Timm:
             tuple(config["std"]),
             crop_mode=config["crop_mode"],
         )
-        with torch.no_grad():  # what timm's attributes say of this differs between architectures
-            features = network.eval()(torch.zeros(1, *config["input_size"])).shape[1]
-        return network.train(), features, preprocessing
+        return network, preprocessing
 
     def weights(self, file: Path | None) -> dict[str, Tensor]:
         import timm
@@ -53,5 +54,40 @@ class Timm:
     def intermediates(self, network: Any, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         if not hasattr(network, "forward_intermediates"):
             return network(images), []
+        if is_vit(network):
+            last, maps = network.forward_intermediates(images, norm=True)
+            return network.forward_head(last), maps
         last, maps = network.forward_intermediates(images)
         return network.forward_head(last), maps[:-1]
+
+
+def is_vit(network: nn.Module) -> bool:
+    """Its subclasses have passes of their own."""
+    return (type(network).__module__, type(network).__name__) == _VIT
+
+
+@dataclass
+class VitHalves(Halves):
+    """Cut between its blocks."""
+
+    network: Any
+    saves_work = True
+
+    @property
+    def middle(self) -> int:
+        return len(self.network.blocks) // 2
+
+    def lower(self, images: Tensor) -> Tensor:
+        taken = {"indices": [self.middle - 1], "stop_early": True, "intermediates_only": True}
+        [found] = self.network.forward_intermediates(
+            images, **taken, return_prefix_tokens=True, output_fmt="NLC"
+        )
+        return torch.cat(found[::-1], dim=1) if self.network.num_prefix_tokens else found
+
+    def upper(self, hidden: Tensor) -> Tensor:
+        last = self.network.blocks[self.middle :](hidden)
+        return self.network.forward_head(self.network.norm(last))
+
+    def layers(self) -> dict[str, nn.Linear | nn.Conv2d]:
+        upper = {*self.network.blocks[self.middle :].modules()}
+        return {name: each for name, each in plain_layers(self.backbone).items() if each in upper}

@@ -29,7 +29,7 @@ class Torchvision:
         require_known("torchvision", model, list(known))
         self.architecture, self.chosen = model.partition(".")[0], known[model]
 
-    def build(self) -> tuple[nn.Module, int, Preprocessing]:
+    def build(self) -> tuple[nn.Module, Preprocessing]:
         import torchvision
 
         preset = self.chosen.transforms()
@@ -41,7 +41,7 @@ class Torchvision:
             )
         options = {"image_size": size} if self.architecture.startswith("vit") else {}
         network = torchvision.models.get_model(self.architecture, **options)
-        *_, (name, last) = (n for n in network.named_modules() if isinstance(n[1], nn.Linear))
+        *_, name = (name for name, each in network.named_modules() if isinstance(each, nn.Linear))
         network.set_submodule(name, nn.Identity())
         preprocessing = Preprocessing(
             (size, size),
@@ -50,7 +50,7 @@ class Torchvision:
             tuple(preset.mean),
             tuple(preset.std),
         )
-        return network, last.in_features, preprocessing
+        return network, preprocessing
 
     def weights(self, file: Path | None) -> dict[str, Tensor]:
         import torchvision
@@ -88,7 +88,7 @@ class Torchvision:
             features = network(images)
         if is_vit:
             side = network.image_size // network.patch_size
-            return features, [x[:, 1:].mT.unflatten(2, (side, side)) for x in outputs[:-1]]
+            return features, [holder.ln(x[:, 1:]).mT.unflatten(2, (side, side)) for x in outputs]
         if self.architecture.startswith("swin"):
             outputs = [x.permute(0, 3, 1, 2) for x in outputs]
         return features, [*{x.shape[-1]: x for x in outputs if x.dim() == 4}.values()][:-1]

@@ -1,0 +1,4 @@
+# CoFiMA: slow fine-tuning, fused by Fisher information.
+format: 2
+method:
+  class_path: CoFiMA

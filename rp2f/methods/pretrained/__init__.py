@@ -1,0 +1,1 @@
+"""Methods that start from a pretrained backbone, and change little of it."""

@@ -1,0 +1,118 @@
+"""Training low-rank adapters on the upper half of a backbone, through a cosine head."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.data.features import Features
+from rp2f.methods.base import Method, Training
+from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.recipe import Recipe
+from rp2f.networks.adapters import Adapters, Layers
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.convolutions import watching
+from rp2f.networks.normalisation import eval_mode
+
+_SCALE = 16  # of the cosines
+_HEAD_IMAGES = 8  # of each class, whose mean the head starts at
+_MOST_NUMBERS = 2**28  # of the lower half's outputs that are kept through a lesson
+
+
+class Adapting(Method):
+    """A backbone that is not pretrained learns its first task whole, as under `frozen`."""
+
+    trains_heads = False  # the cosine head only serves the adapters
+
+    def __init__(self, rank: int, lr: float) -> None:
+        super().__init__()
+        self.rank, self.lr = rank, lr
+
+    def build(self, backbone: Backbone) -> None:
+        super().build(backbone)
+        self.adapters = Adapters(backbone.halves().layers(), self.rank)
+
+    def wants(self, task: int, counts: Sequence[int]) -> bool:
+        """Whether adapters should train on a task whose classes have these numbers of images."""
+        raise NotImplementedError
+
+    def from_scratch(self, task: int) -> bool:
+        return task == 0 and not self.extractor.pretrained
+
+    def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
+        return self.from_scratch(task) or (self.wants(task, counts) and bool(self.layers()))
+
+    def adapts(self, lesson: Lesson) -> bool:
+        trains = self.trains_extractor(lesson.task, lesson.counts)
+        return trains and not self.from_scratch(lesson.task)
+
+    def layers(self) -> Layers:
+        """Those of the upper half that the backbone does not freeze."""
+        own = self.extractor.halves().layers()
+        return {name: layer for name, layer in own.items() if layer.weight.requires_grad}
+
+    @torch.no_grad()
+    def begin_task(self, lesson: Lesson) -> None:
+        if self.adapts(lesson):
+            for name in self.layers():
+                self.adapters[name].reset()
+            rows = torch.cat([own[:_HEAD_IMAGES] for own in lesson.rows_by_class()])
+            sample = Features(self.extractor, lesson, rows, unit_length=True)
+            sums = F.one_hot(sample.labels).T.double() @ sample.extracted()
+            self.heads[lesson.task].weight.copy_(F.normalize(sums))
+            self.heads[lesson.task].bias.zero_()
+
+    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+        if self.from_scratch(lesson.task):
+            return super().phases(lesson, recipe)
+        return [AdapterTraining(self, lesson, recipe.adam(self.lr))] if self.adapts(lesson) else []
+
+
+class AdapterTraining(Training):
+    """Adam under a cosine schedule. Without augmentation, the lower half sees each image once."""
+
+    method: Adapting
+
+    def __init__(self, method: Adapting, lesson: Lesson, recipe: Recipe) -> None:
+        super().__init__(method, lesson, recipe)
+        self.halves, layers, called = method.extractor.halves(), method.layers(), set[str]()
+        # Some attention layers read their children's weights, and never call them.
+        with watching(layers, lambda name, _: called.add(name)):
+            Features(method.extractor, lesson, torch.arange(1)).extracted()
+        self.layers = {name: layer for name, layer in layers.items() if name in called}
+        trained = [method.heads[lesson.task], *(method.adapters[name] for name in self.layers)]
+        self.groups, self.losses = [(module, None) for module in trained], self.cosine_losses
+        self.hidden: Tensor | None = None
+
+    @torch.no_grad()
+    def on_train_start(self) -> None:
+        lesson, rows = self.lesson, torch.arange(len(self.lesson.labels))
+        if not self.halves.saves_work or lesson.augmentation.padding or lesson.augmentation.flip:
+            return
+        with eval_mode(self.method.extractor):
+            one = self.halves.lower(next(lesson.plain(rows[:1])))
+            if one.numel() * len(rows) <= _MOST_NUMBERS:
+                self.hidden = one.new_empty(len(rows), *one.shape[1:])
+                parts = self.hidden.split(lesson.batch_size)
+                for part, images in zip(parts, lesson.plain(rows), strict=True):
+                    part.copy_(self.halves.lower(images))
+
+    def on_train_end(self) -> None:
+        self.hidden = None
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = group["initial_lr"] * (1 + math.cos(math.pi * self.progress)) / 2
+
+    def cosine_losses(self, batch: Batch) -> Losses:
+        method, kept = self.method, self.hidden
+        with eval_mode(method.extractor), method.adapters.applied(self.layers):
+            hidden = self.halves.lower(batch.images) if kept is None else kept[batch.rows]
+            features = F.normalize(self.halves.upper(hidden).float())
+        head = method.heads[self.lesson.task]
+        logits = F.linear(_SCALE * features, F.normalize(head.weight), head.bias)
+        return {"cross_entropy": F.cross_entropy(logits, batch.labels)}

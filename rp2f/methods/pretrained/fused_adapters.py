@@ -1,0 +1,54 @@
+"""RP2F on a pretrained backbone, where the learner is the fused network plus low-rank adapters."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from rp2f.data.batches import Lesson
+from rp2f.methods.pretrained.adapting import Adapting
+from rp2f.networks.backbone import Backbone
+from rp2f.options.declaration import LASTING, Count, NonNegative, Positive, Range
+
+_LEAST_A_CLASS = 10  # images, on average
+
+
+class FusedAdapters(Adapting):
+    """Train adapters on the new task alone, then fuse them into the weights by importance."""
+
+    name = "rp2f-adapters"
+    usual_readout = "fitted"
+    importance: Tensor  # of the lessons so far, alike for all weights
+
+    def __init__(
+        self,
+        rank: Annotated[int, Range(1, 256), LASTING] = 16,
+        lr: Positive = 1e-3,
+        start_importance: Annotated[NonNegative, LASTING] = 4.0,
+        least_images: Count = 100,
+    ) -> None:
+        """
+        Args:
+            rank: Of each layer's adapter.
+            lr: Adam's rate.
+            start_importance: How many classes the pretrained weights count as.
+            least_images: A task of fewer, or of under ten a class, leaves the encoder alone.
+        """
+        super().__init__(rank, lr)
+        self.start_importance, self.least_images = start_importance, least_images
+
+    def build(self, backbone: Backbone) -> None:
+        super().build(backbone)
+        self.register_buffer("importance", torch.zeros(()))
+
+    def wants(self, task: int, counts: Sequence[int]) -> bool:
+        return sum(counts) >= max(self.least_images, _LEAST_A_CLASS * len(counts))
+
+    def end_task(self, lesson: Lesson) -> None:
+        """Step 1 has trained the adapters, and step 4 is the read-out's."""
+        if self.trains_extractor(lesson.task, lesson.counts):
+            self.importance += lesson.classes  # 2
+        if self.adapts(lesson):
+            share = lesson.classes / (self.start_importance + self.importance.item())
+            self.adapters.fold_into(self.layers(), share)  # 3: Eq. 11
