@@ -1,4 +1,5 @@
-# Every method on the RP2F paper's three data sets. Report it with --average.
+# Every method for a backbone that is not pretrained, on the RP2F paper's three data sets.
+# Report it with --average.
 format: 1
 protocol: [cifar10.yaml, cifar100.yaml, tiny-imagenet.yaml]
 seeds: [0, 1, 2, 3, 4]

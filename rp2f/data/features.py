@@ -41,6 +41,10 @@ class Features:
     def labels(self) -> Tensor:
         return self.lesson.labels[self.rows].cpu()
 
+    @classmethod
+    def of_all(cls, encoder: Backbone, lesson: Lesson) -> "Features":
+        return cls(encoder, lesson, torch.arange(len(lesson.labels)))
+
     @torch.no_grad()
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
         """In float64 on the CPU, with `state` in place of the encoder's own tensors."""

@@ -76,6 +76,10 @@ class Ledger:
         """The digests of the photos that no later score may include."""
         return self.digests[self.learnt | (self.uses == Use.VALIDATION)]
 
+    def labels_of(self, keys: Tensor) -> Tensor:
+        """-1 for a photo that it lacks."""
+        return torch.cat([self.labels, torch.tensor([-1])])[positions(keys, self.keys)]
+
     def take(self, chosen: Tensor) -> "Ledger":
         return Ledger(*(column[chosen] for column in vars(self).values()))
 

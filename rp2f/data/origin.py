@@ -10,7 +10,6 @@ from rp2f.data.catalogue import Catalogue, after
 from rp2f.data.digests import Seen
 from rp2f.data.images import ImageSet
 from rp2f.data.intake import by_class
-from rp2f.data.ledger import positions
 from rp2f.data.photos import table_files
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS, is_official
@@ -49,9 +48,8 @@ class Origin:
         if self.dataset != "folders":
             return _public(self.dataset, Path(self.root or ""), model, reader)
         images = _labelled(Path(self.root or ""), self.columns, model, [self], reader)
-        rows, labels = positions(images.keys, model.ledger.keys), images.labels.clone()
-        labels[rows >= 0] = model.ledger.labels[rows[rows >= 0]]
-        return replace(images, labels=labels)
+        known = model.ledger.labels_of(images.keys)
+        return replace(images, labels=known.where(known >= 0, images.labels))
 
     def unlearnt(self, folder: Path, files: Files, reader: Reader) -> Files:
         """The files that are worth reading. The reader leaves out those that were `seen`."""

@@ -101,8 +101,7 @@ def _scaled(image: Image.Image, size: tuple[int, int], how: Preprocessing) -> Im
     if how.crop_mode == "squash":
         image = image.resize(outer, method)
     else:
-        colour = tuple(round(255 * share) for share in (how.mean * 3)[:3])
-        image = ImageOps.pad(image, outer, method, colour)
+        image = ImageOps.pad(image, outer, method, how.border)
     return ImageOps.fit(image, size, method, bleed)
 
 

@@ -57,6 +57,9 @@ class Description:
             return str(options["name"])
         return f"{kind}({', '.join(f'{key}={value}' for key, value in options.items())})"
 
+    def first_label(self, task: int) -> int:
+        return sum(map(len, self.tasks[:task]))
+
     def catalogue(self, ledger: Ledger) -> Catalogue:
         unrecorded = frozenset(name for source in self.sources for name in source.unrecorded)
         return Catalogue(self.tasks, ledger, self.edits, unrecorded & {*chain(*self.tasks)})

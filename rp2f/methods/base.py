@@ -30,6 +30,8 @@ class Method(Network):
     cannot_learn_more = ""  # why not, if `learn` must refuse it
     cannot_distribute = ""  # why not, if it needs a single device
     compilable = False  # whether the `Compile` callback is known to leave its losses as they are
+    records_spectrum = True  # the final features' singular values, which take one more pass
+    step_cost = 1.0  # roughly, against training the whole backbone; it only serves a warning
     adds_gradients = False  # whether `before_step` does, so that clipping must follow it
 
     def load_pretrained(self) -> None:

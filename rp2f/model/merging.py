@@ -176,8 +176,7 @@ def _photos(ledgers: Mapping[tuple[int, str], Ledger], base: Ledger, has_base: b
             f"More than one model has learnt the same {counted(twice, 'photo')}, which would count "
             f"twice. If they grew from one model, pass that as {_BASE}."
         )
-    was = torch.cat([base.labels, torch.tensor([-1])])[positions(rows.keys, base.keys)]
-    changed = rows.labels != was
+    changed = rows.labels != base.labels_of(rows.keys)
     order = (4 * (8 * changed + rows.uses) + rows.learnt).argsort(descending=True, stable=True)
     rows, changed = rows.take(order), changed[order]
     first = positions(rows.keys, rows.keys)

@@ -177,7 +177,7 @@ class Model(nn.Module):
         """Those of a task's classes."""
         if task is None:
             return logits
-        first = sum(map(len, self.description.tasks[:task]))
+        first = self.description.first_label(task)
         return logits[:, first : first + len(self.description.tasks[task])]
 
     def normalised(self, images: Tensor) -> Tensor:

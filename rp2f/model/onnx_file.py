@@ -56,7 +56,7 @@ def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
         "input_size": preprocessing.size,
         "crop": preprocessing.crop,
         "crop_mode": preprocessing.crop_mode,
-        "border": [round(255 * share) for share in (preprocessing.mean * 3)[:3]],
+        "border": preprocessing.border,
         "interpolation": preprocessing.interpolation,
         "bit_depth": preprocessing.bits or 16,
     }

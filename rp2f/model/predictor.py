@@ -49,9 +49,10 @@ class Predictor(nn.Module):
         if self.familiarity is None:
             return (model(images, self.task),)
         features = model.fitted.features(model.method, model.normalised(images))
-        if self.task is None:
-            return model.fitted.gaussians(features).softmax(dim=1), self.familiarity(features)
-        return model(images, self.task), self.familiarity(features)
+        if self.task and model.fitted.has_task_heads:
+            return model(images, self.task), self.familiarity(features)
+        logits = model.within(model.fitted.gaussians(features), self.task and self.task - 1)
+        return logits.softmax(dim=1), self.familiarity(features)
 
     @torch.no_grad()
     def classify(

@@ -1,13 +1,13 @@
 """Low-rank changes to a network's layers (Hu et al., "LoRA", ICLR 2022)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Layers = Mapping[str, nn.Linear | nn.Conv2d]
+from rp2f.networks.halves import Layers
 
 
 class Adapter(nn.Module):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.errors import InputError, require_range
+from rp2f.networks.halves import Halves
 from rp2f.networks.normalisation import eval_mode
 from rp2f.options.data import MAX_SIDE
 
@@ -56,6 +57,10 @@ class Preprocessing:
         if self.bits not in (None, *BIT_DEPTHS):
             raise InputError(f"The bit depth must be one of {BIT_DEPTHS}, not {self.bits}.")
 
+    @property
+    def border(self) -> tuple[int, ...]:
+        return tuple(round(255 * share) for share in (self.mean * 3)[:3])
+
 
 class Backbone(nn.Module):
     """A feature extractor: RGB images [N, 3, H, W] in, [N, features] out."""
@@ -81,7 +86,7 @@ class Backbone(nn.Module):
         """Parts that give the features when each takes the output of the one before."""
         return [self]
 
-    def halves(self) -> "Halves":
+    def halves(self) -> Halves:
         return Halves(self)
 
     def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -111,38 +116,6 @@ class Backbone(nn.Module):
             return [torch.func.functional_call(self, dict(state), images)]
         inner = {f"backbone.{name}": tensor for name, tensor in state.items()}
         return torch.func.functional_call(_Wide(self), inner, (images, grids))
-
-
-@dataclass
-class Halves:
-    """A backbone as a lower half that stays as it is, and an upper one that adapters change.
-
-    This one has no place to cut, so its `upper` runs all of it.
-    """
-
-    backbone: Backbone
-    saves_work = False
-
-    def lower(self, images: Tensor) -> Tensor:
-        return images
-
-    def upper(self, hidden: Tensor) -> Tensor:
-        return self.backbone(hidden)
-
-    def layers(self) -> dict[str, nn.Linear | nn.Conv2d]:
-        """Those of the upper half, by name."""
-        found = [*plain_layers(self.backbone).items()]
-        return dict(found[len(found) // 2 :])
-
-
-def plain_layers(network: nn.Module) -> dict[str, nn.Linear | nn.Conv2d]:
-    """Those that multiply their input, or its patches, by one matrix."""
-    return {
-        name: layer
-        for name, layer in network.named_modules()
-        if type(layer) is nn.Linear
-        or (type(layer) is nn.Conv2d and (layer.groups, layer.padding_mode) == (1, "zeros"))
-    }
 
 
 def _unit(features: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from rp2f.errors import InputError
-from rp2f.networks.backbone import Backbone, Halves
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.halves import Halves
 from rp2f.networks.libraries.timm_models import Timm, VitHalves, is_vit
 from rp2f.networks.libraries.torchvision_models import Torchvision
 from rp2f.networks.normalisation import eval_mode

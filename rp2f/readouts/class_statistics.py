@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from rp2f.data.features import Supply
 from rp2f.data.ledger import Ledger, positions
 from rp2f.errors import InputError, counted
-from rp2f.maths.gaussian import Moments
+from rp2f.maths.gaussian import Discriminant, Moments
 
 _ODD = -0x61C8864680B583EB  # spreads a label over all the bits of a key
 
@@ -35,6 +36,10 @@ class ClassStatistics:
     def read(cls, tensors: Mapping[str, Tensor]) -> "ClassStatistics":
         moments = Moments(*(tensors[name] for name in ("counts", "sums", "products", "spare")))
         return cls(moments, tensors["keys"], tensors["features"], bool(tensors["drifted"]))
+
+    @cached_property
+    def solved(self) -> Discriminant:
+        return Discriminant(self.moments)
 
     def written(self) -> dict[str, Tensor]:
         own = {"keys": self.keys, "features": self.features, "drifted": torch.tensor(self.drifted)}

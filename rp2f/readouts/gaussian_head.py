@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from rp2f.data.ledger import Ledger, Use
 from rp2f.maths.calibration import temperature
-from rp2f.maths.gaussian import Discriminant, familiarity, squared_distances
+from rp2f.maths.gaussian import familiarity, squared_distances
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
 
@@ -28,12 +28,12 @@ class GaussianHead(TensorStore):
 
     def fit(self, statistics: ClassStatistics, ledger: Ledger, device: torch.device) -> None:
         """Solve the head, and calibrate it on the ledger's sample as if none of that was learnt."""
-        self.statistics, solved = statistics, Discriminant(statistics.moments)
+        self.statistics, solved = statistics, statistics.solved
         scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
-        if measured := _distances(solved, statistics, ledger.calibrating()):
+        if measured := _distances(statistics, ledger.calibrating()):
             scale = _log_temperature(*measured)
         if (ledger.uses == Use.TEST).any():
-            measured = _distances(solved, statistics, ledger.familiar())
+            measured = _distances(statistics, ledger.familiar())
         if measured:
             familiar = familiarity(measured[0])
         weight, bias = (part / scale.exp().item() for part in solved.linear())
@@ -53,7 +53,7 @@ class Familiarity(nn.Module):
     def __init__(self, head: GaussianHead, share: float) -> None:
         super().__init__()
         assert head.statistics
-        solved, measured = Discriminant(head.statistics.moments), head.get_buffer("familiarities")
+        solved, measured = head.statistics.solved, head.get_buffer("familiarities")
         for name in ("whitening", "centre", "means", "squared_lengths"):
             self.register_buffer(name, getattr(solved, name).to(measured))
         # Of n values, a new one falls below the k-th with a chance of k / (n + 1).
@@ -66,11 +66,9 @@ class Familiarity(nn.Module):
         return familiarity(squared_distances(points, self.means, self.squared_lengths))
 
 
-def _distances(
-    solved: Discriminant, statistics: ClassStatistics, sample: Ledger
-) -> tuple[Tensor, Tensor] | None:
+def _distances(statistics: ClassStatistics, sample: Ledger) -> tuple[Tensor, Tensor] | None:
     """With the labels. A class's only photo cannot be left out of it."""
-    classes = len(solved.counts)
+    solved, classes = statistics.solved, len(statistics.moments.counts)
     usable = (~sample.learnt | (solved.counts[sample.labels] > 1)) & (classes > 1)
     most = min(_MOST_PHOTOS, max(100, _MOST_DISTANCES // max(classes, 1)))
     if not len(sample := sample.take(usable.nonzero().flatten()[:most])):

@@ -8,7 +8,7 @@ import torch
 
 from rp2f.data.catalogue import Catalogue, labels_among
 from rp2f.data.digests import PIXELS
-from rp2f.data.ledger import Use, positions
+from rp2f.data.ledger import Use
 from rp2f.data.module import Process, TaskData
 from rp2f.data.reader import Reader
 from rp2f.errors import counted, note, some
@@ -43,9 +43,8 @@ def images(data: TaskData, parent: Model | None) -> None:
 
 def _news(data: TaskData, before: Catalogue) -> Iterator[str]:
     taught = data.intake.take(data.intake.rows.uses > Use.TEST)
-    rows, images = positions(taught.rows.keys, before.ledger.keys), taught.images
-    was = torch.cat([before.ledger.labels, torch.tensor([-1])])[rows]
-    moved = (rows >= 0) & (was != labels_among(before.classes, images.classes)[images.labels])
+    was, images = before.ledger.labels_of(taught.rows.keys), taught.images
+    moved = (was >= 0) & (was != labels_among(before.classes, images.classes)[images.labels])
     if taught.known:
         yield f"Passed over {counted(taught.known, 'photo')} that the model already knows."
     if not len(images):
@@ -120,7 +119,7 @@ def if_slow(method: Method, data: TaskData, lessons: Sequence[range], epochs: in
     trained = [
         tasks for tasks in lessons if method.trains_extractor(tasks[0], data.class_counts(tasks))
     ]
-    images = epochs * sum(map(data.image_count, trained))
+    images = round(method.step_cost * epochs * sum(map(data.image_count, trained)))
     if images and (hours := hours_on_cpu(method.extractor, data.train.size, images)):
         instead = (
             "--config frozen.yaml or a smaller --data.image_size"

@@ -15,7 +15,6 @@ from rp2f.data.sources.unrelated import fingerprint
 from rp2f.errors import RunError, Stopped, require_range
 from rp2f.formats.results import write_results
 from rp2f.formats.schema import RunState, Source
-from rp2f.model.model import Model
 from rp2f.model.updating import absorb
 from rp2f.results.record import Record
 from rp2f.training import announce
@@ -34,7 +33,6 @@ _LEADER_PID = "RP2F_LEADER_PID"
 
 
 class Outcome(NamedTuple):
-    model: Model
     record: Record
     folder: RunFolder
     warnings: list[str]  # of labelled photos that were left out
@@ -46,7 +44,7 @@ def fit(specification: Specification) -> Outcome:
     try:
         with fitting.signals.handled(), fitting.folder.locked() if fitting.leads else nullcontext():
             record, warnings = fitting.complete(), fitting.data.reader.warnings
-            return Outcome(fitting.model, record, fitting.folder, warnings, fitting.leads)
+            return Outcome(record, fitting.folder, warnings, fitting.leads)
     except torch.OutOfMemoryError as error:
         raise RunError(
             "The device ran out of memory. Lower --data.batch_size, --readout.probe_images or, for "

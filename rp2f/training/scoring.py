@@ -30,9 +30,6 @@ class Scoring(LightningModule):
     def run(self, trainer: Trainer) -> None:
         trainer.test(self, self._batches(), verbose=False)
 
-    def first_label(self, task: int) -> int:
-        return sum(map(len, self.model.description.tasks[:task]))
-
     def on_test_start(self) -> None:
         for layer in batch_norms(self.model).values():
             layer.train(self.batch_statistics)
@@ -40,7 +37,7 @@ class Scoring(LightningModule):
     def test_step(self, step: tuple[int, Batch]) -> dict[str, Tensor]:
         """How many of the batch's images each read-out gets right, in each setting."""
         task, (images, labels, _) = step
-        truths = {"task_il": labels, "class_il": labels + self.first_label(task)}
+        truths = {"task_il": labels, "class_il": labels + self.model.description.first_label(task)}
         with torch.autocast(self.device.type, enabled=False):
             found = {name: self.model.logits(images, task, name) for name in self.model.readouts}
         right = {
@@ -118,7 +115,7 @@ class Answers(Callback):
     ) -> None:
         assert isinstance(pl_module, Scoring)
         (task, (_images, labels, rows)), logits = batch, outputs["logits"]
-        truths = labels + pl_module.first_label(task)
+        truths = labels + pl_module.model.description.first_label(task)
         confidences, best = logits.softmax(dim=1).max(dim=1)[0], logits.argmax(dim=1)
         ranks = ((logits >= logits.gather(1, truths[:, None])).sum(dim=1)).where(best != truths, 1)
         columns = (each.tolist() for each in (rows, truths, best, confidences, ranks))

@@ -50,7 +50,7 @@ def _next_lesson(run: Run, epochs: int) -> Lesson:
     description.lessons = [*description.lessons, *map(list[str | None], new)]
     channels_last(run.model.to(run.process.device))
     lesson = data.teach(tasks, run.process, len(description.tasks) - len(description.lessons))
-    first, stop = (sum(map(len, data.tasks[:end])) for end in (tasks.start, tasks.stop))
+    first, stop = map(description.first_label, (tasks.start, tasks.stop))
     photos = data.catalogue.ledger
     photos = photos.take((photos.labels >= first) & (photos.labels < stop))
     if run.method.trains_extractor(lesson.task, lesson.counts) or not _only_sums(run):
@@ -106,7 +106,7 @@ def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -
     trained = lesson is not None and run.method.trains_extractor(lesson.task, lesson.counts)
     if lesson is not None and trained:
         run.encoder_changed()
-        if is_last:
+        if is_last and run.method.records_spectrum:
             record.singular_values = run.spectrum(lesson)
     if trained or model.description.readouts != ["fitted"] or model.fitted.has_task_heads:
         scoring = Scoring(model, run.data, run.process)

@@ -27,7 +27,7 @@ from probes import Fixed, Perceptron
 from rp2f.methods import CoFiMA, RanPAC, SimpleCIL
 from rp2f.networks import Pretrained
 from rp2f.networks.adapters import Adapters
-from rp2f.networks.backbone import plain_layers
+from rp2f.networks.halves import plain_layers
 
 LAYER = "network.blocks.5.mlp.fc1"
 WEIGHT = f"method.extractor.{LAYER}.weight"

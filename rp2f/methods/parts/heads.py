@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
+from rp2f.data.features import Features
 from rp2f.methods.base import Method
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
@@ -26,3 +27,10 @@ def head_warmup(method: Method, lesson: Lesson, recipe: Recipe, lr: float | None
     return Phase(
         method, lesson, recipe, losses=losses, groups=[(head, lr)], name="warm-up", epochs=1
     )
+
+
+@torch.no_grad()
+def point_at_means(head: nn.Linear, sample: Features) -> None:
+    """Give each class the direction of its mean feature, and no bias."""
+    head.weight.copy_(F.normalize(F.one_hot(sample.labels).T.double() @ sample.extracted()))
+    head.bias.zero_()

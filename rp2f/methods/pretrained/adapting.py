@@ -10,11 +10,13 @@ from torch.nn import functional as F
 from rp2f.data.batches import Batch, Lesson
 from rp2f.data.features import Features
 from rp2f.methods.base import Method, Training
+from rp2f.methods.parts.heads import point_at_means
 from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
-from rp2f.networks.adapters import Adapters, Layers
+from rp2f.networks.adapters import Adapters
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.convolutions import watching
+from rp2f.networks.halves import Layers
 from rp2f.networks.normalisation import eval_mode
 
 _SCALE = 16  # of the cosines
@@ -26,6 +28,8 @@ class Adapting(Method):
     """A backbone that is not pretrained learns its first task whole, as under `frozen`."""
 
     trains_heads = False  # the cosine head only serves the adapters
+    records_spectrum = False
+    step_cost = 0.4
 
     def __init__(self, rank: int, lr: float) -> None:
         super().__init__()
@@ -54,16 +58,13 @@ class Adapting(Method):
         own = self.extractor.halves().layers()
         return {name: layer for name, layer in own.items() if layer.weight.requires_grad}
 
-    @torch.no_grad()
     def begin_task(self, lesson: Lesson) -> None:
         if self.adapts(lesson):
             for name in self.layers():
                 self.adapters[name].reset()
             rows = torch.cat([own[:_HEAD_IMAGES] for own in lesson.rows_by_class()])
             sample = Features(self.extractor, lesson, rows, unit_length=True)
-            sums = F.one_hot(sample.labels).T.double() @ sample.extracted()
-            self.heads[lesson.task].weight.copy_(F.normalize(sums))
-            self.heads[lesson.task].bias.zero_()
+            point_at_means(self.heads[lesson.task], sample)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         if self.from_scratch(lesson.task):

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from rp2f.data.batches import Lesson
 from rp2f.data.features import Features
+from rp2f.errors import InputError
 from rp2f.maths.fusion import fuse, new_shares
 from rp2f.methods.base import Method
 from rp2f.methods.phase import Phase
@@ -25,6 +26,7 @@ from rp2f.options.declaration import Count, Positive, Probability
 
 _MOMENTUM, _WEIGHT_DECAY = 0.9, 5e-4
 _MOST_FISHER = 1e-4
+_MOST_NUMBERS = 2**31
 _SAMPLES, _TEMPERATURE = 256, 0.1  # of the alignment
 
 
@@ -56,6 +58,10 @@ class CoFiMA(Method):
     def build(self, backbone: Backbone) -> None:
         super().build(backbone)
         self.aligned = Heads(backbone.features)  # they predict, and start from `heads` every time
+
+    def check(self, classes: int, image_size: tuple[int, int]) -> None:
+        if classes * self.extractor.features**2 > _MOST_NUMBERS:
+            raise InputError(f"cofima's {classes:,} covariances would take over 8 GiB.")
 
     def add_task(self, classes: int) -> None:
         super().add_task(classes)

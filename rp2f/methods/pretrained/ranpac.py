@@ -54,7 +54,7 @@ class RanPAC(Adapting):
             self.adapters.fold_into(self.layers(), 1.0)
         held = {name: tensor.cpu() for name, tensor in self.ridge.read().items()}
         projection = held.get("projection", torch.randn(self.extractor.features, self.width))
-        every = Features(self.extractor, lesson, torch.arange(len(lesson.labels)))
+        every = Features.of_all(self.extractor, lesson)
         wide, targets = self.widened(every.extracted().float(), projection), F.one_hot(every.labels)
         gram = wide.T @ wide + held.get("gram", 0)
         sums = torch.cat([held.get("sums", wide[:0]), targets.T.float() @ wide])

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rp2f.networks.backbone import Halves, Preprocessing, plain_layers
+from rp2f.networks.backbone import Preprocessing
+from rp2f.networks.halves import Halves, Layers, plain_layers
 from rp2f.networks.libraries import require_known, require_whole_patches
 
 _VIT = ("timm.models.vision_transformer", "VisionTransformer")
@@ -88,6 +89,6 @@ class VitHalves(Halves):
         last = self.network.blocks[self.middle :](hidden)
         return self.network.forward_head(self.network.norm(last))
 
-    def layers(self) -> dict[str, nn.Linear | nn.Conv2d]:
+    def layers(self) -> Layers:
         upper = {*self.network.blocks[self.middle :].modules()}
         return {name: each for name, each in plain_layers(self.backbone).items() if each in upper}
