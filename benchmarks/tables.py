@@ -13,6 +13,7 @@ from statistics import fmean, stdev
 
 import yaml
 
+from benchmarks.pretrained import TASKS
 from rp2f.formats.results import read_results
 from rp2f.results.record import Record
 from rp2f.results.scores import bwt
@@ -31,6 +32,14 @@ HEADLINE = {
     "rp2f": "RP²F",
     "joint": "Joint training on all images",
 }
+PRETRAINED = [
+    ("SimpleCIL", "simplecil", "native"),
+    ("Frozen", "frozen", "fitted"),
+    ("RanPAC", "ranpac", "native"),
+    ("Adapters on task 1 alone", "ranpac", "fitted"),
+    ("CoFiMA", "cofima", "native"),
+    ("RP²F on adapters, the default", "rp2f-adapters", "fitted"),
+]
 
 Rows = Iterator[Sequence[object]]
 
@@ -61,8 +70,7 @@ def scores(runs: Sequence[Record], readout: str, style: str = ".2f") -> list[str
 def compared(style: str) -> dict[str, list[object]]:
     """Each method's seeds and scores. Runs with both read-outs come before those with one."""
     study = yaml.safe_load((ROOT / "configs/studies/comparison-small.yaml").read_bytes())
-    found = {"rp2f-paper": runs_of("ablation")["perturbation + prior"]}
-    found |= runs_of("comparison-native") | runs_of("comparison")
+    found = runs_of("comparison-native") | runs_of("comparison")
     rows: dict[str, list[object]] = {}
     for name, runs in found.items():
         layers = study["variants"][name]
@@ -93,11 +101,23 @@ def native(study: str) -> Rows:
         yield [name, len(runs), *scores(runs, "native"), change, size]
 
 
+def pretrained() -> Rows:
+    """Class-IL. A variant's mean is over the sets, if it has run on all of them."""
+    yield ["Method", "Read-out", "Seeds", *(f"`{name}`" for name in TASKS), "Mean"]
+    for title, variant, readout in PRETRAINED:
+        files = (RESULTS.glob(f"pretrained/{name}/{variant}/*/results.json") for name in TASKS)
+        sets = [[read_results(f).acc("class_il", readout=readout) for f in own] for own in files]
+        mean = f"{fmean(map(fmean, sets)):.1f}" if all(sets) else ""
+        cells = (spread(own, ".1f") if own else "not run" for own in sets)
+        yield [title, readout, max(map(len, sets)), *cells, mean]
+
+
 def rows_of(name: str) -> Iterable[Sequence[object]]:
     if name.endswith(".csv"):
         return csv.reader((RESULTS / name).read_text(encoding="utf-8").splitlines())
     function, *arguments = name.split()
-    return {"comparison": comparison, "headline": headline, "native": native}[function](*arguments)
+    functions = {each.__name__: each for each in (comparison, headline, native, pretrained)}
+    return functions[function](*arguments)
 
 
 def with_tables(page: str) -> str:
