@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rp2f.classifier import Classifier
     from rp2f.data.photos import Photos
 
-__all__ = ["InputError", "fit", "load"]
+__all__ = ["InputError", "fit", "load", "run"]
 
 
 def fit(photos: "Photos", *, config: str | None = None, **options: Any) -> "Classifier":
@@ -38,3 +38,13 @@ def load(
     from rp2f.formats.checkpoint import read_checkpoint
 
     return Classifier.open(read_checkpoint(checkpoint), trust).to(device)
+
+
+def run(*configs: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+    """Do what `rp2f fit` does with these files and options, and return what `results.json` holds.
+
+    `data={"train": ..., "test": ...}` takes torch Datasets.
+    """
+    from rp2f.experiment import run_experiment
+
+    return run_experiment(configs, options)

@@ -104,7 +104,10 @@ def _run(command: "type[Fit]", args: list[str], photos: Photos, options: Setting
 
 def _modules(settings: Settings) -> list[str]:
     """Of the classes that have been built from these settings already, and so need no trust."""
-    own = each_setting({key: settings[key] for key in ("backbone", "method")})
+    named = [settings.get(key) for key in ("backbone", "method", "optimizer", "lr_scheduler")]
+    own = each_setting(
+        {str(n): each for n, each in enumerate([*named, *settings["data"]["transforms"]])}, None
+    )
     return [each.value.rpartition(".")[0] for each in own if each.path[-1] == "class_path"]
 
 

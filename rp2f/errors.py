@@ -1,7 +1,8 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 _FLOAT32_MAX = 3.4e38
 
@@ -60,3 +61,14 @@ def require_range(
     ):
         if broken:
             raise InputError(f"{key} must be {words} {bound}, not {value}.")
+
+
+@contextmanager
+def reported(what: str) -> Iterator[None]:
+    """Around a user's own code or choice of class, which can raise anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what}: {' '.join(str(error).split())[:300] or repr(error)}") from error

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import probes
 from rp2f.classifier import Classifier
 from rp2f.cli import main
 from rp2f.commands.config_files import shipped_configs
@@ -133,14 +135,24 @@ def probe(name, **options):
     ]
 
 
+def finish_despite_interruptions(command, run_dir):
+    probes.StopEveryEpoch.epochs = 0
+    positions = []
+    while (outcome := rp2f(*command, *probe("StopEveryEpoch"))).status:
+        assert outcome.status == 128 + signal.SIGTERM, outcome.err
+        assert position(run_dir) not in positions
+        positions.append(position(run_dir))
+    assert positions
+
+
 def class_image(label, rng, size=8):
     colour = np.array([(label + 1) >> bit & 1 for bit in range(3)]) * 90
     return Image.fromarray((colour + rng.integers(0, 160, (size, size, 3))).astype(np.uint8))
 
 
-def write_folders(root, classes=CLASSES, train=12, test=(4, 3)):
+def write_folders(root, classes=CLASSES, train=12, test=(4, 3), seed=0):
     """Noisy colour patches. Classes take turns in having each of the `test` counts."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     for label, name in enumerate(classes):
         for split, count in (("train", train), ("test", test[label % len(test)])):
             (root / split / name).mkdir(parents=True)

@@ -5,11 +5,14 @@ import signal
 import time
 from copy import deepcopy
 from pathlib import Path
+from typing import ClassVar
 
 import torch
 from lightning import Callback
 from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import Logger
 from torch import nn
+from torch.utils.data import Dataset
 
 from rp2f.methods import Method
 from rp2f.networks import Backbone
@@ -181,3 +184,44 @@ class Fixed(Backbone):
 
     def forward(self, images):
         return ((images.flatten(1) - 0.5) @ self.weight.T).relu()
+
+
+class Patches(Dataset):
+    """Twelve classes of noisy colours, with numbers for labels."""
+
+    def __init__(self, each: int, seed: int = 0):
+        colours = torch.rand(12, 3, 1, 1, generator=torch.Generator().manual_seed(0))
+        noise = torch.rand(12 * each, 3, 8, 8, generator=torch.Generator().manual_seed(seed + 1))
+        self.images = 0.8 * colours.repeat(each, 1, 1, 1) + 0.2 * noise
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        return self.images[index], index % 12
+
+
+class Notebook(Logger):
+    """Keeps what it is told, for all of its instances."""
+
+    name, version = "notebook", 0
+    entries: ClassVar[list] = []
+
+    def log_hyperparams(self, params):
+        self.entries.append(("hyperparameters", params))
+
+    def log_metrics(self, metrics, step=None):
+        self.entries.append((step, metrics))
+
+    def finalize(self, status):
+        self.entries.append(("end", status))
+
+
+class Batches(Callback):
+    """Keeps the labels and images of every training batch."""
+
+    only_watches = True
+    seen: ClassVar[list] = []
+
+    def on_train_batch_end(self, trainer, phase, outputs, batch, index):
+        self.seen.append(batch)

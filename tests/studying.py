@@ -41,6 +41,7 @@ def step(method, lesson, batch, lr=0.1):
     sum(method.losses(batch, lesson).values()).backward()
     method.before_step(phase)
     Recipe(lr).optimizer(method.trained(lesson)).step()
+    method.after_batch(batch, lesson)
     method.after_step(phase, batch)
 
 

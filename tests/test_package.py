@@ -11,7 +11,7 @@ ROOT = TESTS.parent
 LAYERS = [
     *("errors", "atomic", "replicas", "options", "results", "maths", "networks", "data"),
     *("readouts", "methods", "formats", "reports", "model", "training", "studies", "commands"),
-    *("classifier", "cli", "tethered", "__init__", "__main__"),
+    *("classifier", "experiment", "cli", "tethered", "__init__", "__main__"),
 ]
 
 

@@ -110,7 +110,8 @@ def test_stored_scores_keep_their_definition_and_say_so():
         "fit", "--config", run / "config.yaml", "--run_dir", run, "--stop_after_task", 2
     ).out
     assert "a mean over tasks" in out
-    assert results(run)["class_il"] == results(STORED / "format-1-default")["class_il"]
+    now, was = (results(each)["class_il"] for each in (run, STORED / "format-1-default"))
+    assert ({key: now[key] for key in was}, now["top5"]) == (was, None)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +169,7 @@ def test_a_hand_written_config_has_its_options_moved(text, expected):
 
 def test_a_stored_study_has_its_options_moved():
     study = Study("digits.yaml", {"plain": {"method.solve_head": False}}, 0, None, [], [])
-    ((_, args, _),) = study.variants_under(Path())
+    ((_, args, _, _),) = study.entries()
     assert Preflight("", args, runs_here=True).settings["readout"]["solve_head"] is False
 
 

@@ -11,6 +11,9 @@ variants:
   oewc: oewc.yaml
   lwf: lwf.yaml
   lwm: lwm.yaml
+  er: er.yaml
+  er-ace: er-ace.yaml
+  icarl: icarl.yaml
   der: der.yaml
   derpp: derpp.yaml
   clser: clser.yaml

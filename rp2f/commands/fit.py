@@ -7,20 +7,31 @@ import yaml
 from jsonargparse import Namespace
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import Dataset
 
 from rp2f.commands.base import Command, LightningParser
 from rp2f.commands.config_files import with_configs_located
 from rp2f.commands.method_choice import with_method_settled
 from rp2f.commands.outputs import add_columns_argument, add_switch
 from rp2f.commands.parsing import parsed
-from rp2f.methods import Method
+from rp2f.data.transforms import Transforms
+from rp2f.methods import Method, SteppedSGD
 from rp2f.networks import Backbone
 from rp2f.options.data import DataOptions
 from rp2f.options.readout import ReadoutOptions
-from rp2f.options.run import OptimizerOptions, RunOptions
+from rp2f.options.run import RunOptions
 from rp2f.training import announce
 from rp2f.training.fitting import fit
 from rp2f.training.specification import Specification, settled
+
+_OBJECTS = {"train": Dataset | None, "test": Dataset | None, "transforms": Transforms}
+_HELP = {
+    "train": "A torch Dataset of images and labels, in place of data.dataset and data.root.",
+    "test": "Its test images. Null holds some of the others out.",
+    "transforms": "torchvision's, or other modules, for each training image after crop and flip.",
+}
 
 
 class Fit(Command):
@@ -32,13 +43,18 @@ class Fit(Command):
         tuned = "In a protocol file: settings that rp2f's methods get on that protocol."
         add("--tuned", type=dict[str, dict[str, Any]], default={}, help=tuned)
         parser.add_class_arguments(RunOptions, as_group=False)
-        parser.add_class_arguments(DataOptions, "data", skip={"columns"})
+        parser.add_class_arguments(DataOptions, "data", skip={"columns", *_OBJECTS})
+        for name, kind in _OBJECTS.items():
+            default: list[Any] | None = [] if name == "transforms" else None
+            add(f"--data.{name}", type=kind, default=default, help=_HELP[name])
         add_columns_argument(parser)
         subclass = parser.add_subclass_arguments
         subclass(Backbone, "backbone", default={"class_path": "rp2f.networks.ResNet"})
         subclass(Method, "method", default={"class_path": "rp2f.methods.RP2F"})
         parser.add_class_arguments(ReadoutOptions, "readout")
-        parser.add_class_arguments(OptimizerOptions, "optimizer")
+        uncalled: dict[str, Any] = {"instantiate": False, "fail_untyped": False}
+        subclass((SteppedSGD, Optimizer), "optimizer", skip={"params"}, **uncalled)
+        subclass(LRScheduler, "lr_scheduler", skip={"optimizer"}, **uncalled)
         parser.add_lightning_class_args(Trainer, "trainer")
         parser.set_defaults({"trainer.devices": 1})
 

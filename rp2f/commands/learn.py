@@ -3,6 +3,7 @@
 import argparse
 import json
 from dataclasses import replace
+from pathlib import Path
 
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
@@ -10,8 +11,9 @@ from lightning.pytorch.cli import LightningArgumentParser
 from rp2f.commands.config_files import setting_in_configs
 from rp2f.commands.fit import Fit
 from rp2f.commands.outputs import add_checkpoint_arguments
-from rp2f.errors import InputError
+from rp2f.errors import InputError, reported
 from rp2f.model.model import Model
+from rp2f.model.trust import trusting
 from rp2f.training.folder import Saved
 from rp2f.training.inheritance import inherited
 from rp2f.training.specification import Specification
@@ -32,10 +34,12 @@ class Learn(Fit):
         found, stored = scout.parse_known_args(args)[0], {"data": {"dataset": "folders"}}
         if path := found.ckpt_path or setting_in_configs(args, "ckpt_path"):
             self.parent = Saved.read(path)
-            # So its backbone and method name nothing that is not trusted.
             trusted = [*filter(None, found.trust)]
             self.before = Model.open(self.parent.checkpoint, trusted, to_learn=True)
             stored = inherited(self.parent)
+            # So that neither its model nor its recipe names anything that is not trusted.
+            with reported(f"The settings in {path} are damaged"), trusting(trusted, Path(path)):
+                self.parser.parse_args(["--config", json.dumps(stored), f"--ckpt_path={path}"])
         return super().parse(args, ("--config", json.dumps(stored)))
 
     def specification(self) -> Specification:

@@ -14,13 +14,20 @@ _KINDS = {"int": "a whole number", "float": "a number", "bool": "true or false",
 
 def shorten(message: str, known_keys: Sequence[str]) -> str:
     path = re.findall(r'Parser key "(.+?)"', message)
-    key = ".".join(path)
+    key = re.sub(r"\b(\w+)\.\1$", r"\1", ".".join(path))  # the innermost can come twice
     if "required: data.dataset" in message:
         return "data.dataset is not set. Start with a protocol, such as --config digits.yaml."
+    if key == "lr_scheduler" and "ReduceLROnPlateau" in message:
+        return "lr_scheduler cannot be ReduceLROnPlateau: nothing is measured between epochs."
     if missing := re.search(r"arguments are required: (.+)", message):
         return f"{'.'.join([*path, missing[1]])} is needed."
     if unknown := _UNKNOWN.search(message):
         key = ".".join([*path, *filter(None, unknown.groups())])
+        if key == "ckpt_path":
+            return (
+                "This command takes no --ckpt_path. The same command with the same --run_dir "
+                "continues a run, and `rp2f learn --ckpt_path MODEL` teaches a model more."
+            )
         if (moved := f"readout.{key.rpartition('.')[2]}") in known_keys:
             return f"Unknown option {key}. Did you mean {moved}?"
         if owner := re.search(r"class_path '(.+?)'", message):

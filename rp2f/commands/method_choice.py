@@ -44,11 +44,12 @@ class _Option:
     def is_shipped_method(self) -> bool:
         return self.file in _shipped_methods()
 
-    @property
-    def names_method(self) -> bool:
-        own = self.settings.get("method")
+    def names_class(self, key: str) -> bool:
+        own = self.settings.get(key)
         in_file = isinstance(own, str) or (isinstance(own, dict) and "class_path" in own)
-        return in_file or self.flag in ("--method", "--method.class_path")
+        value = self.words[-1].removeprefix(f"{self.flag}=")
+        is_class = "class_path" in value or not value.startswith("{")
+        return in_file or (self.flag in (f"--{key}", f"--{key}.class_path") and is_class)
 
 
 def with_method_settled(args: list[str], name_of: Callable[[list[str]], str | None]) -> list[str]:
@@ -58,13 +59,13 @@ def with_method_settled(args: list[str], name_of: Callable[[list[str]], str | No
         args: A command line whose configurations have been located.
         name_of: Which of rp2f's own methods a command line runs, if any.
     """
-    options = _after_protocol(_options(args))
+    options = _after_protocol(_own_defaults(_options(args)))
     shipped = [option for option in options if option.is_shipped_method]
     options = [option for option in options if option not in shipped[:-1]]
     tuned: dict[str, Any] = {}
     for option in options:
         tuned = _checked(option.file, option.settings.get("tuned", tuned))
-    choice = next((option for option in reversed(options) if option.names_method), None)
+    choice = next((option for option in reversed(options) if option.names_class("method")), None)
     if not tuned or choice is None or (choice.file and not choice.is_shipped_method):
         return _words(options)
 
@@ -102,9 +103,20 @@ def _options(args: list[str]) -> list[_Option]:
     return options
 
 
+def _own_defaults(options: list[_Option]) -> list[_Option]:
+    """An optimiser that the user names starts from those, and not from the protocol's SGD."""
+    end = _end_of_protocol(options)
+    named = any(option.names_class("optimizer") for option in options[end:])
+    return [*options[:end], *[_Option(["--optimizer=null"])] * named, *options[end:]]
+
+
 def _after_protocol(options: list[_Option]) -> list[_Option]:
-    end = max((index + 1 for index, option in enumerate(options) if option.is_protocol), default=0)
+    end = _end_of_protocol(options)
     return sorted(options[:end], key=lambda option: option.is_of_method) + options[end:]
+
+
+def _end_of_protocol(options: list[_Option]) -> int:
+    return max((index + 1 for index, option in enumerate(options) if option.is_protocol), default=0)
 
 
 def _words(options: list[_Option]) -> list[str]:

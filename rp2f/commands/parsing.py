@@ -37,6 +37,7 @@ class Parser(ArgumentParser):
 
 def parsed(parser: ArgumentParser, args: list[str]) -> Namespace:
     warnings.filterwarnings("ignore", module="PIL")  # about metadata and size, not pixels
+    warnings.filterwarnings("ignore", r"\s*(Changing class_path|By default only one Jsonargparse)")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
         _refuse_nulls(parser, config := parser.parse_args(args))

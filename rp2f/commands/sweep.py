@@ -5,25 +5,32 @@ import shlex
 import signal
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
+from rp2f.atomic import write_atomically
 from rp2f.commands.base import Command
 from rp2f.commands.preflight import Preflight
 from rp2f.data.module import TaskData
 from rp2f.errors import InputError, RunError, Stopped, counted, require_range
 from rp2f.options.settings import differences
+from rp2f.results.cells import as_csv
 from rp2f.studies.job import Job
 from rp2f.studies.local import run_here, slots
-from rp2f.studies.plan import Study
+from rp2f.studies.plan import SEARCH, Entry, Study
+from rp2f.studies.search import Search, at_edge, spelt, winner
 from rp2f.studies.slurm import Array
 from rp2f.training.folder import RunFolder
 from rp2f.training.provenance import changed_inputs, inputs_of
 
 STUDY_FORMAT = 1
-_FOR_FIT = ("--data", "--backbone", "--method", "--readout", "--optimizer", "--trainer")
+_FOR_FIT = (
+    *("--data", "--backbone", "--method", "--readout", "--optimizer", "--lr_scheduler"),
+    *("--label_smoothing", "--feature_cache", "--trainer"),
+)
 
 
 class Sweep(Command):
@@ -34,6 +41,9 @@ class Sweep(Command):
         add("--protocol", type=list[str] | str, required=True, help="A protocol file, or several.")
         add("--variants", type=dict, required=True, help="Each name's method file or settings.")
         add("--seeds", type=list[int] | int, default=[0], help="A list, such as [0,1,2].")
+        add("--orders", type=list[int] | None, help="A data.class_order_seed for each seed.")
+        add("--grid", type=dict | list[dict] | None, help="Values to try, for every variant.")
+        parser.add_class_arguments(Search, "search")
         add("--settings", type=dict | None, help="Settings that all variants start from.")
         add("--jobs", type=int | None, help="Runs at once. Null is one for each GPU or core.")
         add("--slurm", type=dict | None, help="sbatch's options. Null runs on this machine.")
@@ -65,19 +75,61 @@ class Sweep(Command):
             options.settings,
             self.flags,
             beside=[file.parent for file in reversed(files)],
+            orders=options.orders,
+            grid=options.grid,
+            search=Search(**options.search.as_dict()),
         )
+        entries = study.entries()
         with _stopping_on_signals(in_slurm=options.slurm is not None):
-            self._complete(study)
+            plain = [
+                job for e in entries if not e.points for job in study.repeats(e, {}, self.folder)
+            ]
+            checked = self._preflights(plain)
+            won = self._search(study, [entry for entry in entries if entry.points])
+            if study.search.only:
+                return
+            self._complete(checked | self._preflights(won), self.folder)
         folder = shlex.quote(str(self.folder))
         print(f"The study is complete. Next: rp2f report {folder} --output {folder}/report")
 
-    def _complete(self, study: Study) -> None:
+    def _preflights(self, jobs: list[Job]) -> dict[Preflight, list[Job]]:
+        alike: dict[tuple[str, ...], list[Job]] = {}
+        for job in jobs:
+            alike.setdefault(tuple(job.args), []).append(job)
         here = self.config.slurm is None
-        self.checked = {
-            Preflight(label, args, runs_here=here): jobs
-            for label, args, jobs in study.variants_under(self.folder)
+        return {
+            Preflight(
+                own[0].name.rpartition(", seed ")[0] or own[0].name, [*args], runs_here=here
+            ): own
+            for args, own in alike.items()
         }
-        array = None if here else Array(self.folder, self.config.slurm, self._trainers())
+
+    def _search(self, study: Study, entries: list[Entry]) -> list[Job]:
+        """Run the grids, and give the winners' jobs."""
+        if not entries:
+            return []
+        trials = [study.trials(entry, self.folder) for entry in entries]
+        print("First the search, on validation images.")
+        self._complete(self._preflights([*chain(*trials)]), self.folder / SEARCH)
+        rows, jobs = [["variant", "setting", f"{study.search.by}_acc", "chosen"]], []
+        for entry, own in zip(entries, trials, strict=True):
+            best = winner(entry.label, entry.points, scores := [*map(study.search.score, own)])
+            for point, score in zip(entry.points, scores, strict=True):
+                text = "" if score is None else f"{score:.2f}"
+                rows.append([entry.label, spelt(point), text, "yes" if point is best else ""])
+            edge = "".join(
+                f" {key} lies at the grid's edge." for key in at_edge(best, entry.points)
+            )
+            print(f"{entry.label} takes {spelt(best)}.{edge}")
+            jobs += study.repeats(entry, best, self.folder)
+        write_atomically(self.folder / "search.csv", as_csv(rows).encode())
+        print(f"All scores are in {self.folder / 'search.csv'}.", flush=True)
+        return jobs
+
+    def _complete(self, checked: dict[Preflight, list[Job]], place: Path) -> None:
+        """`place` names the jobs in SLURM's queue."""
+        self.checked, here = checked, self.config.slurm is None
+        array = None if here else Array(place, self.config.slurm, self._trainers())
         jobs = [job for jobs in self.checked.values() for job in jobs]
         left = [job for job in jobs if not job.finished]
         for variant in self.checked:
@@ -95,7 +147,9 @@ class Sweep(Command):
             endings = self._in_slurm(array, left) if array else self._here(left, len(jobs))
             with closing(endings):
                 for count, (job, killed) in enumerate(endings, start=len(jobs) - len(left) + 1):
-                    outcome = "finished" if job.finished else "FAILED"
+                    outcome = (
+                        "finished" if job.succeeded else "diverged" if job.finished else "FAILED"
+                    )
                     print(f"[{count}/{len(jobs)}] {job.name}: {outcome}", flush=True)
                     if not job.finished:
                         failures.append(

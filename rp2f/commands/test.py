@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from lightning.pytorch.cli import LightningArgumentParser
@@ -76,8 +75,9 @@ class Test(Command):
         began, process = time.monotonic(), Process(trainer.strategy.root_device)
         Scoring(model, data, process, batch_statistics=options.batch_statistics).run(trainer)
         if run := saved.checkpoint.run:
-            own: dict[str, Any] = {"readouts": record.readouts, "scored": record.scored}
-            record = replace(run.record, split="test", tasks=model.tasks, change=None, **own)
+            of_training = ("finished", "stored_numbers", "singular_values", "unrelated", "analyses")
+            of_inputs = ("inputs", "releases", "revisions")
+            record = replace(record, **{k: vars(run.record)[k] for k in of_training + of_inputs})
         record.config, record.seconds = saved.settings, round(time.monotonic() - began, 3)
         record.inputs = (record.inputs or {}) | {SCORED: data.scored_fingerprint()}
         record.batch_statistics = options.batch_statistics

@@ -1,5 +1,6 @@
 """Transforms of whole batches, on whichever device holds them."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,19 +12,43 @@ from rp2f.networks.backbone import Preprocessing
 
 @dataclass(frozen=True)
 class Augmentation:
-    """A random crop after padding with black, and a horizontal flip half of the time."""
+    """A random crop after padding with black, and a horizontal flip half of the time.
+
+    Any `transforms` follow, for one image at a time and on the CPU.
+    """
 
     padding: int
     flip: bool
+    transforms: Sequence[Callable[[Tensor], Tensor]] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.padding or self.flip or self.transforms)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """Each image's (top, left, flipped), as [count, 3] integers."""
+        """Each image's top, left, flipped and, for transforms, a seed: a row of integers."""
         corners = torch.randint(2 * self.padding + 1, (count, 2), generator=generator)
         flips = torch.randint(2 if self.flip else 1, (count, 1), generator=generator)
-        return torch.cat([corners, flips], dim=1)
+        seeds = torch.randint(2**32, (count, int(bool(self.transforms))), generator=generator)
+        return torch.cat([corners, flips, seeds], dim=1)
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Crop and flip [N, H, W, C] images with a single gather."""
+        """To uint8 [N, H, W, C] images."""
+        images = self._cropped(images, draws[:, :3])
+        if not self.transforms:
+            return images
+        with torch.random.fork_rng(devices=[]):
+            each = [*map(self._transformed, images.cpu(), draws[:, 3].tolist())]
+        return torch.stack(each).to(images.device)
+
+    def _transformed(self, image: Tensor, seed: int) -> Tensor:
+        torch.default_generator.manual_seed(seed)
+        changed = image.permute(2, 0, 1).clone(memory_format=torch.contiguous_format)
+        for transform in self.transforms:
+            changed = transform(changed)
+        return changed.permute(1, 2, 0)
+
+    def _cropped(self, images: Tensor, draws: Tensor) -> Tensor:
+        """And flipped, with a single gather."""
         if not (self.padding or self.flip):
             return images
         count, height, width, _ = images.shape

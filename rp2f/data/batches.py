@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rp2f.data.augment import Augmentation, Normalisation
-from rp2f.data.images import ImageSet
+from rp2f.data.images import Chained, ImageSet
 from rp2f.data.progress import progress
 
 _MOST_PIXELS = 1024 * 64 * 64
@@ -42,6 +42,10 @@ class Lesson:
     unrelated: ImageSet | None = None
     task_count: int = 1  # in the whole run
     untaught: int = 0  # the model's earlier tasks that had no lesson, which `tasks` do not count
+    stages: range | None = (
+        None  # its domains or windows, if all lessons are of the classes of task 0
+    )
+    streams: bool = False  # whether it is a window: in a stream's order, and cut at no boundary
 
     @property
     def task(self) -> int:
@@ -49,9 +53,19 @@ class Lesson:
         return self.tasks[-1]
 
     @property
+    def earlier(self) -> int:
+        """How many tasks, domains or windows the method was taught before those that it holds."""
+        return (self.stages or self.tasks).start
+
+    @property
+    def span(self) -> range:
+        """Those that it holds, among the run's."""
+        return range(self.earlier + self.untaught, self.number)
+
+    @property
     def number(self) -> int:
-        """The newest task as users count it."""
-        return self.tasks.stop + self.untaught
+        """The newest of them, as users count."""
+        return (self.stages or self.tasks).stop + self.untaught
 
     @property
     def classes(self) -> int:
@@ -59,8 +73,8 @@ class Lesson:
 
     @property
     def counts(self) -> list[int]:
-        """Each class's number of images."""
-        return self.labels.bincount().tolist()
+        """The number of images of each class that has any."""
+        return [*filter(None, self.labels.bincount().tolist())]
 
     @property
     def device(self) -> torch.device:
@@ -78,7 +92,18 @@ class Lesson:
     def __iter__(self) -> Iterator[Batch]:
         # Lightning makes the iterator before an epoch is seeded; a generator draws only later.
         sizes = batch_sizes(len(self.labels), self.batch_size, self.processes)
-        yield from self._shuffled(sizes, slice(self.rank, None, self.processes))
+        order = torch.arange(len(self.labels), device=self.device) if self.streams else None
+        yield from self._batches(sizes, slice(self.rank, None, self.processes), order)
+
+    def joined(self, old: "Lesson", classes: int) -> "Lesson":
+        """With the images of this many earlier classes, from whose first all labels then count."""
+        labels = torch.cat([self.labels + classes, old.labels])
+        assert isinstance(old.images, Tensor)
+        if isinstance(self.images, Tensor):
+            return replace(old, images=torch.cat([self.images, old.images]), labels=labels)
+        both = Chained([self.images, ImageSet.of(old.images.cpu(), old.labels.cpu(), [])])
+        names = [*map(str, range(classes)), *self.images.classes]
+        return replace(old, images=ImageSet.of(both, labels.cpu(), names), labels=labels)
 
     def unrelated_batches(self) -> Iterator[Tensor]:
         """A batch of unrelated images for each of an epoch's own, treated in the same way.
@@ -95,7 +120,7 @@ class Lesson:
 
     def augmented(self, size: int) -> Iterator[Batch]:
         """One shuffled, augmented pass in batches of `size`."""
-        return self._shuffled(batch_sizes(len(self.labels), size), slice(None))
+        return self._batches(batch_sizes(len(self.labels), size), slice(None))
 
     def like_own(self, pixels: Tensor) -> Tensor:
         """Remembered uint8 images, augmented afresh and normalised."""
@@ -132,8 +157,10 @@ class Lesson:
     def _order(self) -> Tensor:
         return torch.randperm(len(self.labels), generator=self.generator).to(self.device)
 
-    def _shuffled(self, sizes: Sequence[int], share: slice) -> Iterator[Batch]:
-        order = self._order()
+    def _batches(
+        self, sizes: Sequence[int], share: slice, order: Tensor | None = None
+    ) -> Iterator[Batch]:
+        order = self._order() if order is None else order
         draws = self.augmentation.draw(len(order), self.generator).to(order.device)
         for chosen, drawn in zip(order.split(sizes), draws.split(sizes), strict=True):
             rows = chosen[share]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from rp2f.data.catalogue import Catalogue
 from rp2f.data.digests import FILE, PIXELS, Seen, fingerprint
 from rp2f.data.images import ImageSet
 from rp2f.data.intake import Intake, take_in
-from rp2f.data.ledger import positions
+from rp2f.data.ledger import Ledger, positions
 from rp2f.data.origin import Origin, images_to_score
 from rp2f.data.photos import Listing, Photos, listed
 from rp2f.data.reader import Reader
 from rp2f.data.sources.unrelated import DOWNLOADS, read_unrelated, require_apart
 from rp2f.data.splits import Split, folder_split, public_split, require_images, whole_intake
 from rp2f.data.tasks import Division
+from rp2f.data.transforms import augmentation_of
 from rp2f.errors import InputError, some
 from rp2f.networks.backbone import Preprocessing
 from rp2f.options.data import DataOptions
@@ -39,12 +41,15 @@ class Process:
 class TaskData(LightningDataModule):
     """The images, and their split into tasks with disjoint classes."""
 
+    noun = "task"  # what a lesson holds
+    domains: list[str] | None = None
+
     def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
         """`photos` that a Python program holds take the place of `options.root`."""
         super().__init__()
         self.photos = photos
         self.options = options
-        self.division = Division(options.tasks, options.class_order_seed)
+        self.division = Division(options.tasks, options.class_order_seed, options.first_task)
         self.dataset, self.root = options.dataset, Path(options.root).expanduser()
         self.unrelated: ImageSet | None = None
         self.reader = Reader(skip_broken=options.skip_broken)
@@ -62,6 +67,33 @@ class TaskData(LightningDataModule):
     def tasks(self) -> list[list[str]]:
         """Each task's class names."""
         return self.catalogue.tasks
+
+    @property
+    def scored_tasks(self) -> list[list[str]]:
+        """The classes of each column of the accuracy matrices."""
+        return self.tasks
+
+    @property
+    def lessons(self) -> int:
+        return len(self.tasks)
+
+    @cached_property
+    def augmentation(self) -> Augmentation:
+        return augmentation_of(self.options, self.train.size)
+
+    def known_after(self, lessons: int) -> list[list[str]]:
+        """The tasks that a model has by then."""
+        return self.tasks[:lessons]
+
+    def ledger_of(self, tasks: range) -> Ledger:
+        """The photos that a model gets to know with these tasks, held-out ones included."""
+        first, stop = (sum(map(len, self.tasks[:end])) for end in (tasks.start, tasks.stop))
+        ledger = self.catalogue.ledger
+        return ledger.take((ledger.labels >= first) & (ledger.labels < stop))
+
+    def to_score(self, tasks: int) -> list[int]:
+        """For a model that has this many, the task of each column that is scored."""
+        return [*range(tasks)]
 
     def scored_set(self, task: int) -> ImageSet:
         return self.scored.select(self.tasks[task])
@@ -168,13 +200,13 @@ class TaskData(LightningDataModule):
             images=taught.images.to(process.device) if taught.fits_in_memory else taught,
             labels=taught.labels.to(process.device),
             batch_size=self.options.batch_size,
-            augmentation=Augmentation(self.options.crop_padding, self.options.mirrors),
+            augmentation=self.augmentation,
             normalise=Normalisation(self.preprocessing, process.device),
             generator=self.generator,
             rank=process.rank,
             processes=process.processes,
             unrelated=self.unrelated,
-            task_count=len(self.tasks) - untaught,
+            task_count=self.lessons - untaught,
             untaught=untaught,
         )
         return self.lesson
@@ -207,7 +239,9 @@ class TaskData(LightningDataModule):
     def _read_photos(self, known: Catalogue) -> None:
         listing, only = self._listing(known.names), [*chain(*self.division.listed)]
         intake = take_in(listing, known, self.reader, self.options, only)
-        self._include(intake, known, self.division.of(intake.new_classes(known), known))
+        place = {name: index for index, name in reversed([*enumerate(listing.order)])}
+        new = sorted(intake.new_classes(known), key=lambda name: place.get(name, len(place)))
+        self._include(intake, known, self.division.of(new, known))
         ledger = self.catalogue.ledger
         rows = positions(intake.images.keys, ledger.keys)
         scorable = (rows >= 0) & ledger.scorable(bool(self.options.validation))[rows]

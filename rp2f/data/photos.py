@@ -17,10 +17,19 @@ from rp2f.data.listing import class_folders, files_under
 from rp2f.data.names import reading, usable_name
 from rp2f.data.reader import Reader
 from rp2f.data.table import read_table
-from rp2f.errors import InputError, counted, some
+from rp2f.errors import InputError, counted, reported, some
 from rp2f.options.data import DataOptions
 
-Photos = str | os.PathLike[str] | Mapping[Any, Any] | Dataset[Any]
+
+@dataclass(frozen=True)
+class Datasets:
+    """A researcher's own. Their classes are dealt in the order of their labels."""
+
+    train: Dataset[Any]
+    test: Dataset[Any] | None
+
+
+Photos = str | os.PathLike[str] | Mapping[Any, Any] | Dataset[Any] | Datasets
 Files = Mapping[str, Sequence[Item]]
 
 
@@ -31,10 +40,13 @@ class Listing:
     name: str
     train: Files
     test: Callable[[], Files] | None = None
+    order: Sequence[str] = ()  # of the classes, if not by name
 
 
 def listed(photos: Photos, options: DataOptions, known: Collection[str], reader: Reader) -> Listing:
     """`known` are names that are sure to be those of classes."""
+    if isinstance(photos, Datasets):
+        return _of_datasets(photos)
     if not isinstance(photos, str | os.PathLike):
         return Listing("the input", _from_python(photos))
     if (root := Path(photos).expanduser()).is_file():
@@ -60,6 +72,22 @@ def table_files(
     if unlabelled:
         reader.note(f"Left out {counted(unlabelled, 'row')} without a label in {file}.")
     return files
+
+
+def _of_datasets(given: Datasets) -> Listing:
+    with reported("data.train cannot be read"):
+        train = _from_python(given.train)
+
+    def test() -> Files:
+        with reported("data.test cannot be read"):
+            files = _from_python(given.test)
+        if missing := [repr(name) for name in files if name not in train]:
+            raise InputError(f"data.train lacks classes that data.test has: {some(missing)}.")
+        return files
+
+    numbers = sorted(filter(str.isdecimal, train), key=int)
+    order = [*map(_name, map(str, _classes_of(given.train, 0))), *numbers]
+    return Listing("data.train", train, None if given.test is None else test, order)
 
 
 def _from_python(photos: Any) -> dict[str, list[Item]]:

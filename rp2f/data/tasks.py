@@ -20,8 +20,11 @@ class Division:
 
     tasks: int | list[list[str | int]]
     order_seed: int | None
+    first: int | None = None  # the first task's number of classes
 
     def __post_init__(self) -> None:
+        if self.first and (self.listed or self.count < 2):
+            raise InputError("data.first_task needs data.tasks to be a number, of 2 or more.")
         if self.listed and self.order_seed is not None:
             raise InputError(
                 "data.tasks lists the classes in an order, and data.class_order_seed would shuffle "
@@ -46,7 +49,7 @@ class Division:
         elif listed:
             check_listed(tasks := [*filter(None, listed)], classes)
         else:
-            tasks = split_classes(classes, self.count, self.order_seed)
+            tasks = split_classes(classes, self.count, self.order_seed, self.first)
         require_within_limits([*model.tasks, *tasks])
         return tasks
 
@@ -56,21 +59,24 @@ def require_within_limits(tasks: Sequence[Sized]) -> None:
     require_range("The number of classes", sum(map(len, tasks)), at_most=MAX_CLASSES)
 
 
-def split_classes(classes: Sequence[str], tasks: int, order_seed: int | None) -> list[list[str]]:
-    """Deal the classes into tasks. If they do not divide evenly, the first tasks get one more.
-
-    A seeded order is NumPy's `RandomState(seed).permutation`, which is frozen across NumPy's
-    releases and is how the field states its class orders.
-    """
-    if tasks > len(classes) // 2:
+def split_classes(
+    classes: Sequence[str], tasks: int, order_seed: int | None, first: int | None = None
+) -> list[list[str]]:
+    """Deal the classes, after any `first` ones. If they do not divide, early tasks get one more."""
+    if 2 * tasks + (first or 2) - 2 > len(classes):
+        given = f" and data.first_task {first}" if first else ""
         raise InputError(
-            f"data.tasks is {tasks}, but a task needs at least two classes "
+            f"data.tasks is {tasks}{given}, but a task needs at least two classes "
             f"and the data has {len(classes)}: {some([repr(name) for name in classes])}."
         )
-    order = np.arange(len(classes))
-    if order_seed is not None:
-        order = np.random.RandomState(order_seed).permutation(len(classes))
-    return [[classes[index] for index in part] for part in np.array_split(order, tasks)]
+    order = ordered(len(classes), order_seed)
+    parts = np.array_split(order[first:], tasks - bool(first))
+    return [[classes[index] for index in part] for part in [order[:first]] * bool(first) + parts]
+
+
+def ordered(count: int, seed: int | None) -> np.ndarray:
+    """NumPy's `RandomState` is frozen across releases, and is how the field states its orders."""
+    return np.arange(count) if seed is None else np.random.RandomState(seed).permutation(count)
 
 
 def check_listed(tasks: Sequence[Sequence[str]], classes: Sequence[str]) -> None:

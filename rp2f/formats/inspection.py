@@ -48,7 +48,10 @@ def inspect(model: Description, run: RunState | None, tensors: Mapping[str, Tens
     _require(all(type(number) is int for number in numbers), "It lacks some settings.")
     if run:
         require_within_limits(run.record.tasks)
-        known = (run.record.tasks[: len(model.tasks)], run.record.learnt, [*run.record.readouts])
+        record, tasks, learnt = run.record, run.record.tasks, run.record.learnt
+        if record.scenario != "classes":  # the model's one task grows
+            tasks, learnt = [tasks[0][: len(classes)]], model.learnt
+        known = (tasks[: len(model.tasks)], learnt, [*record.readouts])
         _require(known == (model.tasks, model.learnt, model.readouts), "Its scores are another's.")
 
     datasets = {source.dataset for source in model.sources}

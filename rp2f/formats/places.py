@@ -38,7 +38,7 @@ def read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[Orig
     try:
         if not (stored := checkpoint.folder):
             stored = json.loads(path.read_bytes()) if path.is_file() else None
-            if not stored or stored["tasks"][: len(model.tasks)] != model.tasks:
+            if not (stored and _leads_to(model.tasks, stored["tasks"])):
                 return None
         settings, origins = stored["settings"], [origin_of(**place) for place in stored["places"]]
         whole, own = decisive(settings), decisive(model.settings)
@@ -46,6 +46,14 @@ def read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[Orig
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(f"{checkpoint.path if checkpoint.folder else path} is damaged.") from error
     return (settings, origins) if all(whole.get(key) == own[key] for key in own) else None
+
+
+def _leads_to(tasks: list[list[str]], final: list[list[str]]) -> bool:
+    """In a stream, the last task is still growing."""
+    *done, last = tasks
+    return (
+        len(final) >= len(tasks) and [*final[: len(done)], final[len(done)][: len(last)]] == tasks
+    )
 
 
 def origin_of(**place: Any) -> Origin:

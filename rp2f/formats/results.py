@@ -8,7 +8,6 @@ from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
 from rp2f.formats.migrations.results import results_from_format_1
 from rp2f.results.record import SETTINGS, Record
-from rp2f.results.scores import bwt
 
 FORMAT = 2
 MAX_BYTES = 2**28
@@ -25,7 +24,9 @@ _FIELDS: dict[str, Any] = {
     "singular_values": list | None,
     "unrelated": str | None,
     "analyses": dict,
+    "scenario": str,
     "tasks": list,
+    "domains": list | None,
     "inputs": dict | None,
     "releases": list,
     "revisions": list,
@@ -35,13 +36,10 @@ _FIELDS: dict[str, Any] = {
 
 
 def results_of(record: Record) -> dict[str, Any]:
-    readouts = {
-        name: {
-            key: {"acc": record.acc(key, readout=name), "bwt": bwt(matrix), "matrix": matrix}
-            for key, matrix in matrices.items()
-        }
-        for name, matrices in record.readouts.items()
-    }
+    readouts: dict[str, dict[str, dict[str, Any]]] = {}
+    for name, matrices in record.readouts.items():
+        readouts[name] = {k: {**record.measures(k, name), "matrix": m} for k, m in matrices.items()}
+        readouts[name]["class_il"] |= {"top5s": record.top5[name], "running": record.running[name]}
     fields = {key: getattr(record, key) for key in _FIELDS}
     own = {"accuracy": record.accuracy()[0], **readouts[record.readout]}
     return {"format": FORMAT, **own, "readouts": readouts, **fields}
@@ -57,6 +55,9 @@ def record_of(stored: dict[str, Any]) -> Record:
         for name, scores in dict.items(stored["readouts"])
     }
     record = Record(readouts=readouts, **{key: stored[key] for key in _FIELDS})
+    for name, scores in stored["readouts"].items():
+        record.top5[name] = list(scores["class_il"]["top5s"])
+        record.running[name] = list(scores["class_il"]["running"])
     record.check()
     record.finished &= record.learnt == len(record.tasks)
     return record

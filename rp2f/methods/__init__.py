@@ -22,15 +22,19 @@ from rp2f.methods.projection.gpm import GPM
 from rp2f.methods.projection.owm import OWM
 from rp2f.methods.prototypes.pass_ import PASS
 from rp2f.methods.prototypes.praka import PRAKA
+from rp2f.methods.recipe import SteppedSGD
 from rp2f.methods.regularisers.lwf_single import LwFSingle
 from rp2f.methods.regularisers.mas import MAS
 from rp2f.methods.replay.abd import ABD
 from rp2f.methods.replay.clser import CLSER
 from rp2f.methods.replay.der import DER
+from rp2f.methods.replay.er import ER, ERACE
+from rp2f.methods.replay.icarl import ICaRL
 from rp2f.methods.rp2f import RP2F
 
 __all__ = [
-    "ABD", "CLSER", "DCPOC", "DER", "EFT", "FAS", "GEM", "GPM", "MAS", "MIND", "MUC", "OWM", "PASS",
-    "PRAKA", "RP2F", "SI", "AdamNSCL", "CoFiMA", "Finetune", "Frozen", "FusedAdapters", "Joint",
-    "LwF", "LwFSingle", "LwM", "Method", "OnlineEWC", "RanPAC", "SimpleCIL",
+    "ABD", "CLSER", "DCPOC", "DER", "EFT", "ER", "ERACE", "FAS", "GEM", "GPM", "MAS", "MIND", "MUC",
+    "OWM", "PASS", "PRAKA", "RP2F", "SI", "AdamNSCL", "CoFiMA", "Finetune", "Frozen",
+    "FusedAdapters", "ICaRL", "Joint", "LwF", "LwFSingle", "LwM", "Method", "OnlineEWC", "RanPAC",
+    "SimpleCIL", "SteppedSGD",
 ]  # fmt: skip

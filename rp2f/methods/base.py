@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
@@ -12,6 +13,7 @@ from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.network import Network
+from rp2f.options.data import Scenario
 
 Findings = dict[str, list[float]]  # what a method measured on a task, for `results.json`
 
@@ -32,6 +34,8 @@ class Method(Network):
     compilable = False  # whether the `Compile` callback is known to leave its losses as they are
     records_spectrum = True  # the final features' singular values, which take one more pass
     step_cost = 1.0  # roughly, against training the whole backbone; it only serves a warning
+    scenarios: tuple[Scenario, ...] = ("classes",)  # those that it can learn
+    label_smoothing = 0.0
     adds_gradients = False  # whether `before_step` does, so that clipping must follow it
 
     def load_pretrained(self) -> None:
@@ -44,7 +48,7 @@ class Method(Network):
         return [range(task, task + 1) for task in range(tasks)]
 
     def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
-        """`counts` are the numbers of images of the lesson's classes."""
+        """For the lesson after `task` others, whose classes have these numbers of images."""
         return True
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
@@ -61,10 +65,17 @@ class Method(Network):
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
         """The terms whose sum is minimised."""
         logits = self.heads(self.extractor(batch.images), lesson.tasks)
-        return {"cross_entropy": F.cross_entropy(logits, batch.labels)}
+        return {"cross_entropy": self.cross_entropy(logits, batch.labels)}
+
+    def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """With the run's label smoothing."""
+        return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
 
     def before_step(self, phase: "Training") -> None:
         """May change the gradients, which are unscaled and averaged over the processes."""
+
+    def after_batch(self, batch: Batch, lesson: Lesson) -> None:
+        """Called for every batch, also where several make one step."""
 
     def after_step(self, phase: "Training", batch: Batch) -> None:
         """Called when the optimiser has moved the weights."""
@@ -79,6 +90,7 @@ class Training(Phase):
 
     method: Method
     progress = 0.0  # from 0 at its first step towards 1
+    _stepped = False
 
     def __init__(self, method: Method, lesson: Lesson, recipe: Recipe) -> None:
         losses = partial(method.losses, lesson=lesson)
@@ -95,6 +107,7 @@ class Training(Phase):
         self.progress = epochs / self.trainer.max_epochs
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        self._stepped = True
         if self.method.adds_gradients:
             self.method.before_step(self)
             self.clip(optimizer)
@@ -103,4 +116,7 @@ class Training(Phase):
             self.method.before_step(self)
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        self.method.after_step(self, batch)
+        self.method.after_batch(batch, self.lesson)
+        if self._stepped:
+            self.method.after_step(self, batch)
+        self._stepped = False

@@ -3,6 +3,7 @@
 from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
 from rp2f.networks.store import TensorStore
+from rp2f.options.data import EVERY_SCENARIO
 
 
 class Finetune(Method):
@@ -10,6 +11,7 @@ class Finetune(Method):
 
     name = "finetune"
     compilable = True
+    scenarios = EVERY_SCENARIO
 
 
 class Joint(Method):
@@ -18,6 +20,7 @@ class Joint(Method):
     name = "joint"
     cannot_learn_more = "it needs all images at once"
     compilable = True
+    scenarios = EVERY_SCENARIO
 
     def __init__(self, prefixes: bool = False) -> None:
         """
@@ -33,7 +36,7 @@ class Joint(Method):
         return [range(last + 1) for last in range(tasks)] if self.prefixes else [range(tasks)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        if self.prefixes and lesson.task == 0:
+        if self.prefixes and lesson.number == 1:
             self.initial.write(self.extractor.state_dict())
         elif self.prefixes:
             self.extractor.load_state_dict(self.initial.read())

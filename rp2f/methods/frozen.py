@@ -6,6 +6,7 @@ from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
 from rp2f.methods.phase import Phase
 from rp2f.methods.recipe import Recipe
+from rp2f.options.data import EVERY_SCENARIO
 
 
 class Frozen(Method):
@@ -18,10 +19,11 @@ class Frozen(Method):
     revision = 2
     usual_readout = "fitted"
     trains_heads = False
+    scenarios = EVERY_SCENARIO
 
     def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
         return task == 0 and not self.extractor.pretrained
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        trains = self.trains_extractor(lesson.task, lesson.counts)
+        trains = self.trains_extractor(lesson.earlier, lesson.counts)
         return super().phases(lesson, recipe) if trains else []

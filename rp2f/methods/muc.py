@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import discrepancy
@@ -87,7 +86,7 @@ class MUC(Method):
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
         """The cross-entropy is over the new task's classes alone."""
         features = self.extractor(batch.images)
-        cross_entropy = F.cross_entropy(self.heads[lesson.task](features), batch.labels)
+        cross_entropy = self.cross_entropy(self.heads[lesson.task](features), batch.labels)
         if not lesson.task:
             return {"cross_entropy": cross_entropy}
         return self.regulariser.losses(self.model, batch.images, features, cross_entropy)
@@ -124,7 +123,7 @@ class SideClassifiers(Phase):
         super().__init__(
             method,
             lesson,
-            replace(recipe, decay_at=(0.5, 0.75, 0.875)),
+            replace(recipe, decay_at=(0.5, 0.75, 0.875), scheduler=None),
             losses=self.side_losses,
             groups=[(nn.ModuleList(method.model.heads([lesson.task])[1:]), None)],
             name="side",
@@ -132,7 +131,6 @@ class SideClassifiers(Phase):
         )
 
     def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
         self.unrelated = self.lesson.unrelated_batches()
 
     def side_losses(self, batch: Batch) -> Losses:
@@ -140,5 +138,5 @@ class SideClassifiers(Phase):
         with torch.no_grad(), eval_mode(model.extractor):
             features = model.extractor(torch.cat([batch.images, next(self.unrelated)]))
         own, unrelated = model.stack([self.lesson.task])(features)[1:].chunk(2, dim=1)
-        fits = [F.cross_entropy(logits, batch.labels) for logits in own]
+        fits = [self.method.cross_entropy(logits, batch.labels) for logits in own]
         return {"side_cross_entropy": torch.stack(fits).sum(), "agreement": -discrepancy(unrelated)}

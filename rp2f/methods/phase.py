@@ -50,6 +50,7 @@ class Phase(LightningModule):
         self.epochs = epochs
         self.share = share
         self.clip: Callable[[Optimizer], None] = lambda _: None  # the Trainer's builder sets it
+        self.accumulation = 1  # and these batches to a step
         self._tracked: dict[str, list[Tensor]] = defaultdict(list)
 
     def taught(self) -> Lesson:
@@ -76,13 +77,6 @@ class Phase(LightningModule):
 
     def configure_optimizers(self) -> Sequence[Optimizer]:
         return [self.recipe.optimizer(self.groups)]
-
-    def on_train_epoch_start(self) -> None:
-        assert self.trainer.max_epochs is not None
-        factor = self.recipe.factor(self.current_epoch, self.trainer.max_epochs)
-        for optimizer in self.trainer.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
 
     def training_step(self, batch: Batch) -> Tensor | None:
         return self.total(self.losses(batch))
@@ -112,10 +106,18 @@ class Alternating(Phase):
     def configure_optimizers(self) -> Sequence[Optimizer]:
         return [self.recipe.optimizer([group]) for group in self.groups]
 
-    def descend(self, losses: Losses, group: int) -> None:
+    def on_fit_start(self) -> None:
+        self._waiting = [0] * len(self.groups)  # batches whose gradients no step has used
+
+    def descend(self, losses: Losses, group: int, *, last: bool | None = None) -> None:
+        """The `last` batch, by default the epoch's, takes its step however few have gathered."""
         optimizers = self.optimizers()
         assert isinstance(optimizers, list)
         if (total := self.total(losses)).requires_grad:  # a backbone may freeze all of itself
-            self.manual_backward(total)
-            optimizers[group].step()
-            optimizers[group].zero_grad()
+            self.manual_backward(total / self.accumulation)
+            self._waiting[group] += 1
+            last = self.trainer.is_last_batch if last is None else last
+            if last or self._waiting[group] == self.accumulation:
+                optimizers[group].step()
+                optimizers[group].zero_grad()
+                self._waiting[group] = 0

@@ -1,35 +1,55 @@
 """The optimiser and schedule that a protocol gives to every method."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import nn
 from torch.optim import SGD, Adam, Optimizer
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
 from rp2f.options.run import OptimizerOptions
 
 Groups = Sequence[tuple[nn.Module, float | None]]
 
 
+class SteppedSGD(SGD):
+    """SGD, with a rate that falls in steps."""
+
+    def __init__(self, params: Any, **options: Any) -> None:
+        own = OptimizerOptions(**options)
+        super().__init__(params, own.lr, own.momentum, weight_decay=own.weight_decay)
+
+
+@dataclass
 class Recipe(OptimizerOptions):
+    """`kind` takes the place of SGD, and `scheduler` that of the steps.
+
+    The scheduler is made from an optimiser and the number of steps that it will take.
+    """
+
+    kind: Callable[[Any], Optimizer] | None = None
+    scheduler: Callable[[Optimizer, int], LRScheduler] | None = None
+
     def optimizer(self, groups: Groups) -> Optimizer:
         """For modules, each with a rate of its own or None for the recipe's."""
-        return SGD(self._groups(groups), momentum=self.momentum, weight_decay=self.weight_decay)
+        own = [{"params": [*module.parameters()], "lr": lr or self.lr} for module, lr in groups]
+        if self.kind is None:
+            return SteppedSGD(own, momentum=self.momentum, weight_decay=self.weight_decay)
+        return self.kind([group | {"weight_decay": self.weight_decay} for group in own])
 
     def adam(self, lr: float, weight_decay: float = 0.0) -> "Recipe":
-        """The same schedule, for a method that is defined with Adam."""
-        return _Adam(lr, 0.0, weight_decay, self.decay_at, self.decay)
+        """For a method that is defined with Adam, unless the user has named an optimiser."""
+        return self if self.kind else replace(self, lr=lr, weight_decay=weight_decay, kind=Adam)
+
+    def schedule(self, optimizer: Optimizer, epochs: int, steps: int) -> LRScheduler:
+        if self.scheduler:
+            return self.scheduler(optimizer, steps)
+        return LambdaLR(optimizer, partial(self.factor, epochs=epochs))
 
     def factor(self, epoch: int, epochs: int) -> float:
-        """What the rate is multiplied by in an epoch, counted from 0."""
+        """What the steps multiply the rate by in an epoch, counted from 0."""
         milestones = (math.ceil(round(share * epochs, 6)) for share in self.decay_at)
         return self.decay ** sum(epoch >= milestone for milestone in milestones)
-
-    def _groups(self, groups: Groups) -> list[dict[str, Any]]:
-        return [{"params": list(module.parameters()), "lr": lr or self.lr} for module, lr in groups]
-
-
-class _Adam(Recipe):
-    def optimizer(self, groups: Groups) -> Optimizer:
-        return Adam(self._groups(groups), weight_decay=self.weight_decay)

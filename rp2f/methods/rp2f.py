@@ -22,11 +22,13 @@ from rp2f.methods.parts.heads import head_losses, head_warmup
 from rp2f.methods.parts.importance import Importance
 from rp2f.methods.phase import Alternating, Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
+from rp2f.methods.streaming import Window
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import normaliser_weights
 from rp2f.networks.statistics import recompute_statistics
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import LASTING, BatchSize, NonNegative, Positive, Share
+from rp2f.options.data import EVERY_SCENARIO
+from rp2f.options.declaration import LASTING, BatchSize, Count, NonNegative, Positive, Share
 
 
 class RP2F(Method):
@@ -47,6 +49,7 @@ class RP2F(Method):
         warm_head: bool = True,
         probe_images: BatchSize = 1000,
         fusion: Annotated[bool, LASTING] = True,
+        period: Count = 10,
     ) -> None:
         """
         Args:
@@ -61,12 +64,15 @@ class RP2F(Method):
             warm_head: Train a new head for one epoch on the old features first.
             probe_images: How many of a task's images measure the fused BatchNorm statistics.
             fusion: False trains every task as the first: fine-tuning with the prior.
+            period: In a stream, the extractor takes the fused weights after this many windows.
         """
         super().__init__()
         self.name, self.order, self.fusion = name, order, fusion
         self.prior_weight, self.importance = prior_weight, importance
         self.head_lr, self.head_share, self.warm_head = head_lr, head_share, warm_head
-        self.probe_images = probe_images
+        self.probe_images, self.period = probe_images, period
+        self.scenarios = EVERY_SCENARIO if order == "epoch" else ("classes", "domains")
+        self.running = TensorStore()  # a stream's fused weights
         self.old_state = TensorStore()  # the extractor before this task; empty between tasks
         self.old_importance, self.new_importance = TensorStore(), TensorStore()
 
@@ -75,26 +81,32 @@ class RP2F(Method):
         self.learner = deepcopy(backbone)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+        if lesson.streams:
+            return [(Window if self.fusion else Unfused)(self, lesson, recipe)]
         fused = FourSteps if self.order == "epoch" else PerBatch
-        main = (fused if self.fusion and lesson.task else Unfused)(self, lesson, recipe)
-        warms = self.warm_head and lesson.task
+        main = (fused if self.fusion and lesson.earlier else Unfused)(self, lesson, recipe)
+        warms = self.warm_head and lesson.earlier
         return [head_warmup(self, lesson, recipe, self.head_lr), main] if warms else [main]
 
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.learner, None), (self.heads[lesson.task], self.head_lr)]
 
     def begin_task(self, lesson: Lesson) -> None:
-        if lesson.task:
+        if lesson.earlier:
             self.old_state.write(self.extractor.state_dict())
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
         """The learner's objective: Eq. 19, or through a fixed head Eq. 20."""
         features, head = self.learner(batch.images), self.heads[lesson.task]
-        if self.fusion and lesson.task:
+        labels = batch.labels
+        if lesson.streams:  # as in a task, only the classes at hand compete
+            present, labels = labels.unique(return_inverse=True)
+            logits = head(features)[:, present]
+        elif self.fusion and lesson.earlier:
             logits = F.linear(features, head.weight.detach(), head.bias.detach())
         else:
             logits = head(features)
-        losses = {"cross_entropy": F.cross_entropy(logits, batch.labels)}
+        losses = {"cross_entropy": self.cross_entropy(logits, labels)}
         if self.prior_weight:
             weight = self.prior_weight * (511 / (self.learner.features - 1)) ** 2
             losses["prior"] = weight * robustness_prior(features)
@@ -110,10 +122,11 @@ class RP2F(Method):
         return new_shares(self.old_importance.read(), self.new_importance.read())
 
     def end_task(self, lesson: Lesson) -> None:
-        if self.fusion and lesson.task == 0:
+        if self.fusion and not (lesson.earlier or lesson.streams):
             self.estimate_importance(lesson)
         self.old_importance.accumulate(self.new_importance.read())
-        recompute_statistics(self.extractor, lesson.sample(self.probe_images)[0])
+        if not (lesson.streams and self.fusion):
+            recompute_statistics(self.extractor, lesson.sample(self.probe_images)[0])
         self.old_state.write({})
         self.new_importance.write({})
 
@@ -139,8 +152,8 @@ class FourSteps(Alternating, Training):
         self.hessian_step()  # 2
         self.fusion_step()  # 3
         batches = math.ceil(self.method.head_share * self.trainer.num_training_batches)
-        for batch in islice(self.lesson, batches):
-            self.classifier_step(batch)  # 4
+        for count, batch in enumerate(islice(self.lesson, batches), start=1):
+            self.classifier_step(batch, last=count == batches)  # 4
 
     def extractor_step(self, batch: Batch) -> None:
         self.descend(self.losses(batch), group=0)
@@ -159,10 +172,10 @@ class FourSteps(Alternating, Training):
         for name, fused in fuse(old, learnt, self.shares).items():
             weights[name].copy_(fused)
 
-    def classifier_step(self, batch: Batch) -> None:
+    def classifier_step(self, batch: Batch, last: bool | None = None) -> None:
         with self.trainer.precision_plugin.forward_context():
-            losses = head_losses(self.method.extractor, self.method.heads[self.lesson.task], batch)
-        self.descend(losses, group=1)
+            losses = head_losses(self.method, self.method.heads[self.lesson.task], batch)
+        self.descend(losses, group=1, last=last)
 
 
 class PerBatch(FourSteps):

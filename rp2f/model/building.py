@@ -2,16 +2,16 @@
 
 from dataclasses import asdict, replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
-from jsonargparse import ArgumentParser, Namespace
 
 from rp2f.errors import InputError
 from rp2f.formats.schema import Description
 from rp2f.networks import Backbone
 from rp2f.networks.copies import building
 from rp2f.networks.network import Network
+from rp2f.options.instantiation import instantiated
 from rp2f.options.readout import ReadoutName, ReadoutOptions
 from rp2f.options.settings import Settings, each_setting, require_ranges, selected, travels
 from rp2f.readouts.base import Readout
@@ -26,9 +26,10 @@ def build_method(settings: Settings) -> "Method":
     methods = import_module("rp2f.methods")  # and Lightning with them, which takes seconds
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings["seed_everything"])
-        parts = _instantiated(settings, backbone=Backbone, method=methods.Method)
+        parts = instantiated(settings, backbone=Backbone, method=methods.Method)
         with building(parts.method, anew=True):
             parts.method.build(_sized(parts.backbone, settings))
+    parts.method.label_smoothing = settings["label_smoothing"]
     return parts.method
 
 
@@ -40,7 +41,7 @@ def build_network(model: Description, *, to_learn: bool) -> Network:
         return build_method(model.settings)
     network = Network()
     with torch.random.fork_rng(devices=[]):
-        backbone = _instantiated(model.settings, backbone=Backbone).backbone
+        backbone = instantiated(model.settings, backbone=Backbone).backbone
         network.build(_sized(backbone, model.settings))
     network.head_temperature, network.trains_heads = (
         model.heads["temperature"],
@@ -51,7 +52,7 @@ def build_network(model: Description, *, to_learn: bool) -> Network:
 
 def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
     given = {"readouts": model.readouts, "readout": model.readout}
-    parts = _instantiated(given, readouts=list[ReadoutName], readout=ReadoutOptions)
+    parts = instantiated(given, readouts=list[ReadoutName], readout=ReadoutOptions)
     options: ReadoutOptions = parts.readout
     if not network.shares_encoder and ("fitted" in model.readouts or options.task_statistics):
         raise InputError(
@@ -84,12 +85,3 @@ def _sized(backbone: Backbone, settings: Settings) -> Backbone:
         require_ranges({"data": {"image_size": side}})
         backbone.take_size(side)
     return backbone
-
-
-def _instantiated(settings: Settings, **kinds: Any) -> Namespace:
-    parser = ArgumentParser(exit_on_error=False)
-    for key, kind in kinds.items():
-        parser.add_argument(f"--{key}", type=kind, required=True)
-    parsed = parser.parse_object({key: settings[key] for key in kinds})
-    require_ranges(parsed.as_dict())
-    return parser.instantiate(parsed)

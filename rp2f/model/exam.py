@@ -10,6 +10,7 @@ from rp2f.data.catalogue import labels_among
 from rp2f.data.images import ImageSet
 from rp2f.data.ledger import positions
 from rp2f.model.model import Model
+from rp2f.results.record import SETTINGS, TOP5
 from rp2f.results.scores import Row
 
 _MOST_LOSERS = 5
@@ -30,11 +31,12 @@ class Exam:
         """A row of each accuracy matrix, and each task's number of photos."""
         tasks = torch.repeat_interleave(torch.tensor([len(task) for task in self.model.tasks]))
         keys, labels = self.questions(estimates=False)
-        right = {key: torch.zeros_like(labels) for key in ("task_il", "class_il")}
+        right = {key: torch.zeros_like(labels) for key in (*SETTINGS, TOP5)}
         for rows, logits in self.logits(self.model, keys):
             told = logits.masked_fill(tasks != tasks[labels[rows], None], -torch.inf)
             for key, own in (("task_il", told), ("class_il", logits)):
                 right[key][rows] = (own.argmax(dim=1) == labels[rows]).long()
+            right[TOP5][rows] = among_best(logits, labels[rows], 5).long()
         there = self.still_there(keys)
 
         def by_task(values: Tensor) -> list[int]:
@@ -79,6 +81,10 @@ class Exam:
         for rows, logits in self.logits(model, keys):
             found[rows] = logits.argmax(dim=1)
         return found
+
+
+def among_best(logits: Tensor, labels: Tensor, count: int) -> Tensor:
+    return (logits.topk(min(count, logits.shape[1])).indices == labels[:, None]).any(dim=1)
 
 
 def change(before: Exam, earlier: Model, after: Exam) -> dict[str, Any]:

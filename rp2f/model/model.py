@@ -17,7 +17,7 @@ from rp2f.data.catalogue import Catalogue
 from rp2f.data.features import Supply
 from rp2f.data.images import ImageSet
 from rp2f.data.ledger import Ledger
-from rp2f.errors import InputError, require_range, some
+from rp2f.errors import InputError, reported, require_range, some
 from rp2f.formats.checkpoint import Checkpoint, write_checkpoint
 from rp2f.formats.schema import PHOTOS, STATISTICS, Description, ledger_in, ledger_tensors, under
 from rp2f.model.building import build_network, build_readouts
@@ -49,17 +49,11 @@ class Model(nn.Module):
         cls, checkpoint: Checkpoint, trust: str | Sequence[str] = (), *, to_learn: bool = False
     ) -> Self:
         """`trust` names the modules that the checkpoint may have imported."""
-        try:
+        with reported(f"This rp2f cannot build the model in {checkpoint.path}"):
             with trusting([trust] if isinstance(trust, str) else trust, checkpoint.path):
                 model = cls(checkpoint.model, build_network(checkpoint.model, to_learn=to_learn))
             model.restore(checkpoint)
             model._try_out()
-        except InputError:
-            raise
-        except Exception as error:  # what rp2f did not write can raise anything
-            cause = " ".join(str(error).split())[:300]
-            problem = f"This rp2f cannot build the model in {checkpoint.path}: {cause}"
-            raise InputError(problem) from error
         return model.eval()
 
     def restore(self, checkpoint: Checkpoint) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from rp2f.options.declaration import (
     HARMLESS,
@@ -21,18 +21,29 @@ MAX_SIDE = 1024
 DatasetName = Literal[
     "folders", "cifar10", "cifar100", "tiny-imagenet", "imagenet-r", "cub200", "digits"
 ]
+Scenario = Literal["classes", "domains", "blurry"]
+EVERY_SCENARIO: tuple[Scenario, ...] = get_args(Scenario)
 
 
 # What the harmless places hold is among a run's inputs, which are compared by content.
 @dataclass
 class DataOptions:
-    """The images, and their split into tasks with disjoint classes.
+    """The images, and their split into tasks.
 
     Args:
         dataset: Which data set to read. A protocol file sets it.
         root: The folder that holds the data set or gets its download, or a CSV file of labels.
+        scenario: `classes` gives each task new ones. In `domains`, each folder in `root` is a task
+            over the same classes. `blurry` is one pass over a stream without task boundaries.
         tasks: How many tasks the classes are dealt into, or each task's class names.
-        class_order_seed: Shuffles the classes before dealing. Null keeps their label order.
+        first_task: How many classes the first of those tasks has. Null deals them evenly.
+        class_order_seed: Shuffles the classes or the domains, and draws the stream.
+        stages: Of the stream, each of a random size.
+        disjoint: The share of the classes that stay within one of them.
+        scattered: The share of the other classes' images that come in another stage.
+        window: How many of the stream's latest images may be held. Null tells the method the
+            stages, for comparison.
+        score_every: The stream is scored whenever this many more images have passed.
         validation: The share of each class's training images to hold out. Above 0, the run is
             scored on them and never reads the test images.
         holdout: The share of the images that become test images, in folders without any.
@@ -57,7 +68,16 @@ class DataOptions:
     dataset: Annotated[DatasetName, LOCAL]
     root: Annotated[str, HARMLESS | LOCAL | PRIVATE] = "data"
     tasks: Annotated[Count | list[list[str | int]], LOCAL] = 10
+    first_task: Annotated[int | None, Range(at_least=2), LOCAL] = None
     class_order_seed: Annotated[Seed | None, LOCAL] = None
+    scenario: Annotated[Scenario, LOCAL] = "classes"
+    stages: Annotated[int, Range(2, 1000), LOCAL] = 5
+    disjoint: Annotated[Probability, LOCAL] = 0.5
+    scattered: Annotated[Probability, LOCAL] = 0.1
+    window: Annotated[BatchSize | None, LOCAL] = 500
+    score_every: Annotated[Count, LOCAL] = 1000
+    train: Annotated[Any, HARMLESS | LOCAL | PRIVATE] = None
+    test: Annotated[Any, HARMLESS | LOCAL | PRIVATE] = None
     validation: Annotated[float, Range(at_least=0, below=1)] = 0.0
     holdout: Annotated[float, Range(at_least=0, below=1)] = 0.2
     skip_broken: Annotated[bool, LOCAL] = False
@@ -65,6 +85,7 @@ class DataOptions:
     eval_batch_size: Annotated[Count, HARMLESS] = 128
     crop_padding: Annotated[int, Range(0, 256)] = 4
     flip: bool | None = None
+    transforms: Sequence[Any] = ()
     image_size: Annotated[int | None, Range(4, MAX_SIDE), LASTING] = None
     crop: Annotated[float | None, Range(0.01, 1), LASTING] = None
     mean: Annotated[tuple[Probability, Probability, Probability] | None, LASTING] = None

@@ -32,6 +32,7 @@ class RunOptions:
         seed_everything: Seeds weights, batches and crops.
         readouts: Those to score, of which the first predicts. Null is `fitted` for RP2F and
             `frozen`, and otherwise `native`, the way of the method's paper.
+        label_smoothing: The share of each label that training spreads over all classes.
         feature_cache: A folder that keeps a frozen, pretrained backbone's features for later runs.
     """
 
@@ -40,12 +41,13 @@ class RunOptions:
     variant: Annotated[str, HARMLESS | LOCAL] = ""
     seed_everything: Seed = 0
     readouts: Annotated[list[ReadoutName] | None, LASTING] = None
+    label_smoothing: Annotated[float, Range(at_least=0, below=1)] = 0.0
     feature_cache: Annotated[str | None, HARMLESS | LOCAL | PRIVATE] = None
 
 
 @dataclass
 class OptimizerOptions:
-    """SGD and its schedule, which restart with every task.
+    """The default optimiser: SGD, with a rate that falls in steps.
 
     Args:
         lr: The learning rate.
@@ -67,6 +69,7 @@ class TrainerOptions:
 
     max_epochs: Count
     limit_train_batches: Positive
+    accumulate_grad_batches: Count
     precision: Any
     gradient_clip_val: NonNegative
     gradient_clip_algorithm: Any
@@ -93,5 +96,6 @@ class AllOptions(RunOptions):
     backbone: Annotated[Any, LASTING]
     method: Any
     readout: ReadoutOptions
-    optimizer: OptimizerOptions
+    optimizer: OptimizerOptions  # unless it has a `class_path`
+    lr_scheduler: Any
     trainer: TrainerOptions

@@ -48,7 +48,8 @@ def each_setting(
     declared, above = annotations_of(owner) if owner else {}, above or Setting((), None, ())
     for name, value in values.items():
         hint, chosen = declared.get(name), None
-        marks = [*above.marks, *marks_of(hint), *[LASTING] * (name == "class_path")]
+        shapes_model = name == "class_path" and "method" in above.path
+        marks = [*above.marks, *marks_of(hint), *[LASTING] * shapes_model]
         marks += [LOCAL] * bool(owner and hint is None and "init_args" not in above.path)
         own = Setting((*above.path, name), value, tuple(marks))
         if not isinstance(value, dict):
@@ -57,7 +58,7 @@ def each_setting(
         if name == "init_args":
             module, _, kind = str(values.get("class_path")).rpartition(".")
             chosen = getattr(sys.modules.get(module), kind, None)
-        elif is_dataclass(hint) or hint is TrainerOptions:
+        elif (is_dataclass(hint) or hint is TrainerOptions) and "class_path" not in value:
             chosen = hint
         yield from each_setting(value, chosen if isinstance(chosen, type) else None, own)
 

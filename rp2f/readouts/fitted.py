@@ -1,6 +1,7 @@
 """Our read-out: heads that are solved on wide features, and carried along the encoder's drift."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ from rp2f.options.readout import ReadoutOptions
 from rp2f.readouts.base import Logits, Material, Readout
 from rp2f.readouts.class_statistics import ClassStatistics, Part, following
 from rp2f.readouts.gaussian_head import GaussianHead
+
+_COPIES = 3
 
 
 class Fitted(Readout):
@@ -41,12 +44,12 @@ class Fitted(Readout):
 
     def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
         encoder, old_state, options = network.extractor, self._state(), self.options
-        if lesson.tasks.start == 0:  # as each of joint training's lessons does
+        if not lesson.earlier:  # as each of joint training's lessons does
             self.heads.write({})
             self.gaussians = GaussianHead()
         if self._changed(running_statistics(encoder)):
             self._update_statistics(encoder, old_state, lesson)
-        drifted = lesson.tasks.start and self._changed(encoder.state_dict())
+        drifted = lesson.earlier and self._changed(encoder.state_dict())
         adds_heads = self.has_task_heads and (options.task_heads or not options.gaussian_head)
         supply = Supply(
             material.images,
@@ -88,7 +91,8 @@ class Fitted(Readout):
         ledger, known = material.ledger, self.gaussians.statistics
         known = known or ClassStatistics.empty(next(supply(material.keys[:1]))[1].shape[1])
         labels = torch.arange(len(known.moments.counts))
-        part = Part(known, ledger.take(ledger.labels < len(labels)), labels)
+        summed = (ledger.labels < len(labels)) & ~torch.isin(ledger.keys, material.keys)
+        part = Part(known, ledger.take(summed), labels)
         classes = int(ledger.labels.max()) + 1
         self.gaussians.fit(following(ledger, classes, [part], supply), ledger, device)
 
@@ -104,9 +108,9 @@ class Fitted(Readout):
     ) -> None:
         probe = lesson.sample(self.options.probe_images)[0]
         own = measured_statistics(encoder, probe)
-        if self.options.move_statistics and lesson.tasks.start:
+        if self.options.move_statistics and lesson.earlier:
             moved = moved_statistics(encoder, old_state, probe)
-            own = {name: moved[name].lerp(own[name], 1 / lesson.tasks.stop) for name in own}
+            own = {name: moved[name].lerp(own[name], 1 / (lesson.earlier + 1)) for name in own}
         self.statistics.write(own)
 
     def _follow_drift(
@@ -115,14 +119,30 @@ class Fitted(Readout):
         """A head takes in the map that recovers the features which it was fitted on."""
         lesson, old = sample.lesson, sample.extracted(old_state)
         if self.options.realign_heads and (heads := self.heads.read()):
-            shared = drift_map(new, old, lesson.classes)
+            shared = drift_map(new, old, len(lesson.counts))
             for task in range(lesson.tasks.start):
                 rows, state = heads["weight"][network.columns(task)], self.state_for(task)
-                back = drift_map(new, sample.extracted(state), lesson.classes) if state else shared
+                back = (
+                    drift_map(new, sample.extracted(state), len(lesson.counts)) if state else shared
+                )
                 rows.copy_(rows.to(back) @ back)
         self.task_statistics.write({})
         if known := self.gaussians.statistics:
-            self.gaussians.statistics = known.mapped(drift_map(old, new, lesson.classes))
+            if lesson.streams and lesson.augmentation:  # a window has too few images for the map
+                old, new = self._with_copies(network, lesson, old_state, old, new)
+            self.gaussians.statistics = known.mapped(drift_map(old, new, len(lesson.counts)))
+
+    @torch.no_grad()
+    def _with_copies(
+        self, network: Network, lesson: Lesson, state: Mapping[str, Tensor], *both: Tensor
+    ) -> list[Tensor]:
+        """Old and new features, followed by those of augmented copies of the images."""
+        copies = [b.images for _ in range(_COPIES) for b in lesson.augmented(64)]
+        states = (state, self.statistics.read())
+        encode = partial(network.extractor.forward_with, unit_length=self.options.unit_length)
+        with eval_mode(network.extractor):
+            more = [[encode(own, x, self.grids).cpu().double() for x in copies] for own in states]
+        return [torch.cat([first, *rest]) for first, rest in zip(both, more, strict=True)]
 
     @torch.no_grad()
     def _add_head(

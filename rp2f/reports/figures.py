@@ -30,6 +30,7 @@ _STYLE: dict[Any, Any] = {
     "lines.markersize": 3,
     "legend.frameon": False,
 }
+_MATRICES = {"classes": [*SETTINGS], "domains": ["class_il"], "blurry": []}
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,11 @@ def _figures(protocols: Sequence[Protocol]) -> Iterator[tuple[str, str, str, Fig
     spread = "mean and sample standard deviation over seeds"
     for protocol in protocols:
         title, variants, stepwise = protocol.title, protocol.variants, protocol.stepwise
-        for key, setting in SETTINGS.items():
+        if streamed := [each for each in variants if each.runs[0].running[each.runs[0].readout]]:
+            caption = f"Accuracy among the classes seen so far; {spread}."
+            yield title, "running", caption, running(streamed)
+        for key in _MATRICES[protocol.scenario]:
+            setting = SETTINGS[key]
             caption = f"{setting} accuracy over the tasks learnt so far; {spread}."
             yield title, f"{key}-mean", caption, mean_by_task(variants, key)
             if stepwise:
@@ -89,6 +94,18 @@ def mean_by_task(variants: Sequence[Variant], key: str) -> Figure:
         curves.append((variant.label, [len(row) for row in runs[0]], means))
     figure, (axes,) = canvas.curves(curves)
     axes.set(xlabel="Tasks learnt", ylabel=f"Mean {SETTINGS[key]} accuracy (%)")
+    return figure
+
+
+def running(variants: Sequence[Variant]) -> Figure:
+    curves = []
+    for variant in variants:
+        own = [np.array(run.running[run.readout]).T for run in variant.runs]
+        passed = own[0][0]
+        values = np.array([np.interp(passed, *points) for points in own])
+        curves.append((variant.label, passed.astype(int).tolist(), values))
+    figure, (axes,) = canvas.curves(curves)
+    axes.set(xlabel="Images seen", ylabel="Accuracy (%)")
     return figure
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from rp2f.errors import InputError
 from rp2f.formats import CONFIG_MARK, SET_ASIDE
 from rp2f.formats.results import read_results
-from rp2f.reports.grouping import identity
+from rp2f.reports.grouping import identity, order_of
 from rp2f.results.record import Record
 
 MAX_RUNS = 100_000
@@ -27,7 +27,7 @@ def find_runs(places: Sequence[Path]) -> Found:
     paths = {path.resolve(): path for place in places for path in _results_under(place)}
     if len(paths) > MAX_RUNS:
         raise InputError(f"There are {len(paths):,} runs, and a report takes {MAX_RUNS:,}.")
-    found, first = Found(), dict[tuple[str, int], Path]()
+    found, first = Found(), dict[tuple[str, int, int | None], Path]()
     for path in paths.values():
         if SET_ASIDE in path.parent.name and not {path, path.parent} & set(places):
             found.left_out.append(f"{path.parent}: replaced by a restart")
@@ -40,10 +40,11 @@ def find_runs(places: Sequence[Path]) -> Found:
         except (InputError, OSError) as error:
             found.unreadable.append(str(error))
             continue
+        repeat = (identity(record), record.seed, order_of(record))
         if not record.finished:
             progress = f"{record.learnt} of {len(record.tasks)} tasks learnt"
             found.left_out.append(f"{path.parent}: unfinished, {progress}")
-        elif (twin := first.setdefault((identity(record), record.seed), path)) != path:
+        elif (twin := first.setdefault(repeat, path)) != path:
             found.left_out.append(f"{path.parent}: the same settings and seed as {twin.parent}")
         else:
             found.records.append(record)

@@ -4,10 +4,11 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 from rp2f.options.settings import decisive
-from rp2f.results.inputs import IMAGES
+from rp2f.results.inputs import DOMAINS, IMAGES
 from rp2f.results.record import Record
 from rp2f.results.scores import Matrix, mean_matrix
 
@@ -16,14 +17,14 @@ T = TypeVar("T")
 
 _OF_PROTOCOL = (
     *("protocol", "data.", "backbone.", "trainer.max_epochs", "trainer.limit_train_batches"),
-    *("split", "batch_statistics", *IMAGES),
+    *("split", "batch_statistics", "scenario", DOMAINS, *IMAGES),
 )
 _FEWEST_SWEPT_VALUES = 3
 
 
 @dataclass(frozen=True)
 class Variant:
-    """Runs that differ in nothing but their seed."""
+    """Runs that differ in nothing but their seed and their class order."""
 
     label: str
     runs: list[Record]
@@ -31,6 +32,10 @@ class Variant:
     @property
     def is_joint(self) -> bool:
         return self.runs[0].method == "joint"
+
+    @property
+    def orders(self) -> frozenset[int | None]:
+        return frozenset(map(order_of, self.runs))
 
 
 @dataclass(frozen=True)
@@ -46,15 +51,19 @@ class Protocol:
         return [each for each in self.variants if len(each.runs[0].matrices["task_il"]) > 1]
 
     @property
-    def joint_matrix(self) -> Matrix | None:
-        """Joint training's mean Class-IL accuracies, unless it ran with none or several settings.
+    def scenario(self) -> str:
+        return self.variants[0].runs[0].scenario
 
-        Runs on every prefix of the tasks come before those on all tasks alone.
-        """
+    @property
+    def joint(self) -> Variant | None:
+        """Unless it ran with none or several settings. Runs on every prefix come first."""
         joint = [v for v in self.stepwise if v.is_joint] or [v for v in self.variants if v.is_joint]
-        if len(joint) != 1:
-            return None
-        return mean_matrix([run.matrices["class_il"] for run in joint[0].runs])
+        return joint[0] if len(joint) == 1 else None
+
+    def joint_matrix(self, like: Record) -> Matrix | None:
+        """Joint training's mean Class-IL accuracies, in a run's class order."""
+        runs = [r for r in self.joint.runs if order_of(r) == order_of(like)] if self.joint else []
+        return mean_matrix([run.matrices["class_il"] for run in runs]) if runs else None
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,11 @@ def swept(protocols: Sequence[Protocol]) -> list[Series]:
 def identity(record: Record) -> str:
     """Equal for the runs of one variant."""
     shape = len(record.matrices["task_il"])
-    return _text([_name(record), record.method, _settings(record), record.tasks, shape])
+    return _text([_name(record), record.method, _settings(record), _classes(record), shape])
+
+
+def order_of(record: Record) -> int | None:
+    return record.config.get("data", {}).get("class_order_seed")
 
 
 def printable(text: str) -> str:
@@ -124,6 +137,7 @@ def _variants(records: list[Record]) -> list[Variant]:
 def _settings(record: Record) -> Settings:
     settings = decisive(record.config) | {
         "seed_everything": None,
+        "data.class_order_seed": None,
         "readouts": "+".join(record.readouts),
     }
     settings |= {"revision": "+".join(map(str, record.revisions)), **(record.inputs or {})}
@@ -133,11 +147,20 @@ def _settings(record: Record) -> Settings:
 
 
 def _protocol_settings(record: Record) -> Settings:
-    return {key: value for key, value in _settings(record).items() if key.startswith(_OF_PROTOCOL)}
+    """A stream's `window` is what a method may hold, and so stands in its row."""
+    settings = _settings(record) | {"data.window": None, "scenario": record.scenario}
+    return {key: value for key, value in settings.items() if key.startswith(_OF_PROTOCOL)}
+
+
+def _classes(record: Record) -> tuple[list[str], list[int]]:
+    """Its classes and its tasks' sizes, without an order that a seed has drawn."""
+    drawn = order_of(record) is not None or record.scenario != "classes"
+    names = [*chain(*record.tasks)]
+    return sorted(names) if drawn else names, [*map(len, record.tasks)]
 
 
 def _protocol_identity(record: Record) -> str:
-    return _text([_protocol_settings(record), record.tasks])
+    return _text([_protocol_settings(record), _classes(record)])
 
 
 def _name(record: Record) -> str:
@@ -147,6 +170,7 @@ def _name(record: Record) -> str:
 def _protocol_name(record: Record) -> str:
     settings = _settings(record)
     name = str(settings.get("protocol") or settings.get("data.dataset") or "unnamed protocol")
+    name += "" if record.scenario == "classes" else f", {record.scenario}"
     name += "" if record.split == "test" else f", {record.split} images"
     return name + (", test-batch statistics" if record.batch_statistics else "")
 
@@ -169,7 +193,7 @@ def _order(record: Record) -> tuple[Any, ...]:
         (key, value, "") if _is_number(value) else (key, 0, str(value))
         for key, value in sorted(_settings(record).items())
     ]
-    return record.method, values, _name(record), record.seed
+    return record.method, values, _name(record), record.seed, str(order_of(record))
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

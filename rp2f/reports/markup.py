@@ -2,13 +2,15 @@
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from rp2f.reports.tables import ACCURACIES, READOUTS, Estimate, Table
+from rp2f.reports.tables import READOUTS, Estimate, Table
 from rp2f.results.cells import as_csv
+from rp2f.results.record import SETTINGS, TITLES, TOP5
 
 
 class _Column(NamedTuple):
@@ -16,22 +18,31 @@ class _Column(NamedTuple):
     decimals: int
     signed: bool = False
     unit: float = 1
+    best: Callable[[Iterable[float]], float] = max
 
 
-_COLUMNS = {
-    "task_il_acc": _Column("Task-IL ACC", 2),
-    "task_il_bwt": _Column("Task-IL BWT", 2, signed=True),
-    "class_il_acc": _Column("Class-IL ACC", 2),
-    "class_il_bwt": _Column("Class-IL BWT", 2, signed=True),
+def _accuracies(names: Iterable[tuple[str, str]], start: str = "") -> dict[str, _Column]:
+    """For pairs of a setting and a measure, of the run's own read-out or of a named one."""
+    return {
+        "_".join(filter(None, (start, key, name))): _Column(
+            ", ".join(filter(None, (f"{SETTINGS[key]} {TITLES[name]}", start))),
+            decimals=2,
+            signed=name == "bwt",
+            best=min if name == "forgetting" else max,
+        )
+        for key, name in names
+    }
+
+
+_FIRST = [*product(SETTINGS, ("acc", "bwt"))]
+_LATER = [*product(SETTINGS, ("average", "forgetting")), ("class_il", TOP5), ("class_il", "auc")]
+_COLUMNS = _accuracies(_FIRST) | {
     "forgetting_ratio": _Column("Forgetting ratio", 3, signed=True),
-    "seconds": _Column("Time (s)", 0),
-    "stored_numbers": _Column("Stored (M)", 2, unit=1e6),
+    "seconds": _Column("Time (s)", 0, best=min),
+    "stored_numbers": _Column("Stored (M)", 2, unit=1e6, best=min),
 }
-_COLUMNS |= {
-    f"{name}_{key}": _COLUMNS[key]._replace(heading=f"{_COLUMNS[key].heading}, {name}")
-    for name in READOUTS
-    for key in ACCURACIES
-}
+for _names, _start in [*product([_FIRST], READOUTS), *product([_LATER], ("", *READOUTS))]:
+    _COLUMNS |= _accuracies(_names, _start)
 _ABSENT = "-"
 # At a row's start, [ and * would belong to the line break before them; ` would join a ! or a ?.
 _MORE_LATEX = str.maketrans({"[": "{[}", "*": "{*}", "`": r"\textasciigrave{}", "|": r"\textbar{}"})
@@ -43,8 +54,9 @@ _LATEX = UnicodeToLatexEncoder(
 
 def cells(table: Table) -> list[list[str]]:
     """The heading row, then a row for each variant."""
-    keys = table.columns
-    return [["Method", "Seeds", *(_COLUMNS[key].heading for key in keys)]] + [
+    keys, setting = table.columns, "" if table.scenario == "classes" else "Class-IL "
+    headings = (_COLUMNS[key].heading.removeprefix(setting) for key in keys)
+    return [["Method", "Seeds", *headings]] + [
         [line.label, str(line.seeds), *(_cell(line.estimates.get(k), _COLUMNS[k]) for k in keys)]
         for line in table.lines
     ]
@@ -78,16 +90,21 @@ def latex(tables: Sequence[Table]) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for table in tables:
         heading, *rows = cells(table)
+        rows = [
+            [_for_latex(name), *map(_as_maths, rest)] for name, *rest in _with_best(table, rows)
+        ]
+        but = ", joint training apart" * any(line.is_bound for line in table.lines)
+        caption = f"{table.title}. {table.caption} The best in each column is bold{but}."
         lines += [
             r"\begin{table*}",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"\caption{{{_for_latex(f'{table.title}. {table.caption}')}}}",
+            rf"\caption{{{_for_latex(caption)}}}",
             r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * len(heading[1:])}}}",
             r"\toprule",
             " & ".join(heading) + r" \\",
             r"\midrule",
-            *(" & ".join([_for_latex(n), *map(_as_maths, rest)]) + r" \\" for n, *rest in rows),
+            *(" & ".join(row) + r" \\" for row in rows),
             r"\bottomrule",
             r"\end{tabular}}",
             r"\end{table*}",
@@ -116,6 +133,18 @@ def _cell(estimate: Estimate | None, column: _Column) -> str:
     if estimate.sd is None or column.unit > 1:  # a size does not vary with the seed
         return mean
     return f"{mean} ± {estimate.sd:.{column.decimals}f}"
+
+
+def _with_best(table: Table, rows: list[list[str]]) -> list[list[str]]:
+    """Means that are equal as printed share the mark."""
+    rivals = [row for row, line in zip(rows, table.lines, strict=True) if not line.is_bound]
+    for index, key in enumerate(table.columns, start=2):
+        measured = [row for row in rivals if row[index] not in (_ABSENT, "n/a")]
+        means = [float(row[index].split()[0]) for row in measured]
+        for row, mean in zip(measured, means, strict=True):
+            if means[1:] and mean == _COLUMNS[key].best(means):
+                row[index] = re.sub(r"^\S+", r"\\mathbf{\g<0>}", row[index])
+    return rows
 
 
 def _for_markdown(text: str) -> str:

@@ -1,6 +1,7 @@
 """The analyses of MUC's supplement (Liu et al., 2020), for whichever runs have their data."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,7 +9,8 @@ from matplotlib.figure import Figure
 from rp2f.reports import canvas
 from rp2f.reports.grouping import Protocol, Variant
 from rp2f.results.analyses import SOFT_LABELS, STABILITY, STABILITY_EDGES
-from rp2f.results.scores import Matrix, forgetting_ratio, old_and_new
+from rp2f.results.record import Record
+from rp2f.results.scores import forgetting_ratio, old_and_new
 
 Measured = tuple[Variant, list[int], np.ndarray]  # with its tasks, and [seeds, tasks, values]
 _SPREAD = "mean and sample standard deviation over seeds"
@@ -19,9 +21,10 @@ def figures(protocol: Protocol) -> Iterator[tuple[str, str, Figure]]:
     if stepwise := protocol.stepwise:
         caption = f"Class-IL accuracy on all earlier tasks and on the newest; {_SPREAD}."
         yield "class_il-old-new", caption, old_against_new(stepwise)
-    if (joint := protocol.joint_matrix) and len(joint) > 1 and len(stepwise) > 1:
+    joints = [protocol.joint_matrix(run) or [] for each in stepwise for run in each.runs]
+    if len(stepwise) > 1 and all(len(joint) > 1 for joint in joints):
         caption = f"0 is joint training on the tasks so far, and -1 is chance; {_SPREAD}."
-        yield "forgetting-ratio", caption, forgetting(stepwise, joint)
+        yield "forgetting-ratio", caption, forgetting(protocol)
     if measured := _measured(protocol.variants, STABILITY, len(STABILITY_EDGES) - 1):
         caption = "The extractor's weights by stability factor, on each task; mean over seeds."
         yield "stability", caption, stability(measured)
@@ -53,13 +56,17 @@ def old_against_new(variants: Sequence[Variant]) -> Figure:
     return figure
 
 
-def forgetting(variants: Sequence[Variant], joint: Matrix) -> Figure:
-    classes = np.cumsum([len(task) for task in variants[0].runs[0].tasks]).tolist()
-    curves = []
-    for variant in variants:
-        matrices = [run.matrices["class_il"] for run in variant.runs]
-        ratios = [list(map(forgetting_ratio, matrix, joint, classes)) for matrix in matrices]
-        curves.append((variant.label, range(1, len(joint) + 1), np.array(ratios, dtype=float)))
+def forgetting(protocol: Protocol) -> Figure:
+    def ratios(run: Record) -> list[float | None]:
+        classes = [len({*chain(*run.tasks[:stop])}) for stop in tasks]
+        joint = protocol.joint_matrix(run) or []
+        return [*map(forgetting_ratio, run.matrices["class_il"], joint, classes)]
+
+    tasks = range(1, len(protocol.variants[0].runs[0].tasks) + 1)
+    curves = [
+        (each.label, tasks, np.array([*map(ratios, each.runs)], dtype=float))
+        for each in protocol.stepwise
+    ]
     figure, (axes,) = canvas.curves(curves)
     axes.set(xlabel="Tasks learnt", ylabel="Forgetting ratio")
     return figure

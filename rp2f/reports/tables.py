@@ -9,11 +9,14 @@ from rp2f.errors import InputError
 from rp2f.options.readout import ReadoutName
 from rp2f.options.settings import decisive
 from rp2f.reports.grouping import Protocol, Variant
-from rp2f.results.record import SETTINGS, Record
-from rp2f.results.scores import Row, bwt, forgetting_ratio
+from rp2f.results.record import MEASURES, SETTINGS, Record
+from rp2f.results.scores import forgetting_ratio
 
 READOUTS = get_args(ReadoutName)
-ACCURACIES = [f"{key}_{score}" for key in SETTINGS for score in ("acc", "bwt")]
+# The columns that each scenario shows, of each read-out.
+ACCURACIES = {name: [f"class_il_{score}" for score in MEASURES[name]] for name in MEASURES}
+ACCURACIES["classes"][:0] = ["task_il_acc", "task_il_bwt"]
+_OTHERS = ("forgetting_ratio", "seconds", "stored_numbers")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Line:
     label: str
     seeds: int
     estimates: dict[str, Estimate]
+    is_bound: bool = False  # joint training's, which does not compete
 
 
 @dataclass(frozen=True)
@@ -42,15 +46,16 @@ class Table:
     title: str
     caption: str
     lines: list[Line]
+    scenario: str
 
     @property
     def columns(self) -> list[str]:
         """Once a run has scored both read-outs, each has its own."""
-        keys = [*dict.fromkeys(key for line in self.lines for key in line.estimates)]
-        of_readouts = [f"{name}_{key}" for name in READOUTS for key in ACCURACIES]
+        own = ACCURACIES[self.scenario]
+        of_readouts = [f"{name}_{key}" for name in READOUTS for key in own]
         both = any(line.estimates.keys() >= {*of_readouts} for line in self.lines)
-        others = [key for key in keys if key not in (*ACCURACIES, *of_readouts)]
-        return [*(of_readouts if both else ACCURACIES), *others]
+        others = [key for key in _OTHERS if any(key in line.estimates for line in self.lines)]
+        return [*(of_readouts if both else own), *others]
 
 
 def protocol_table(protocol: Protocol) -> Table:
@@ -61,20 +66,23 @@ def protocol_table(protocol: Protocol) -> Table:
     fitted = [label for label, run in runs.items() if run.readout == "fitted"]
     if 0 < len(fitted) < len(runs) and all(len(run.readouts) == 1 for run in runs.values()):
         caption += f" Only {', '.join(fitted)}: the fitted read-out, in place of the native one."
-    reference = None
-    if joint := protocol.joint_matrix:
-        reference = joint[-1]
+    if len(orders := {variant.orders for variant in protocol.variants}) > 1:
+        caption += " The rows did not all run in the same orders."
+    elif len(orders.pop()) > 1:
+        caption += " The repeats differ in their order too."
+    if protocol.joint:
         caption += " The forgetting ratio is 0 at joint training's Class-IL accuracy, -1 at chance."
     elif any(variant.is_joint for variant in protocol.variants):
         caption += " There is no forgetting ratio, as joint training ran with several settings."
-    return Table(protocol.title, caption, [_line(each, reference) for each in protocol.variants])
+    lines = [_line(each, protocol) for each in protocol.variants]
+    return Table(protocol.title, caption, lines, protocol.scenario)
 
 
 def average_table(protocols: Sequence[Protocol]) -> Table:
     """Each variant's means, averaged over the data sets."""
     datasets = {decisive(p.variants[0].runs[0].config).get("data.dataset") for p in protocols}
     titles = "; ".join(protocol.title for protocol in protocols)
-    if not 2 <= len(protocols) == len(datasets):
+    if not 2 <= len(protocols) == len(datasets) or len({p.scenario for p in protocols}) > 1:
         raise InputError(
             f"--average needs two or more data sets with one protocol each, not: {titles}."
         )
@@ -86,26 +94,28 @@ def average_table(protocols: Sequence[Protocol]) -> Table:
             keys = [key for key in parts[0].estimates if all(key in p.estimates for p in parts)]
             means = {key: Estimate.of([p.estimates[key].mean for p in parts]).mean for key in keys}
             estimates = {key: Estimate(mean) for key, mean in means.items()}
-            lines.append(Line(label, min(part.seeds for part in parts), estimates))
+            lines.append(
+                Line(label, min(part.seeds for part in parts), estimates, parts[0].is_bound)
+            )
     if not lines:
         raise InputError(f"--average needs a variant that ran on each of: {titles}.")
     caption = f"The mean of the means on: {titles}. Seeds are the fewest on any of them."
-    return Table("Average over data sets", caption, lines)
+    return Table("Average over data sets", caption, lines, protocols[0].scenario)
 
 
-def _line(variant: Variant, joint: Row | None) -> Line:
-    measures = [_measures(run, joint) for run in variant.runs]
+def _line(variant: Variant, protocol: Protocol) -> Line:
+    measures = [_measures(run, protocol) for run in variant.runs]
     estimates = {key: Estimate.of([each[key] for each in measures]) for key in measures[0]}
-    return Line(variant.label, len(variant.runs), estimates)
+    return Line(variant.label, len(variant.runs), estimates, variant.is_joint)
 
 
-def _measures(run: Record, joint: Row | None) -> dict[str, float | None]:
+def _measures(run: Record, protocol: Protocol) -> dict[str, float | None]:
     measures: dict[str, float | None] = {}
     for start, name in {"": run.readout, **{f"{name}_": name for name in run.readouts}}.items():
-        for key, matrix in run.readouts[name].items():
-            measures[f"{start}{key}_acc"] = run.acc(key, readout=name)
-            measures[f"{start}{key}_bwt"] = bwt(matrix)
-    if joint:
-        last, classes = run.matrices["class_il"][-1], sum(map(len, run.tasks))
-        measures["forgetting_ratio"] = forgetting_ratio(last, joint, classes)
+        for key in SETTINGS:
+            measures |= {f"{start}{key}_{k}": v for k, v in run.measures(key, name).items()}
+    if protocol.joint:
+        last, joint = run.matrices["class_il"][-1], protocol.joint_matrix(run)
+        ratio = forgetting_ratio(last, joint[-1], run.classes) if joint else None
+        measures["forgetting_ratio"] = ratio
     return measures | {"seconds": run.seconds, "stored_numbers": run.stored_numbers or None}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 TRAINED, SCORED = IMAGES = ("training images", "scored images")
+DOMAINS = "images by domain"
 CALLBACKS = "callbacks"
 
 # Each thing's name, and a short text that changes with it. None is what cannot be read just now.

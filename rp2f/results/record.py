@@ -2,14 +2,26 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, get_args
 
+from rp2f.options.data import EVERY_SCENARIO
 from rp2f.options.readout import ReadoutName
 from rp2f.results.analyses import Analyses
-from rp2f.results.scores import Matrix, Row, acc
+from rp2f.results.scores import Matrix, Row, acc, area, bwt, forgetting
 
 SETTINGS = {"task_il": "Task-IL", "class_il": "Class-IL"}
+TOP5 = "top5"  # beside those keys, in the rows that are measured
+TITLES = {
+    **{"acc": "ACC", "bwt": "BWT", "average": "average", "forgetting": "forgetting"},
+    **{TOP5: "top-5", "auc": "AUC"},
+}
+# What is reported of the choice among all classes.
+MEASURES = {
+    "classes": ("acc", "bwt", "average", "forgetting", TOP5),
+    "domains": ("acc", "bwt", "average", "forgetting"),
+    "blurry": ("acc", "auc"),
+}
 
 
 @dataclass
@@ -34,6 +46,14 @@ class Record:
     releases: list[str] = field(default_factory=list)
     revisions: list[int] = field(default_factory=list)
     change: dict[str, Any] | None = None
+    scenario: str = "classes"
+    domains: list[str] | None = None
+    top5: dict[str, Row] = field(default_factory=dict)  # by read-out, a value for each row
+    running: dict[str, list[list[float]]] = field(default_factory=dict)  # images, and accuracy
+
+    def __post_init__(self) -> None:
+        self.top5 = self.top5 or {name: [None] * len(self.scored) for name in self.readouts}
+        self.running = self.running or {name: [] for name in self.readouts}
 
     @classmethod
     def blank(
@@ -55,6 +75,23 @@ class Record:
         matrix = self.matrices["task_il"]
         return len(matrix[-1]) if matrix else 0
 
+    @property
+    def classes(self) -> int:
+        """How many those tasks have."""
+        return len({*chain(*self.tasks[: self.learnt])})
+
+    def measures(self, key: str, readout: str = "") -> dict[str, float | None]:
+        """All that is reported of a matrix. The means over time need a row for every task."""
+        name = readout or self.readout
+        matrix = self.readouts[name][key]
+        steps = [self.acc(key, row, name) for row in range(len(matrix))]
+        whole = len(matrix) == self.learnt and self.scenario != "blurry"
+        found = {"acc": self.acc(key, readout=name), "bwt": bwt(matrix)}
+        found |= {"average": acc([steps]) if whole else None, "forgetting": forgetting(matrix)}
+        if key == "class_il":
+            found |= {TOP5: [None, *self.top5[name]][-1], "auc": area(self.running[name])}
+        return found
+
     def acc(self, key: str, row: int = -1, readout: str = "") -> float | None:
         """Class-IL is one problem, in which every image counts alike. Task-IL is one a task."""
         if not (matrix := self.readouts[readout or self.readout][key]):
@@ -65,10 +102,18 @@ class Record:
         for name, matrices in self.readouts.items():
             for key, matrix in matrices.items():
                 matrix.append(rows[name][key])
+            self.top5[name].append(acc([rows[name].get(TOP5, [])], images))
         self.scored.append(images)
+
+    def add_point(self, images: int) -> None:
+        """The last row's accuracies, as those after this many images of a stream."""
+        for name, points in self.running.items():
+            if (share := self.acc("class_il", readout=name)) is not None:
+                points.append([images, share])
 
     def keep_rows(self, rows: slice) -> None:
         self.scored = self.scored[rows]
+        self.top5 = {name: values[rows] for name, values in self.top5.items()}
         for matrices in self.readouts.values():
             matrices |= {key: matrix[rows] for key, matrix in matrices.items()}
 
@@ -93,9 +138,23 @@ class Record:
             if not all(0 < int(task) <= len(self.tasks) for task in dict.keys(tasks)):
                 raise ValueError("its analyses are of tasks that it lacks")
             sizes += [value for values in tasks.values() for value in values]
-        texts = [*self.releases, *(text or "" for text in (self.inputs or {}).values())]
+        for name in self.readouts:
+            passed = [0, *(images for images, _ in self.running[name])]
+            shares = [*filter(None, self.top5[name]), *(share for _, share in self.running[name])]
+            sizes += [
+                *shares,
+                *(100 - s for s in shares),
+                *(b - a - 1 for a, b in pairwise(passed)),
+            ]
+        texts = [
+            *self.releases,
+            *(self.domains or ()),
+            *(text or "" for text in (self.inputs or {}).values()),
+        ]
         if not (
-            self.learnt <= len(self.tasks)
+            self.learnt <= len(self.tasks) == len(self.domains or self.tasks)
+            and self.scenario in EVERY_SCENARIO
+            and all(len(values) == len(self.scored) for values in self.top5.values())
             and all(self._is_sound(m) for each in self.readouts.values() for m in each.values())
             and all(isinstance(task, list) for task in self.tasks)
             and all(isinstance(text, str) for text in chain(*self.tasks, texts))

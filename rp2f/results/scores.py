@@ -1,6 +1,7 @@
 """Scores from accuracy matrices. ACC and BWT follow Lopez-Paz and Ranzato (2017)."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import fmean
 
 # A row holds the accuracies, in percent, on every task learnt by then; None where not measured.
@@ -20,6 +21,20 @@ def bwt(matrix: Matrix) -> float | None:
     final = _mean(matrix[-1][:-1])
     learnt = _mean([row[-1] for row in matrix[:-1]])
     return None if final is None or learnt is None else final - learnt
+
+
+def forgetting(matrix: Matrix) -> float | None:
+    """The mean fall of each task but the last, from its best before the end (Chaudhry, 2018)."""
+    if not matrix or len(matrix) != len(matrix[-1]) or any(None in row for row in matrix):
+        return None
+    best = [max(row[task] or 0 for row in matrix[task:-1]) for task in range(len(matrix) - 1)]
+    return _mean([top - (last or 0) for top, last in zip(best, matrix[-1], strict=False)])
+
+
+def area(points: Sequence[Sequence[float]]) -> float | None:
+    """Under a running accuracy: each point weighs as much as images passed since the last."""
+    passed = [0, *(images for images, _ in points)]
+    return _mean([value for _, value in points], [b - a for a, b in pairwise(passed)])
 
 
 def forgetting_ratio(row: Row, joint: Row, classes: int) -> float | None:
@@ -47,6 +62,6 @@ def mean_matrix(matrices: Sequence[Matrix]) -> Matrix:
     ]
 
 
-def _mean(values: Sequence[float | None], weights: Sequence[int] | None = None) -> float | None:
+def _mean(values: Sequence[float | None], weights: Sequence[float] | None = None) -> float | None:
     measured = [value for value in values if value is not None]
     return fmean(measured, weights) if measured and len(measured) == len(values) else None

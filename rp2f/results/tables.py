@@ -1,10 +1,10 @@
 """A record as text for the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rp2f.errors import counted
-from rp2f.results.record import SETTINGS, Record
+from rp2f.results.record import MEASURES, SETTINGS, TITLES, TOP5, Record
 from rp2f.results.scores import Matrix, bwt
 
 _MOST_TASKS = 20
@@ -14,6 +14,8 @@ _UNMEASURED = "Its accuracy is not measured, as it has no held-out photos."
 
 def summary(record: Record) -> str:
     """Both accuracy matrices, each with its ACC and BWT."""
+    if record.scenario != "classes":
+        return _of_one_task(record)
     blocks = []
     for key, title in SETTINGS.items():
         matrix = record.matrices[key]
@@ -22,8 +24,29 @@ def summary(record: Record) -> str:
             heading += ", with ACC as rp2f 0.1 had it: a mean over tasks"
         if record.batch_statistics:
             heading += _MARK
-        blocks.append("\n".join([heading, *_rows(matrix), headline(record, key)]))
+        more = (
+            _listed(record, key, "", ["average", "forgetting", TOP5]) if record.learnt > 1 else ""
+        )
+        blocks.append(
+            "\n".join([heading, *_rows(matrix), f"{headline(record, key)}   {more}".strip()])
+        )
     return "\n\n".join([*blocks, *_other_readouts(record)])
+
+
+def _of_one_task(record: Record) -> str:
+    lines = [f"Accuracy (%) on the {record.split} images"]
+    if record.domains:
+        lines += [f"Domains: {', '.join(f'{n} {own}' for n, own in enumerate(record.domains, 1))}"]
+        lines += _rows(record.matrices["class_il"], "domain")
+    for name in record.readouts:
+        scores = _listed(record, "class_il", name, MEASURES[record.scenario])
+        lines.append(f"{scores}   with the {name} read-out")
+    return "\n".join(lines)
+
+
+def _listed(record: Record, key: str, readout: str, measures: Sequence[str]) -> str:
+    found = record.measures(key, readout)
+    return "   ".join(f"{TITLES[m]} {found[m]:.2f}" for m in measures if found.get(m) is not None)
 
 
 def _other_readouts(record: Record) -> Iterator[str]:
@@ -49,7 +72,7 @@ def _among_all(record: Record) -> str:
 
 def accuracy(record: Record) -> str:
     share, images = record.accuracy()
-    classes = sum(map(len, record.tasks[: record.learnt]))
+    classes = record.classes
     if share is None:
         return f"The model has {classes:,} classes. {_UNMEASURED}"
     where = f" of {counted(images, f'{record.split} image')}" if images else ""
@@ -98,10 +121,12 @@ def headline(record: Record, key: str, readout: str = "") -> str:
     return f"ACC {_number(record.acc(key, readout=readout), '.2f')}   BWT {_number(change, '+.2f')}"
 
 
-def _rows(matrix: Matrix) -> list[str]:
-    header = f"{'on task':>14}" + "".join(f"{task + 1:>6}" for task in range(len(matrix[-1])))
+def _rows(matrix: Matrix, noun: str = "task") -> list[str]:
+    header = f"on {noun}".rjust(len(noun) + 10) + "".join(
+        f"{task + 1:>6}" for task in range(len(matrix[-1]))
+    )
     return [header] + [
-        f"after task {len(row):>3}" + "".join(f"{_number(cell, '.1f'):>6}" for cell in row)
+        f"after {noun} {len(row):>3}" + "".join(f"{_number(cell, '.1f'):>6}" for cell in row)
         for row in matrix
     ]
 

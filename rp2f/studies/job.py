@@ -20,6 +20,8 @@ class Job:
     args: list[str]
     seed: int
     folder: Path
+    trial: bool = False  # of a search, which it may lose by diverging
+    until: int | None = None  # the task after which it stops
 
     @property
     def log(self) -> Path:
@@ -27,6 +29,7 @@ class Job:
 
     def command(self, module: str) -> list[str]:
         own = [f"--seed_everything={self.seed}", f"--run_dir={self.folder}"]
+        own += [f"--stop_after_task={self.until}"] if self.until else []
         return [sys.executable, "-m", module, "fit", *self.args, *own]
 
     def open_log(self) -> BinaryIO:
@@ -43,7 +46,12 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return (record := self.record()) is not None and record.finished
+        return self.succeeded or (self.trial and "Training diverged" in self.last_words())
+
+    @property
+    def succeeded(self) -> bool:
+        record = self.record()
+        return bool(record and (record.finished or record.learnt == self.until))
 
     def last_words(self) -> str:
         """rp2f's own message at the end of the log, or else the log's last line."""

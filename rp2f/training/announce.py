@@ -75,11 +75,14 @@ def start(
     taught = f"{len(data.train):,} training images, " * ("ckpt_path" not in record.config)
     print(
         f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
-        f"{counted(len(data.tasks), 'task')}, {taught}"
+        f"{counted(data.lessons, data.noun)}, {taught}"
         f"seed {record.seed}, on {copies}{process.device.type}"
     )
     if continues:
-        print(f"Continuing from task {record.learnt + 1} in {folder.path}")
+        place = (
+            "the stream" if record.scenario == "blurry" else f"from {data.noun} {record.learnt + 1}"
+        )
+        print(f"Continuing {place} in {folder.path}")
     elif folder.config.exists():
         print(f"Starting from the beginning, as {folder.checkpoint} does not exist")
     else:
@@ -95,7 +98,7 @@ def end(record: Record, folder: RunFolder, *, restarted: bool) -> None:
         f"The same command without {flags} continues."
     )
     own = record.config["data"].get("dataset") == "folders"
-    scores = own_summary(record) if own else summary(record)
+    scores = own_summary(record) if own and record.scenario == "classes" else summary(record)
     print(f"\n{scores}\n\n{ending}")
     print(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
     if folder.tensorboard.exists():

@@ -1,4 +1,4 @@
-"""One TensorBoard run across all of a run's Trainers."""
+"""Loggers that write one run across all of its Trainers."""
 
 import threading
 from collections.abc import Iterator, Mapping
@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from rp2f.errors import RunError
 from rp2f.formats.schema import RunState
+from rp2f.options.settings import decisive
 from rp2f.results.plots import matrix_figure
 from rp2f.results.record import SETTINGS
 
@@ -72,3 +73,29 @@ class Board(TensorBoardLogger):
         ours = type(failure.thread).__module__.startswith("tensorboard.")
         if not (ours and isinstance(failure.exc_value, OSError)):
             self._report_thread(failure)
+
+
+class Steady(Logger):
+    """A user's logger, which gets the settings once and everything at the run's own step."""
+
+    def __init__(self, logger: Logger, state: RunState) -> None:
+        self.logger, self.state = logger, state
+        logger.log_hyperparams(decisive(state.record.config))
+
+    def __getattr__(self, name: str) -> Any:
+        """Such as `experiment`, for a user's callback."""
+        return getattr(super().__getattribute__("logger"), name)
+
+    name = property(lambda self: self.logger.name)
+    version = property(lambda self: self.logger.version)
+    log_dir = property(lambda self: self.logger.log_dir)
+    save_dir = property(lambda self: self.logger.save_dir)
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        self.logger.log_metrics(dict(metrics), self.state.step)
+
+    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+        """A phase has none."""
+
+    def save(self) -> None:
+        self.logger.save()

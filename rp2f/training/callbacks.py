@@ -23,12 +23,13 @@ class Stage:
     phase: Phase
     epochs: int
     is_last: bool
+    noun: str = "task"
 
     def describe(self, epoch: int) -> str:
         """For example "task 2/10, epoch 3/5"."""
         lesson, name = self.phase.lesson, self.phase.name
-        first, last = lesson.number - len(lesson.tasks) + 1, lesson.number
-        tasks = f"task {last}" if first == last else f"tasks {first}-{last}"
+        first, last = lesson.span.start + 1, lesson.number
+        tasks = f"{self.noun} {last}" if first == last else f"{self.noun}s {first}-{last}"
         phase = "" if name == "train" else f"{name} "
         return (
             f"{tasks}/{lesson.task_count + lesson.untaught}, {phase}epoch {epoch + 1}/{self.epochs}"
@@ -69,7 +70,8 @@ class Curves(RunCallback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log(trainer)
         losses = "  ".join(f"{name} {value:.3f}" for name, value in self.losses.items())
-        self.run.progress.end_epoch(f"{self.stage.describe(trainer.current_epoch)}   {losses}")
+        if not self.phase.lesson.streams:  # whose scores have a line now and then
+            self.run.progress.end_epoch(f"{self.stage.describe(trainer.current_epoch)}   {losses}")
 
     def _log(self, trainer: Trainer) -> None:
         tracked = self.phase.take_tracked()

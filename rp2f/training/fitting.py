@@ -12,6 +12,7 @@ import torch
 
 from rp2f.data.module import TaskData
 from rp2f.data.sources.unrelated import fingerprint
+from rp2f.data.tasks import MAX_TASKS
 from rp2f.errors import RunError, Stopped, require_range
 from rp2f.formats.results import write_results
 from rp2f.formats.schema import RunState, Source
@@ -68,6 +69,7 @@ class _Fitting(Preparation):
         self.process, known = self.trainers.process, len(specification.known_tasks)
         self.leads, self.signals = self.process.rank == 0, Signals(self.process)
         stop, last = specification.stop_after_task, known + self.data.division.count
+        last = MAX_TASKS if self.data.options.scenario == "domains" else last  # until they are read
         self.until = last if stop is None else stop
         require_range("stop_after_task", self.until, above=known, at_most=last)
         if specification.run_dir is None:
@@ -98,7 +100,7 @@ class _Fitting(Preparation):
         data, model, epochs = self.data, self.model, self.trainers.epochs
         self.read(saved)
         plan, before = self.plan(data), self.specification.before
-        self.until = min(self.until, len(data.tasks))
+        self.until = min(self.until, len(data.scored_tasks))
         state = self._take_up(saved, data) if saved else self._begin()
         record = state.record
         record.config, record.inputs = self.settings, record.inputs or self.inputs(data)
@@ -118,7 +120,8 @@ class _Fitting(Preparation):
             if saved and record.learnt:  # a kill may have come before the results
                 write_results(self.folder.results, record)
             if self.process.device.type == "cpu":
-                ahead = [t for t in plan if record.learnt < t.stop and t.start < self.until]
+                ahead = [t for t in plan if record.learnt < t.stop]
+                ahead = [t for t in ahead if t.start < self.until or record.scenario == "blurry"]
                 announce.if_slow(self.method, data, ahead, epochs)
         work = epochs * sum(map(data.image_count, plan))
         progress = Progress(work, show=self.leads and self.trainers.show_progress)
@@ -132,7 +135,8 @@ class _Fitting(Preparation):
         data, method, description = self.data, self.method, self.model.description
         split = "validation" if data.options.validation else "test"
         seed = self.settings["seed_everything"]
-        record = Record.blank(method.name, seed, data.tasks, split, description.readouts)
+        record = Record.blank(method.name, seed, data.scored_tasks, split, description.readouts)
+        record.scenario, record.domains = data.options.scenario, data.domains
         record.unrelated = fingerprint(data.unrelated) if data.unrelated else None
         if parent := self.specification.parent:
             self.model.restore(parent.checkpoint)

@@ -35,6 +35,8 @@ def require_extensible(specification: Specification) -> None:
     assert specification.parent and specification.before
     settings, checkpoint = specification.settings, specification.parent.checkpoint
     require_finished(specification.before, checkpoint.path)
+    if (scenario := settings["data"]["scenario"]) != "classes":
+        raise InputError(f"data.scenario {scenario} is for fit. learn takes photos of any kind.")
     own = RunFolder(Path(specification.run_dir or "runs").expanduser()).checkpoint
     if own.resolve() == checkpoint.path.resolve():
         raise InputError(f"{checkpoint.path} would be overwritten. Choose another --run_dir.")
@@ -56,8 +58,10 @@ def state_after(parent: Saved, blank: Record, tasks: list[list[str]]) -> RunStat
     row does, as the matrices would grow faster than the model.
     """
     old, learnt = parent.checkpoint.run, parent.checkpoint.model.learnt
-    if old and old.record.split == blank.split and old.record.tasks[:learnt] == tasks[:learnt]:
-        blank = replace(blank, readouts=old.record.readouts, scored=old.record.scored)
+    alike = old and (old.record.split, old.record.scenario) == (blank.split, "classes")
+    if old and alike and old.record.tasks[:learnt] == tasks[:learnt]:
+        was = old.record
+        blank = replace(blank, readouts=was.readouts, scored=was.scored, top5=was.top5)
     else:
         for task in range(1 if learnt < _MOST_ROWS else learnt, learnt + 1):
             rows: dict[str, Row] = {key: [None] * task for key in SETTINGS}

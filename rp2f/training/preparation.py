@@ -4,15 +4,18 @@ from dataclasses import replace
 
 from rp2f.data.module import TaskData
 from rp2f.data.origin import distinct
+from rp2f.data.scenarios import data_module
+from rp2f.data.transforms import augmentation_of
 from rp2f.errors import InputError
-from rp2f.methods.recipe import Recipe
 from rp2f.model.building import build_method, describe
 from rp2f.model.model import Model
 from rp2f.networks.backbone import require_fitting
 from rp2f.options.data import DataOptions
+from rp2f.readouts.fitted import Fitted
 from rp2f.training.folder import Saved
 from rp2f.training.inheritance import require_extensible
 from rp2f.training.provenance import inputs_of
+from rp2f.training.recipes import build_recipe
 from rp2f.training.specification import Specification
 from rp2f.training.trainers import Trainers
 
@@ -27,15 +30,17 @@ class Preparation:
         if specification.parent:
             require_extensible(specification)
         self.model = Model(describe(method, self.settings), method)
-        self.data = TaskData(DataOptions(**self.settings["data"]), specification.photos)
+        self.data = data_module(DataOptions(**self.settings["data"]), specification.photos)
         self.data.prepare_like(method.extractor.preprocessing)
+        self._require_scenario(self.data.options.scenario)
         if method.needs_unrelated and not self.data.options.unrelated:
             raise InputError(
                 f"{method.name} needs images that belong to no task. Pass --data.unrelated with a "
                 "folder of any such images, or with svhn to download those."
             )
-        self.recipe = Recipe(**self.settings["optimizer"])
-        self.trainers = Trainers(specification.trainer)
+        self.recipe = build_recipe(self.settings)
+        epochs = {"max_epochs": self.settings["trainer"].get("max_epochs")}
+        self.trainers = Trainers(lambda: specification.trainer() | epochs)
         if method.cannot_distribute and (distributed or self.trainers.process.processes > 1):
             raise InputError(f"{method.name} needs a single device: {method.cannot_distribute}.")
 
@@ -69,9 +74,10 @@ class Preparation:
         method, size = self.method, data.preprocessing.size
         assert size
         require_fitting(method.extractor, size, self.model.description.readout["grids"])
-        plan = [tasks for tasks in method.plan(len(data.tasks)) if tasks[-1] >= self.known]
+        plan = [tasks for tasks in method.plan(data.lessons) if tasks[-1] >= self.known]
         if plan and self.specification.parent and method.cannot_learn_more:
             raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
+        augmentation_of(self.data.options, size)  # which refuses transforms that fail
         method.check(sum(map(len, data.tasks)), size)
         if plan and method.needs_unrelated and not data.unrelated:
             data.read_unrelated()
@@ -79,6 +85,23 @@ class Preparation:
             if method.trains_extractor(tasks[0], data.class_counts(tasks)):
                 self.trainers.check_batches(data, tasks)
         return plan
+
+    def _require_scenario(self, scenario: str) -> None:
+        if scenario == "classes":
+            return
+        if scenario not in (method := self.method).scenarios:
+            need = (
+                "to be told where tasks end" if scenario == "blurry" else "new classes in each task"
+            )
+            raise InputError(
+                f"{method.name} cannot learn data.scenario {scenario}: it needs {need}."
+            )
+        for name, readout in self.model.readouts.items():
+            if isinstance(readout, Fitted) and not readout.options.gaussian_head:
+                raise InputError(
+                    f"{method.name}'s {name} read-out would solve a head for each task, and "
+                    f"data.scenario {scenario} has one. Use `fitted`, with its Gaussian head."
+                )
 
     def _keeps_its_test_photos(self) -> bool:
         """Whether the features that the model keeps will score its old classes."""

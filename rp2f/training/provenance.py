@@ -16,7 +16,7 @@ from lightning.pytorch import callbacks
 
 from rp2f.data import digests
 from rp2f.data.module import TaskData
-from rp2f.results.inputs import CALLBACKS, IMAGES, Inputs, changes
+from rp2f.results.inputs import CALLBACKS, DOMAINS, IMAGES, Inputs, changes
 from rp2f.results.record import Record
 
 _LIBRARIES = {"rp2f", "lightning", "torch", "torchvision", "timm", *sys.stdlib_module_names}
@@ -39,9 +39,12 @@ def inputs_of(settings: dict[str, Any], data: TaskData | None) -> dict[str, str 
     The settings are the user's own, so their classes are imported.
     """
     acting = _acting_callbacks(settings)
-    parts = [settings["backbone"], settings["method"], settings["trainer"].get("plugins"), acting]
+    parts = [settings[key] for key in ("backbone", "method", "optimizer", "lr_scheduler")]
+    parts += [settings["data"]["transforms"], settings["trainer"].get("plugins"), acting]
     named = {text.rpartition(".")[0] for text in _texts(parts)} & sys.modules.keys()
     inputs: dict[str, str | None] = {**(data.fingerprints if data else dict.fromkeys(IMAGES))}
+    if not data and settings["data"]["scenario"] == "domains":
+        inputs[DOMAINS] = None
     inputs |= {f"source of {name}": digest for name, digest in sorted(_sources(named).items())}
     if acting:
         inputs[CALLBACKS] = ", ".join(map(_describe, acting))

@@ -14,6 +14,7 @@ from rp2f.data.batches import Lesson
 from rp2f.data.cache import remembering
 from rp2f.data.features import Features
 from rp2f.data.module import Process, TaskData
+from rp2f.data.stream import Stream
 from rp2f.errors import Stopped
 from rp2f.formats.checkpoint import write_checkpoint
 from rp2f.formats.results import write_results
@@ -24,7 +25,6 @@ from rp2f.model.model import Model
 from rp2f.options.settings import decisive
 from rp2f.readouts.base import Readout
 from rp2f.results.record import SETTINGS
-from rp2f.results.scores import bwt
 from rp2f.results.tables import accuracy, headline
 from rp2f.training.board import Board
 from rp2f.training.folder import RunFolder
@@ -80,7 +80,7 @@ class Run:
         return torch.linalg.svdvals(sample.extracted()).tolist()
 
     def cached_features(self, lesson: Lesson) -> AbstractContextManager[None]:
-        trains = self.method.trains_extractor(lesson.task, lesson.counts)
+        trains = self.method.trains_extractor(lesson.earlier, lesson.counts)
         folder = None if trains else self.state.record.config["feature_cache"]
         return remembering(self.method.extractor, self.model.description.readout["grids"], folder)
 
@@ -112,8 +112,13 @@ class Run:
             for key, matrix in matrices.items():
                 tag = key if name == record.readout else f"{name}_{key}"
                 scalars |= {f"{tag}/task_{t + 1:02}": cell for t, cell in enumerate(matrix[-1])}
-                scalars |= {f"{tag}/acc": record.acc(key, readout=name), f"{tag}/bwt": bwt(matrix)}
+                scalars |= {f"{tag}/{k}": value for k, value in record.measures(key, name).items()}
         self.log(scalars)
+        if isinstance(self.data, Stream):
+            known, share = len(self.model.classes), record.acc("class_il")
+            scores = "not measured" if share is None else f"{share:.1f}%"
+            self.progress.say(f"After {self.data.passed:,} images of {known:,} classes: {scores}")
+            return
         due = record.learnt <= 20 or record.learnt % 20 == 0 or record.learnt == len(record.tasks)
         for logger in self.loggers:
             if due and isinstance(logger, Board):  # a picture takes longer than a small task
@@ -122,7 +127,7 @@ class Run:
         if self.data.dataset != "folders":
             self.progress.say(f"After task {record.learnt}: {' | '.join(both)}")
         elif record.learnt < len(record.tasks):
-            self.progress.say(f"After task {record.learnt}. {accuracy(record)}")
+            self.progress.say(f"After {self.data.noun} {record.learnt}. {accuracy(record)}")
 
     def end_lesson(self, *, more_to_do: bool) -> None:
         state, record = self.state, self.state.record
@@ -134,7 +139,8 @@ class Run:
         record.stored_numbers = sum(tensor.numel() for each in kept for tensor in each.values())
         if self.process.rank == 0:
             self.save()
-            write_results(self.folder.results, record)
+            if record.learnt:
+                write_results(self.folder.results, record)
         if more_to_do:
             self.signals.after_save()
 

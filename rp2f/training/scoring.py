@@ -10,10 +10,13 @@ from torchmetrics import Metric
 
 from rp2f.data.batches import Batch
 from rp2f.data.module import Process, TaskData
+from rp2f.model.exam import among_best
 from rp2f.model.model import Model
 from rp2f.networks.normalisation import batch_norms
 from rp2f.results.answers import Answer
-from rp2f.results.record import SETTINGS, Record
+from rp2f.results.record import SETTINGS, TOP5, Record
+
+_KEYS = (*SETTINGS, TOP5)
 
 
 class Scoring(LightningModule):
@@ -26,6 +29,7 @@ class Scoring(LightningModule):
         super().__init__()
         self.model, self.data, self.process = model, data, process
         self.batch_statistics = batch_statistics
+        self.columns = data.to_score(len(model.tasks))
 
     def run(self, trainer: Trainer) -> None:
         trainer.test(self, self._batches(), verbose=False)
@@ -36,7 +40,8 @@ class Scoring(LightningModule):
 
     def test_step(self, step: tuple[int, Batch]) -> dict[str, Tensor]:
         """How many of the batch's images each read-out gets right, in each setting."""
-        task, (images, labels, _) = step
+        column, (images, labels, _) = step
+        task = self.columns[column]
         truths = {"task_il": labels, "class_il": labels + self.model.description.first_label(task)}
         with torch.autocast(self.device.type, enabled=False):
             found = {name: self.model.logits(images, task, name) for name in self.model.readouts}
@@ -45,11 +50,13 @@ class Scoring(LightningModule):
             for name, logits in found.items()
             for key in SETTINGS
         }
+        for name, logits in found.items():
+            right[f"{name}/{TOP5}"] = among_best(logits.class_il, truths["class_il"], 5).sum()
         return right | {"logits": next(iter(found.values())).class_il}
 
     def _batches(self) -> Iterator[tuple[int, Batch]]:
-        for task in range(len(self.model.tasks)):
-            yield from ((task, batch) for batch in self.data.scored_batches(task, self.process))
+        for column in range(len(self.columns)):
+            yield from ((column, each) for each in self.data.scored_batches(column, self.process))
 
 
 class AccuracyMatrices(Callback):
@@ -60,8 +67,8 @@ class AccuracyMatrices(Callback):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, Scoring)
-        self.keys = [f"{name}/{key}" for name in self.record.readouts for key in SETTINGS]
-        shape = (len(pl_module.model.tasks), 1 + len(self.keys))
+        self.keys = [f"{name}/{key}" for name in self.record.readouts for key in _KEYS]
+        shape = (len(pl_module.columns), 1 + len(self.keys))
         self.counts = _Counts(shape).to(pl_module.device)
 
     def on_test_batch_end(
@@ -81,8 +88,7 @@ class AccuracyMatrices(Callback):
             for key, own in zip(self.keys, right, strict=True)
         }
         rows = {
-            name: {key: shares[f"{name}/{key}"] for key in SETTINGS}
-            for name in self.record.readouts
+            name: {key: shares[f"{name}/{key}"] for key in _KEYS} for name in self.record.readouts
         }
         self.record.add_row(rows, images)
 

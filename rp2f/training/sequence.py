@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from rp2f.data.batches import Lesson
 from rp2f.data.ledger import Use
+from rp2f.data.stream import Stream
 from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import channels_last
 from rp2f.readouts.base import Material
-from rp2f.training.board import Board
+from rp2f.training.board import Board, Steady
 from rp2f.training.callbacks import AverageStatistics, Curves, Epochs, RunCheckpoints, Stage
+from rp2f.training.recipes import Schedule
 from rp2f.training.run import Run
 from rp2f.training.scoring import AccuracyMatrices, Scoring
 from rp2f.training.trainers import Trainers
@@ -19,8 +21,9 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, until: int) -> Non
     """Train from wherever the run stands until it has learnt `until` tasks."""
     trainers.connect()
     with closing(Board(run.folder.tensorboard, run.state)) as board, closing(run.progress):
-        run.loggers = [board] * trainers.tensorboard + trainers.own_loggers
-        if run.model.description.learnt == len(run.data.tasks):  # it needed no lesson
+        own = [Steady(logger, run.state) for logger in trainers.own_loggers]
+        run.loggers = [*[board] * trainers.tensorboard, *own]
+        if run.before and run.model.description.learnt == len(run.data.tasks):  # no lesson is due
             if run.state.record.learnt == len(run.data.tasks):
                 run.state.record.keep_rows(slice(-1))
             _record_scores(run, trainers)
@@ -40,20 +43,19 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, until: int) -> Non
 def _next_lesson(run: Run, epochs: int) -> Lesson:
     """Grow the model for the lesson at which the run stands."""
     data, state, description = run.data, run.state, run.model.description
-    *earlier, tasks = run.method.plan(len(data.tasks))[: state.lesson + 1]
+    *earlier, tasks = run.method.plan(data.lessons)[: state.lesson + 1]
     done = epochs * sum(map(data.image_count, earlier))
     run.progress.begin_task(done + state.epoch * data.image_count(tasks))
     run.reseed("grow", alike=True)
     new = data.tasks[len(description.tasks) : tasks.stop]
     run.method.grow(map(len, new), data.train.size)
-    description.tasks = description.tasks + new
+    description.tasks = data.known_after(tasks.stop)
+    description.learnt = min(description.learnt, len(description.tasks) - 1)
     description.lessons = [*description.lessons, *map(list[str | None], new)]
     channels_last(run.model.to(run.process.device))
     lesson = data.teach(tasks, run.process, len(description.tasks) - len(description.lessons))
-    first, stop = map(description.first_label, (tasks.start, tasks.stop))
-    photos = data.catalogue.ledger
-    photos = photos.take((photos.labels >= first) & (photos.labels < stop))
-    if run.method.trains_extractor(lesson.task, lesson.counts) or not _only_sums(run):
+    photos = data.ledger_of(tasks)
+    if run.method.trains_extractor(lesson.earlier, lesson.counts) or not _only_sums(run):
         photos = replace(photos, uses=photos.uses.masked_fill(photos.learnt, Use.TRAINED))
     run.model.ledger = run.model.ledger.including(photos)
     return lesson
@@ -74,8 +76,9 @@ def _train_method(run: Run, lesson: Lesson, recipe: Recipe, trainers: Trainers) 
         method.begin_task(lesson)
     phases = method.phases(lesson, recipe)
     for phase in phases[state.phase :]:
-        stage = Stage(phase, trainers.epochs_of(phase), is_last=phase is phases[-1])
-        callbacks = [AverageStatistics(), Curves(run, stage), Epochs(run, stage), run.signals]
+        stage = Stage(phase, trainers.epochs_of(phase), phase is phases[-1], run.data.noun)
+        of_run = [Curves(run, stage), Epochs(run, stage), run.signals]
+        callbacks = [Schedule(), AverageStatistics(), *of_run]
         trainer = trainers.for_phase(
             phase, callbacks, run.loggers, RunCheckpoints(run), run.folder.path
         )
@@ -90,26 +93,29 @@ def _train_method(run: Run, lesson: Lesson, recipe: Recipe, trainers: Trainers) 
 
 
 def _update_readouts(run: Run, lesson: Lesson) -> None:
-    run.agree(f"task {lesson.number}")
-    taught = run.data.training_images(range(lesson.number - len(lesson.tasks), lesson.number))
+    run.agree(f"{run.data.noun} {lesson.number}")
+    taught = run.data.training_images(lesson.span)
     material = Material(run.model.ledger, run.data.intake.images, taught.keys)
     for readout in run.readouts:
         run.reseed("readout", alike=True)
         readout.end_task(run.method, lesson, material)
-    run.agree(f"task {lesson.number}")
-    run.model.description.learnt = lesson.number
+    run.agree(f"{run.data.noun} {lesson.number}")
+    run.model.description.learnt = len(run.model.description.tasks)
 
 
 def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -> None:
-    model, record = run.model, run.state.record
-    is_last = model.description.learnt == len(record.tasks)
-    trained = lesson is not None and run.method.trains_extractor(lesson.task, lesson.counts)
+    model, record, data = run.model, run.state.record, run.data
+    is_last = lesson is None or lesson.number == data.lessons
+    trained = lesson is not None and run.method.trains_extractor(lesson.earlier, lesson.counts)
     if lesson is not None and trained:
         run.encoder_changed()
         if is_last and run.method.records_spectrum:
             record.singular_values = run.spectrum(lesson)
-    if trained or model.description.readouts != ["fitted"] or model.fitted.has_task_heads:
-        scoring = Scoring(model, run.data, run.process)
+    if isinstance(data, Stream) and not data.is_due:
+        return
+    by_sums = model.description.readouts == ["fitted"] and not model.fitted.has_task_heads
+    if trained or not by_sums or record.scenario != "classes":
+        scoring = Scoring(model, data, run.process)
         scoring.run(trainers.for_scoring([AccuracyMatrices(record), run.signals]))
     else:  # no image need pass through the encoder twice
         rows, counts = run.exam.rows()
@@ -117,3 +123,7 @@ def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -
     if is_last:
         record.change = run.change()
     run.log_scores()
+    if isinstance(data, Stream):
+        if lesson and lesson.streams:
+            record.add_point(data.passed)
+        record.keep_rows(slice(int(is_last)))

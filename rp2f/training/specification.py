@@ -10,7 +10,7 @@ from rp2f.data.sources.unrelated import located
 from rp2f.errors import InputError
 from rp2f.model.model import Model
 from rp2f.options.data import DataOptions
-from rp2f.options.run import CONFIG_FORMAT
+from rp2f.options.run import CONFIG_FORMAT, OptimizerOptions
 from rp2f.options.settings import Settings, require_ranges
 from rp2f.training.folder import Saved
 from rp2f.training.trainers import DEFAULTS
@@ -55,13 +55,29 @@ def settled(given: Settings) -> Settings:
         raise InputError(
             f"The configuration has format {given['format']}; this rp2f reads 1 to {CONFIG_FORMAT}."
         )
-    require_ranges(given)
+    require_ranges(given := given | {"optimizer": _optimizer(given["optimizer"])})
     data, trainer = dict(given["data"]), dict(given["trainer"])
     data["root"] = str(Path(data["root"]).expanduser().absolute())
+    if data["train"]:
+        data["dataset"] = "folders"
+    elif data["test"]:
+        raise InputError("data.test needs data.train.")
     data["flip"] = DataOptions(**data).mirrors
     data["unrelated"] = data["unrelated"] and located(data["unrelated"])
     if str(trainer["devices"]).isdecimal():  # a flag gives it as text
         trainer["devices"] = int(trainer["devices"])
     # Lightning's defaults are left out, so that the file outlives options that it drops.
     trainer = {k: v for k, v in trainer.items() if v != DEFAULTS[k] or k == "devices"}
-    return given | {"format": CONFIG_FORMAT, "data": data, "trainer": trainer}
+    own = {"format": CONFIG_FORMAT, "data": data, "trainer": trainer}
+    if data["scenario"] != "classes":  # there is one task, and so no Task-IL
+        own["readout"] = given["readout"] | {"task_heads": False, "task_statistics": False}
+    if data["scenario"] == "blurry":
+        trainer["max_epochs"] = 1
+    return given | own
+
+
+def _optimizer(given: Settings | None) -> Settings:
+    """The default one is stored by its options alone."""
+    if not given:
+        return vars(OptimizerOptions()) | {"decay_at": []}
+    return given["init_args"] if given["class_path"] == "rp2f.methods.SteppedSGD" else given

@@ -23,7 +23,7 @@ def changes_since(
         return changes
     held, held_now = ([o.held_out for o in own.origins if o.held_out] for own in (saved, data))
     was = (state.record.tasks, saved.checkpoint.model.preprocessing, held)
-    if (data.tasks, data.preprocessing, held_now) != was:
+    if (data.scored_tasks, data.preprocessing, held_now) != was:
         changes.append(f"  data.root: {data.root} holds other classes or images")
     if data.unrelated and fingerprint(data.unrelated) != state.record.unrelated:
         changes.append(f"  data.unrelated: {data.options.unrelated} holds other images")

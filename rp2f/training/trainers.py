@@ -25,7 +25,6 @@ _EPOCHS = "every task trains for whole epochs; set --trainer.max_epochs"
 _SCORING = "each task is scored once, when it ends, on all of its images"
 _LOADING = "rp2f batches and shares out the images itself"
 _REFUSED = {
-    "accumulate_grad_batches": "the prior and BatchNorm need whole batches; set --data.batch_size",
     "barebones": "a run needs its checkpoints",
     "check_val_every_n_epoch": _SCORING,
     "default_root_dir": "use --run_dir",
@@ -110,6 +109,9 @@ class Trainers:
         if bound := options.pop("gradient_clip_val"):
             how = GradClipAlgorithmType((options["gradient_clip_algorithm"] or "norm").lower())
             phase.clip = lambda own: phase.trainer.precision_plugin.clip_gradients(own, bound, how)
+        phase.accumulation = options["accumulate_grad_batches"]
+        if not phase.automatic_optimization:  # nor will it accumulate there
+            del options["accumulate_grad_batches"]
         if isinstance(limit := options["limit_train_batches"], float):
             limit = max(1, int(limit * len(phase.taught())))  # a memory may fill few batches
         if isinstance(self._first.strategy, DDPStrategy):

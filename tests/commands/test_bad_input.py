@@ -99,7 +99,7 @@ def test_bad_files(content, words):
 def test_a_local_file_as_people_save_it_wins_over_the_shipped_one(content, rate):
     Path("finetune.yaml").write_bytes(content)
     config = Fit("fit", "", ["--config", "digits.yaml", "--config", "finetune.yaml"]).config
-    assert (config.optimizer.lr, config.method.class_path) == (rate, "rp2f.methods.RP2F")
+    assert (config.optimizer.init_args.lr, config.method.class_path) == (rate, "rp2f.methods.RP2F")
 
 
 def test_missing_images():

@@ -58,7 +58,8 @@ def test_learning_without_the_old_images_matches_a_run_that_had_the_task(
     for key in ("task_il", "class_il"):
         *early, last = results(finished(method))[key]["matrix"]
         matrix = [*early, [None, None, last[-1]]]
-        assert results(tmp_path / "v2")[key] == {"matrix": matrix, "acc": None, "bwt": None}
+        scores = results(tmp_path / "v2")[key]
+        assert [scores[name] for name in ("matrix", "acc", "bwt")] == [matrix, None, None]
 
 
 def test_old_tasks_are_scored_while_their_held_out_images_remain(flat, images, tmp_path):

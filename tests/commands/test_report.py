@@ -76,7 +76,7 @@ def test_means_deviations_and_forgetting_ratio_match_a_hand_calculation(no_figur
     ("change", "tables"),
     [
         ({"config": {"trainer": {"max_epochs": 9}}}, 2),
-        ({"config": {"data": {"dataset": "digits", "class_order_seed": 1}}}, 2),
+        ({"config": {"data": {"dataset": "digits", "first_task": 2}}}, 2),
         ({"config": {"backbone": {"init_args": {"width": 4}}}}, 2),
         ({"tasks": [["a", "c"], ["b", "d"]]}, 2),
         ({"split": "validation"}, 2),
@@ -93,6 +93,39 @@ def test_runs_with_other_settings_are_never_averaged(change, tables, no_figures)
     assert len({line["protocol"] for line in lines}) == tables
     assert len({(line["protocol"], line["method"]) for line in lines}) == 2
     assert {line["task_il_acc_sd"] for line in lines} == {""}
+
+
+def ordered(seed, tasks):
+    return {"config": {"data": {"dataset": "digits", "class_order_seed": seed}}, "tasks": tasks}
+
+
+def test_class_orders_pool_as_repeats_and_each_has_its_own_joint_run(no_figures):
+    other = ordered(1, [["d", "a"], ["b", "c"]])
+    run("a", [[90], [80, 60]], class_il=[[90], [50, 50]])
+    run("b", [[90], [20, 20]], class_il=[[90], [40, 40]], **other)
+    run("ja", [[99, 99]], method="joint", class_il=[[75, 75]])
+    (_, ours), out = rows()
+    assert (ours["seeds"], float(ours["task_il_acc"]), ours["forgetting_ratio"]) == ("2", 45, "")
+    assert "did not all run in the same orders" in out
+    run("jb", [[99, 99]], method="joint", class_il=[[85, 85]], **other)
+    (_, ours), out = rows()
+    assert float(ours["forgetting_ratio"]) == pytest.approx((-25 / 50 - 45 / 60) / 2)
+    assert "differ in their order too" in out
+
+
+def test_latex_marks_the_best_rival_in_each_column(no_figures):
+    run("a", [[90], [80, 60]], method="one")
+    run("b", [[70], [65, 75]], method="two", seed=1)
+    run("j", [[99, 99]], method="joint")
+    (_, one, _), _ = rows()
+    assert (float(one["class_il_average"]), float(one["class_il_forgetting"])) == (80, 10)
+    lines = Path("out/tables.tex").read_text(encoding="utf-8").splitlines()
+    bold = {x.split()[0]: re.findall(r"mathbf\{(.+?)\}", x) for x in lines if " & $" in x}
+    assert bold == {
+        "joint": [],
+        "one": ["70.00", "70.00", "80.00", "-0.392", "10"],
+        "two": ["70.00", "-5.00", "70.00", "-5.00", "5.00", "-0.392"],
+    }
 
 
 def test_where_the_data_lay_does_not_separate_runs(no_figures):
@@ -222,7 +255,7 @@ def test_each_readout_gets_its_columns_and_a_dash_where_it_was_not_scored(images
         assert float(finetune[f"{name}_class_il_acc"]) == pytest.approx(scores["class_il"]["acc"])
     assert (eft["native_task_il_acc"], eft["fitted_task_il_acc"]) == (eft["task_il_acc"], "")
     assert "Class-IL ACC, fitted" in out
-    assert re.search(r"^eft +1( +\S+){4}( +-){4} ", out, re.M)
+    assert re.search(r"^eft +1( +\S+){7}( +-){7} ", out, re.M)
 
 
 def test_a_table_says_when_its_rows_have_different_readouts(finished):

@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import re
 import signal
@@ -24,12 +25,15 @@ from harness import (
     succeed,
     tiny_fit,
     wait_for,
+    write_folders,
 )
 from rp2f.commands.config_files import shipped_configs
 from rp2f.formats.results import read_results
-from rp2f.options.settings import differences
+from rp2f.options.settings import decisive, differences
+from rp2f.studies.search import at_edge, points_of
 
 RUNS = Path("study/cifar100-small")
+OF_SCENARIOS = ("class-incremental.yaml", "domains.yaml", "blurry.yaml", "search-small.yaml")
 STUDIES = [name for name, path in shipped_configs().items() if path.parent.name == "studies"]
 
 
@@ -169,7 +173,7 @@ def test_flags_beat_a_variant_which_beats_the_settings(images, planned):
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name != "additions.yaml"))
         for name in STUDIES
-        if name != "comparison-small.yaml"
+        if name not in ("comparison-small.yaml", *OF_SCENARIOS)
     ],
 )
 def test_a_shipped_study_has_distinct_variants_on_a_protocol_of_choice(name, images, planned):
@@ -234,3 +238,111 @@ def test_jobs_that_are_still_queued_are_not_submitted_again(slurm, images):
     outcome = rp2f(*sweep(images, {"a": None}, slurm={}))
     assert (outcome.status, "It never started" in outcome.err) == (1, True)
     assert not Path("submitted").exists()
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Runs the jobs here, which spares each its imports."""
+
+    def run_here(jobs, shares):
+        for job in jobs:
+            outcome = rp2f(*job.command("rp2f")[3:])
+            with job.open_log() as log:
+                log.write(outcome.err.encode())
+            yield job, ""
+
+    monkeypatch.setattr("rp2f.commands.sweep.run_here", run_here)
+
+
+def test_a_grids_winner_is_chosen_on_validation_images_and_runs_with_all_seeds(images, in_process):
+    rates = [1e-9, 0.05, 1e30]
+    variants = {"plain": [{"readouts": ["native"]}, {"grid": {"optimizer": {"lr": rates}}}]}
+    search = {"validation": 0.3, "tasks": 2, "by": "task_il"}
+    command = sweep(
+        images,
+        variants,
+        "--data.batch_size",
+        4,
+        "--trainer.max_epochs",
+        3,
+        seeds=[4, 5],
+        orders=[1, 2],
+        search=search,
+    )
+    out = succeed(*command).out
+    assert "1e+30: diverged" in out
+    trials = [results(file.parent) for file in Path("study/.search").rglob("results.json")]
+    assert {(t["split"], t["seed"], len(t["scored"])) for t in trials} == {("validation", 4, 2)}
+    scores = {t["config"]["optimizer"]["lr"]: f"{t['task_il']['acc']:.2f}" for t in trials}
+    table = list(csv.DictReader(Path("study/search.csv").read_text().splitlines()))
+    assert [row["task_il_acc"] for row in table] == [scores[1e-9], scores[0.05], ""]
+    assert float(scores[0.05]) > float(scores[1e-9]) and "takes optimizer.lr=0.05.\n" in out
+    for seed, order in ((4, 1), (5, 2)):
+        final = results(RUNS / f"plain/seed{seed}")
+        assert (final["split"], final["config"]["optimizer"]["lr"]) == ("test", 0.05)
+        assert final["config"]["data"]["class_order_seed"] == order
+    assert "3 runs, of which 3 finished" in succeed(*command).out
+    report = succeed("report", "study").out
+    assert re.search(r"^plain +2 ", report, re.M) and "validation" not in report
+
+
+def test_grids_multiply_and_their_edges_are_named():
+    points = [*points_of("", [{"a": [0, 1]}, [{"b": [1, 2, 3]}, {"c": "x"}]])]
+    assert points[:4] == [*({"a": 0, "b": b} for b in (1, 2, 3)), {"a": 0, "c": "x"}]
+    assert [at_edge(points[index], points) for index in (1, 2, 5)] == [[], ["b"], ["a"]]
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        ({"grid": {"optimizer.lr": []}}, "its grid is empty"),
+        ({"grid": {"optimizer.lr": [1, 1]}}, "optimizer.lr=1 twice"),
+        ({"grid": {"optimizer.lr": [1, -1]}}, "optimizer.lr=-1: optimizer.lr must be above 0"),
+        ({"grid": {"seed_everything": [1, 2]}}, "seed_everything cannot be set"),
+        ({"grid": {name: [*range(100)] for name in "abcdef"}}, "the grid's size"),
+        ({"grid": {"optimizer.lr": [1]}, "search": {"validation": 0}}, "search.validation"),
+        ({"seeds": [0, 1], "orders": [0]}, "one class order for each"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_run(images, study, message):
+    assert message in refused(*sweep(images, {"a": None}, **study))
+    assert not Path("study").exists()
+
+
+@pytest.mark.slow
+def test_the_shipped_search_holds_every_stored_setting(images, monkeypatch):
+    tried = []
+    monkeypatch.setattr(
+        "rp2f.commands.sweep.Sweep._complete",
+        lambda _, checked, __: sys.exit(tried.extend(checked)),
+    )
+    with pytest.raises(SystemExit):
+        rp2f("sweep", "--config", "search-small.yaml", "--run_dir", "study", "--data.root", images)
+    settings = [(each.settings["variant"], decisive(each.settings)) for each in tried]
+    for row in csv.DictReader(
+        (TESTS.parent / "benchmarks/results/search.csv").read_text().splitlines()
+    ):
+        pairs = (flag.split("=") for flag in row["setting"].split())
+        own = {key: json.loads(value) for key, value in pairs}
+        assert any(name == row["method"] and each | own == each for name, each in settings), row
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OF_SCENARIOS[:3])
+def test_each_scenarios_study_gives_its_table_in_two_commands(name, images, in_process):
+    root, small = images, ["--backbone=ResNet", "--backbone.depth=8", "--backbone.width=4"]
+    small += ["--data.batch_size=8", "--trainer.max_epochs=1", "--data.stages=2", "--seeds=[0,1]"]
+    if name == "domains.yaml":
+        root = Path("domains")
+        for shade in (0, 1):
+            write_folders(root / f"shade {shade}", seed=shade)
+    elif name == "class-incremental.yaml":
+        small += ["--data.first_task=4", "--data.tasks=2"]
+    succeed("sweep", "--config", name, "--run_dir", "study", "--data.root", root, *small)
+    succeed("report", "study", "--output", "out")
+    lines = list(csv.DictReader(Path("out/tables.csv").read_text().splitlines()))
+    variants = yaml.safe_load(shipped_configs()[name].read_bytes())["variants"]
+    assert sorted((line["method"], line["seeds"]) for line in lines) == [
+        (v, "2") for v in sorted(variants)
+    ]
+    assert len({line["protocol"] for line in lines}) == 1

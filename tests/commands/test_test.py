@@ -7,7 +7,19 @@ import pytest
 import torch
 from PIL import Image
 
-from harness import METHODS, checkpoint_of, opened, probe, results, rp2f, saved, succeed, tiny_fit
+from harness import (
+    checkpoint_of,
+    methods_but,
+    opened,
+    probe,
+    results,
+    rp2f,
+    saved,
+    succeed,
+    tiny_fit,
+)
+
+QUICK = ("rp2f", "rp2f-paper", "finetune", "frozen", "joint", "icarl", "eft", "muc-mas", "ranpac")
 
 
 def scored(run_dir, *options):
@@ -16,7 +28,7 @@ def scored(run_dir, *options):
     return json.loads(Path("o.json").read_text()), outcome
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", methods_but(quick=QUICK))
 def test_the_checkpoint_reproduces_the_last_row_at_any_batch_size(finished, method):
     trained = results(finished(method))
     for size in (1, 100):
@@ -24,10 +36,12 @@ def test_the_checkpoint_reproduces_the_last_row_at_any_batch_size(finished, meth
         assert (tested["method"], tested["tasks"]) == (method, trained["tasks"])
         for key in ("task_il", "class_il"):
             last_row = trained[key]["matrix"][-1:]
-            assert tested[key] == {"matrix": last_row, "acc": trained[key]["acc"], "bwt": None}
+            expected = {"matrix": last_row, "acc": trained[key]["acc"], "bwt": None}
+            assert {name: tested[key][name] for name in expected} == expected
+        assert tested["class_il"]["top5"] == trained["class_il"]["top5"]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", methods_but(quick=QUICK))
 def test_the_matrices_equal_a_count_image_by_image(images, finished, method):
     model = opened(finished(method))
     for task, names in enumerate(model.tasks):
@@ -56,7 +70,7 @@ def test_a_task_without_images_is_not_measured(images, finished, tmp_path):
         shutil.copytree(images / "test" / name, tmp_path / "test" / name)
     tested, outcome = scored(finished(), "--data.root", tmp_path)
     row = results(finished())["task_il"]["matrix"][-1]
-    assert tested["task_il"] == {"matrix": [[None, *row[1:]]], "acc": None, "bwt": None}
+    assert (tested["task_il"]["matrix"], tested["task_il"]["acc"]) == ([[None, *row[1:]]], None)
     assert "'ant', 'bee'" in outcome.err
 
 

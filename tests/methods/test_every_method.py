@@ -83,7 +83,7 @@ def documented(page):
 @pytest.mark.slow
 def test_the_manual_names_the_methods_that_refuse_several_devices(images):
     rows = re.findall(r"^\| `([\w-]+)` .* \| (yes|no) \|$", documented("methods.md"), re.M)
-    assert len(rows) == 18
+    assert len(rows) == 21
     for method, distributes in rows:
         options = ["--config", "digits.yaml", *METHODS[method], "--trainer.devices", "2"]
         if distributes == "yes":

@@ -34,10 +34,10 @@ def steps(monkeypatch):
     def watch(owner, name):
         step = getattr(owner, name)
 
-        def watched(self, *args):
+        def watched(self, *args, **more):
             method = self.method
             before = snapshot(method)
-            step(self, *args)
+            step(self, *args, **more)
             moved = changed(before, method) & dict(method.named_parameters()).keys()
             owners = {n.rpartition(".")[0] if "heads" in n else n.partition(".")[0] for n in moved}
             calls.append((name, owners))

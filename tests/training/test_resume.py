@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-import probes
 from harness import (
     METHODS,
     assert_same_run,
     checkpoint_of,
     finish,
+    finish_despite_interruptions,
     folder_fit,
     methods_but,
     opened,
@@ -32,16 +32,6 @@ def halfway(images, tmp_path):
     command = tiny_fit(images, tmp_path / "run")
     succeed(*command, "--stop_after_task", 1)
     return command
-
-
-def finish_despite_interruptions(command, run_dir):
-    probes.StopEveryEpoch.epochs = 0
-    positions = []
-    while (outcome := rp2f(*command, *probe("StopEveryEpoch"))).status:
-        assert outcome.status == 128 + signal.SIGTERM, outcome.err
-        assert position(run_dir) not in positions
-        positions.append(position(run_dir))
-    assert positions
 
 
 @pytest.mark.parametrize("method", ["rp2f", pytest.param("rp2f-paper", marks=pytest.mark.slow)])

@@ -21,11 +21,15 @@ def results_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     """Format 1 scored one read-out, counted no images and recorded no inputs."""
     config = settings_from_format_1(stored.get("config", {}))
     scores = {key: stored[key] for key in ("task_il", "class_il")}
+    unscored = [None] * len(scores["task_il"]["matrix"])
+    scores["class_il"] = scores["class_il"] | {"top5s": unscored, "running": []}
     return (_LATER | stored) | {
         "readouts": {readout_of(config): scores},
         "analyses": dict(stored.get("analyses", {})),
         "config": config,
-        "scored": [None] * len(scores["task_il"]["matrix"]),
+        "scored": unscored,
+        "scenario": "classes",
+        "domains": None,
         "inputs": None,
         "change": None,
         "releases": ["0.1.0"],

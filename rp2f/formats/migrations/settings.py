@@ -10,10 +10,15 @@ _FIRST_GRIDS = [2, 2]  # of `wide_features: true` and of `frozen`
 _FIRST_L2 = 1e-4  # of `solve_head: true` and of `frozen`
 
 # What format 1 did where it had no option yet.
-_DATA = {"unrelated": None, "layout": "auto", "bit_depth": None, "crop": None}
+_RUN = {"readouts": None, "label_smoothing": 0.0, "lr_scheduler": None}
+_DATA = {
+    **dict.fromkeys(("unrelated", "bit_depth", "crop", "first_task")),
+    **{"layout": "auto", "transforms": [], "scenario": "classes"},
+    **{"stages": 5, "disjoint": 0.5, "scattered": 0.1, "window": 500, "score_every": 1000},
+}
 _CLASSES = {
     "ResNet": {"kaiming": False},
-    "RP2F": {"fusion": True},
+    "RP2F": {"fusion": True, "period": 10},
     "Joint": {"prefixes": False},
 }
 _READOUT = dict.fromkeys((*_REPAIRS, "wide_features", "task_heads"), True) | {
@@ -55,10 +60,9 @@ def settings_from_format_1(stored: Settings) -> Settings:
         if added := _CLASSES.get(_own_class(decisive(config), key)):
             config[key] = config[key] | {"init_args": added | config[key].get("init_args", {})}
     data = _DATA | config.get("data", {})
-    return config | {
+    return (_RUN | config) | {
         "format": 2,
         "data": data | ({"class_order_seed": None} if ignored_its_seed(config) else {}),
-        "readouts": config.get("readouts"),
         "readout": _READOUT | config.get("readout", {}),
     }
 

@@ -6,7 +6,6 @@ answering once for each image. The defaults are Avalanche's (Lomonaco et al., 20
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import divergence
@@ -54,7 +53,7 @@ class LwF(Method):
         old, soft = old / self.temperature, logits / self.temperature
         each = [divergence(old[:, head], soft[:, head]) for head in earlier]
         return {
-            "cross_entropy": F.cross_entropy(logits[:, new], labels),
+            "cross_entropy": self.cross_entropy(logits[:, new], labels),
             "distillation": self.weight * torch.stack(each).sum(),
         }
 

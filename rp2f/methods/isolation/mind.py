@@ -8,7 +8,6 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import divergence
@@ -84,7 +83,7 @@ class MIND(PerTask):
         taught = self.teacher.logits(self.teacher.features(self.extractor, batch.images))
         symmetric = (divergence(taught, logits) + divergence(logits, taught)) / 2
         return {
-            "cross_entropy": F.cross_entropy(logits, batch.labels),
+            "cross_entropy": self.cross_entropy(logits, batch.labels),
             "distillation": self.weight * symmetric,
         }
 

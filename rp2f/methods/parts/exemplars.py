@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import torch
-from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.data.features import Features
@@ -78,6 +77,12 @@ class Memory(TensorStore):
         rows = torch.cat([(held["labels"] == c).nonzero()[:quota, 0] for c in range(classes)])
         self.write({key: value[rows] for key, value in held.items()})
 
+    def as_lesson(self, lesson: Lesson) -> Lesson:
+        """Its images, in place of the lesson's."""
+        held = {name: t.to(lesson.device).contiguous() for name, t in self.read().items()}
+        tasks = range(lesson.task + 1)
+        return replace(lesson, tasks=tasks, images=held["images"], labels=held["labels"])
+
 
 class Balancing(Phase):
     """Fine-tunes the extractor and all main heads on the memory, with one softmax."""
@@ -86,23 +91,21 @@ class Balancing(Phase):
 
     def __init__(self, method: Method, lesson: Lesson, recipe: Recipe, memory: Memory) -> None:
         def losses(batch: Batch) -> Losses:
-            return {"balancing": F.cross_entropy(method(batch.images), batch.labels)}
+            return {"balancing": method.cross_entropy(method(batch.images), batch.labels)}
 
         super().__init__(
             method,
             lesson,
-            replace(recipe, lr=recipe.lr * memory.options.lr_factor, decay_at=()),
+            replace(recipe, lr=recipe.lr * memory.options.lr_factor, decay_at=(), scheduler=None),
             losses=losses,
             groups=[(method.extractor, None), (method.heads, None)],
             name="balancing",
             share=memory.options.epoch_share,
         )
-        self._read_memory = memory.read  # as an attribute, a module would be saved twice
+        self._as_lesson = memory.as_lesson  # as an attribute, a module would be saved twice
 
     def taught(self) -> Lesson:
-        held = {k: v.to(self.lesson.device).contiguous() for k, v in self._read_memory().items()}
-        tasks = range(self.lesson.task + 1)
-        return replace(self.lesson, tasks=tasks, images=held["images"], labels=held["labels"])
+        return self._as_lesson(self.lesson)
 
     def on_train_epoch_end(self) -> None:
         # The rate never falls here, so BatchNorm's running averages end far behind the weights.

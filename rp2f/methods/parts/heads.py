@@ -1,5 +1,6 @@
 """Fitting a task's head to an extractor that stays as it is."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -13,24 +14,25 @@ from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Recipe
 
 
-def head_losses(extractor: nn.Module, head: nn.Module, batch: Batch) -> Losses:
+def head_losses(method: Method, head: nn.Module, batch: Batch) -> Losses:
     """Cross-entropy whose gradient reaches only the head."""
     with torch.no_grad():
-        features = extractor(batch.images)
-    return {"head": F.cross_entropy(head(features), batch.labels)}
+        features = method.extractor(batch.images)
+    return {"head": method.cross_entropy(head(features), batch.labels)}
 
 
 def head_warmup(method: Method, lesson: Lesson, recipe: Recipe, lr: float | None) -> Phase:
     """One epoch for the new head alone, so the extractor never fits a random one."""
     head = method.heads[lesson.task]
-    losses = partial(head_losses, method.extractor, head)
-    return Phase(
-        method, lesson, recipe, losses=losses, groups=[(head, lr)], name="warm-up", epochs=1
-    )
+    losses = partial(head_losses, method, head)
+    own = replace(recipe, scheduler=None)
+    return Phase(method, lesson, own, losses=losses, groups=[(head, lr)], name="warm-up", epochs=1)
 
 
 @torch.no_grad()
 def point_at_means(head: nn.Linear, sample: Features) -> None:
-    """Give each class the direction of its mean feature, and no bias."""
-    head.weight.copy_(F.normalize(F.one_hot(sample.labels).T.double() @ sample.extracted()))
+    """Give each of the sample's classes the direction of its mean feature, and no bias."""
+    classes, labels = sample.labels.unique(return_inverse=True)
+    means = F.normalize(F.one_hot(labels).T.double() @ sample.extracted())
+    head.weight[classes] = means.to(head.weight)
     head.bias.zero_()

@@ -26,6 +26,7 @@ class OnlineEWC(Method):
     """Hold the weights by a running sum of the tasks' Fisher information."""
 
     name = "oewc"
+    scenarios = ("classes", "domains")
 
     def __init__(
         self, weight: NonNegative = 10.0, decay: Probability = 1.0, implicit: bool = False
@@ -47,14 +48,14 @@ class OnlineEWC(Method):
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
         losses = super().losses(batch, lesson)
-        if lesson.task:
+        if lesson.earlier:
             weights = dict(self.extractor.named_parameters())
             penalty = quadratic_penalty(weights, self.anchor.read(), self.importance.read())
             losses["penalty"] = self.weight * penalty
         return losses
 
     def before_step(self, phase: Training) -> None:
-        if self.implicit and phase.lesson.task:
+        if self.implicit and phase.lesson.earlier:
             step_implicitly(self.extractor, self.importance.read(), phase.rate * self.weight)
 
     @torch.no_grad()

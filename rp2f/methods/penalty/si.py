@@ -23,6 +23,7 @@ class SI(Method):
     name = "si"
     revision = 2
     adds_gradients = True
+    scenarios = ("classes", "domains")
 
     def __init__(
         self, weight: NonNegative = 0.5, damping: Positive = 1.0, clip: Positive | None = 1.0

@@ -50,8 +50,8 @@ class Adapting(Method):
         return self.from_scratch(task) or (self.wants(task, counts) and bool(self.layers()))
 
     def adapts(self, lesson: Lesson) -> bool:
-        trains = self.trains_extractor(lesson.task, lesson.counts)
-        return trains and not self.from_scratch(lesson.task)
+        trains = self.trains_extractor(lesson.earlier, lesson.counts)
+        return trains and not self.from_scratch(lesson.earlier)
 
     def layers(self) -> Layers:
         """Those of the upper half that the backbone does not freeze."""
@@ -67,7 +67,7 @@ class Adapting(Method):
             point_at_means(self.heads[lesson.task], sample)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        if self.from_scratch(lesson.task):
+        if self.from_scratch(lesson.earlier):
             return super().phases(lesson, recipe)
         return [AdapterTraining(self, lesson, recipe.adam(self.lr))] if self.adapts(lesson) else []
 
@@ -91,7 +91,7 @@ class AdapterTraining(Training):
     @torch.no_grad()
     def on_train_start(self) -> None:
         lesson, rows = self.lesson, torch.arange(len(self.lesson.labels))
-        if not self.halves.saves_work or lesson.augmentation.padding or lesson.augmentation.flip:
+        if not self.halves.saves_work or lesson.augmentation:
             return
         with eval_mode(self.method.extractor):
             one = self.halves.lower(next(lesson.plain(rows[:1])))
@@ -106,7 +106,7 @@ class AdapterTraining(Training):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
-        for group in self.trainer.optimizers[0].param_groups:
+        for group in [] if self.recipe.scheduler else self.trainer.optimizers[0].param_groups:
             group["lr"] = group["initial_lr"] * (1 + math.cos(math.pi * self.progress)) / 2
 
     def cosine_losses(self, batch: Batch) -> Losses:
@@ -116,4 +116,4 @@ class AdapterTraining(Training):
             features = F.normalize(self.halves.upper(hidden).float())
         head = method.heads[self.lesson.task]
         logits = F.linear(_SCALE * features, F.normalize(head.weight), head.bias)
-        return {"cross_entropy": F.cross_entropy(logits, batch.labels)}
+        return {"cross_entropy": method.cross_entropy(logits, batch.labels)}

@@ -9,6 +9,7 @@ from torch import Tensor
 from rp2f.data.batches import Lesson
 from rp2f.methods.pretrained.adapting import Adapting
 from rp2f.networks.backbone import Backbone
+from rp2f.options.data import EVERY_SCENARIO
 from rp2f.options.declaration import LASTING, Count, NonNegative, Positive, Range
 
 _LEAST_A_CLASS = 10  # images, on average
@@ -19,6 +20,7 @@ class FusedAdapters(Adapting):
 
     name = "rp2f-adapters"
     usual_readout = "fitted"
+    scenarios = EVERY_SCENARIO
     importance: Tensor  # of the lessons so far, alike for all weights
 
     def __init__(
@@ -47,8 +49,8 @@ class FusedAdapters(Adapting):
 
     def end_task(self, lesson: Lesson) -> None:
         """Step 1 has trained the adapters, and step 4 is the read-out's."""
-        if self.trains_extractor(lesson.task, lesson.counts):
-            self.importance += lesson.classes  # 2
+        if self.trains_extractor(lesson.earlier, lesson.counts):
+            self.importance += len(lesson.counts)  # 2
         if self.adapts(lesson):
-            share = lesson.classes / (self.start_importance + self.importance.item())
+            share = len(lesson.counts) / (self.start_importance + self.importance.item())
             self.adapters.fold_into(self.layers(), share)  # 3: Eq. 11

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from rp2f.maths.losses import divergence
 from rp2f.methods.prototypes.prototypical import TEMPERATURE, Prototypical
@@ -46,7 +45,7 @@ class PRAKA(Prototypical):
         matching = joint.detach().diagonal(dim1=1, dim2=3)  # output 4c + r of rotation r
         return [
             self.joint_cross_entropy(joint, labels),
-            F.cross_entropy(plain / TEMPERATURE, labels),
+            self.cross_entropy(plain / TEMPERATURE, labels),
             divergence(matching.mean(dim=2), plain),
         ]
 

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.data.features import Features
@@ -90,7 +89,7 @@ class Prototypical(Method):
         """For logits [N, rotations, classes, 4]: class y in rotation r is output 4y + r."""
         turns = torch.arange(logits.shape[1], device=labels.device)
         rows = (logits / TEMPERATURE).flatten(2).flatten(0, 1)
-        return F.cross_entropy(rows, (4 * labels[:, None] + turns).flatten())
+        return self.cross_entropy(rows, (4 * labels[:, None] + turns).flatten())
 
     def end_task(self, lesson: Lesson) -> None:
         sample = Features.of(self.extractor, lesson)

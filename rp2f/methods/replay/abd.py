@@ -6,6 +6,7 @@ new task's channel means and deviations, since a protocol need not standardise t
 """
 
 import math
+from dataclasses import replace
 from typing import Annotated
 
 import torch
@@ -75,7 +76,7 @@ class ABD(Method):
         phases = super().phases(lesson, recipe)
         if lesson.task:
             inversion = Phase(
-                *(self, lesson, recipe.adam(self.generator_lr)),
+                *(self, lesson, replace(recipe, kind=None).adam(self.generator_lr)),
                 losses=lambda batch: self.inversion_losses(len(batch.labels)),
                 groups=[(self.generator, None)],
                 name="generator",
@@ -126,12 +127,12 @@ class ABD(Method):
         labels = torch.cat([batch.labels + new.start, old[count:].argmax(dim=1)])
         features, old_share = self.extractor(images), new.start / new.stop
 
-        real = F.cross_entropy(self.heads[lesson.task](features[:count]), batch.labels)
+        real = self.cross_entropy(self.heads[lesson.task](features[:count]), batch.labels)
         among_all = self.heads(features.detach())
-        seen, dreamt = F.cross_entropy(among_all, labels, reduction="none").split(count)
+        seen, dreamt = map(self.cross_entropy, among_all.split(count), labels.split(count))
         return {
             "cross_entropy": (1 - old_share) * real,
-            "heads": ((1 - old_share) * seen.mean() + old_share * dreamt.mean()) / 2,
+            "heads": ((1 - old_share) * seen + old_share * dreamt) / 2,
             "distillation": self.weight * F.mse_loss(self.teacher.logits(features), old),
         }
 

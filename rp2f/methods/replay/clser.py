@@ -64,18 +64,15 @@ class CLSER(Rehearsal):
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.working, None)]
 
-    def begin_task(self, lesson: Lesson) -> None:
-        self.memory.open(lesson)
-
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        labels = batch.labels + self.columns(lesson.task).start
+        labels = self.labels(batch, lesson)
         if not self.memory.filled:
-            return {"cross_entropy": F.cross_entropy(self.working(batch.images), labels)}
+            return {"cross_entropy": self.cross_entropy(self.working(batch.images), labels)}
         images, old_labels, _ = self.memory.draw(lesson)
         logits = self.working(torch.cat([batch.images, images]))
         target = self.target(images, old_labels)
         return {
-            "cross_entropy": F.cross_entropy(logits, torch.cat([labels, old_labels])),
+            "cross_entropy": self.cross_entropy(logits, torch.cat([labels, old_labels])),
             "consistency": self.weight * F.mse_loss(logits[len(labels) :], target),
         }
 
@@ -88,11 +85,9 @@ class CLSER(Rehearsal):
 
     @torch.no_grad()
     def after_step(self, phase: Training, batch: Batch) -> None:
-        lesson = phase.lesson
-        self.memory.offer(lesson, batch.rows, batch.labels + self.columns(lesson.task).start)
         self.steps += 1
         kept = min(1 - 1 / (int(self.steps) + 1), self.decay)
         for average, chance in zip(self.averages, self.chances, strict=True):
-            if torch.rand((), generator=lesson.generator) < chance:
+            if torch.rand((), generator=phase.lesson.generator) < chance:
                 for old, new in zip(average.parameters(), self.working.parameters(), strict=True):
                     old.lerp_(new, 1 - kept)

@@ -9,9 +9,7 @@ from typing import Any
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.methods.base import Training
 from rp2f.methods.phase import Losses
-from rp2f.methods.recipe import Groups
 from rp2f.methods.replay.rehearsal import Rehearsal
 from rp2f.options.declaration import (
     NonNegative,
@@ -33,24 +31,21 @@ class DER(Rehearsal):
         self.name = "derpp" if label_weight else "der"
         self.logit_weight, self.label_weight = logit_weight, label_weight
 
-    def trained(self, lesson: Lesson) -> Groups:
-        return [(self.extractor, None), (self.heads, None)]
-
     def begin_task(self, lesson: Lesson) -> None:
         self.memory.open(lesson, width=self.columns(lesson.task).stop)
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        logits, labels = self(batch.images), batch.labels + self.columns(lesson.task).start
+        logits, labels = self(batch.images), self.labels(batch, lesson)
         self._offer = labels, logits.detach()
-        losses = {"cross_entropy": F.cross_entropy(logits, labels)}
+        losses = {"cross_entropy": self.cross_entropy(logits, labels)}
         if self.memory.filled:
             images, _, stored = self.memory.draw(lesson)
             losses["logit_replay"] = self.logit_weight * F.mse_loss(self(images), stored)
             if self.label_weight:
                 images, labels, _ = self.memory.draw(lesson)
-                error = F.cross_entropy(self(images), labels)
+                error = self.cross_entropy(self(images), labels)
                 losses["label_replay"] = self.label_weight * error
         return losses
 
-    def after_step(self, phase: Training, batch: Batch) -> None:
-        self.memory.offer(phase.lesson, batch.rows, *self._offer)
+    def after_batch(self, batch: Batch, lesson: Lesson) -> None:
+        self.memory.offer(lesson, batch.rows, *self._offer)

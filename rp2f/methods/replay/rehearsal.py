@@ -2,9 +2,14 @@
 
 from typing import Annotated
 
+from torch import Tensor
+
+from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.base import Method
 from rp2f.methods.parts.exemplars import check_budget
 from rp2f.methods.parts.reservoir import Reservoir
+from rp2f.methods.recipe import Groups
+from rp2f.options.data import EVERY_SCENARIO
 from rp2f.options.declaration import LASTING, Range
 
 
@@ -12,6 +17,7 @@ class Rehearsal(Method):
     """All heads train, side by side under one softmax."""
 
     revision = 2
+    scenarios = EVERY_SCENARIO
     cannot_distribute = "each device would fill a memory of its own"
 
     def __init__(self, memory: Annotated[int, Range(at_least=2), LASTING] = 500) -> None:
@@ -24,3 +30,16 @@ class Rehearsal(Method):
 
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
         check_budget("method.memory", self.memory.size, 0, image_size)
+
+    def trained(self, lesson: Lesson) -> Groups:
+        return [(self.extractor, None), (self.heads, None)]
+
+    def begin_task(self, lesson: Lesson) -> None:
+        self.memory.open(lesson)
+
+    def labels(self, batch: Batch, lesson: Lesson) -> Tensor:
+        """Among all classes."""
+        return batch.labels + self.columns(lesson.task).start
+
+    def after_batch(self, batch: Batch, lesson: Lesson) -> None:
+        self.memory.offer(lesson, batch.rows, self.labels(batch, lesson))

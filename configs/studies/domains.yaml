@@ -1,0 +1,13 @@
+# The same classes in one domain after another, in three orders. Give the folders with --data.root.
+format: 1
+protocol: folders.yaml
+seeds: [0, 1, 2]
+orders: [0, 1, 2]
+settings:
+  data.scenario: domains
+  readouts: [fitted]
+variants:
+  frozen: frozen.yaml
+  finetune: finetune.yaml
+  rp2f: rp2f.yaml
+  joint: joint.yaml

@@ -1,0 +1,36 @@
+"""The augmentation that a run's options ask for."""
+
+import torch
+from torch import nn
+from torchvision.transforms import v2
+
+from rp2f.data.augment import Augmentation
+from rp2f.errors import InputError, reported
+from rp2f.options.data import DataOptions
+from rp2f.options.instantiation import instantiated
+
+Transforms = list[v2.Transform | nn.Module]
+
+
+def augmentation_of(options: DataOptions, size: tuple[int, int]) -> Augmentation:
+    """Transforms that fail on an image of this size, or change its form, are refused."""
+    if not options.transforms:
+        return Augmentation(options.crop_padding, options.mirrors)
+    with reported("data.transforms"):
+        given = {"transforms": [*options.transforms]}
+        transforms = instantiated(given, transforms=Transforms).transforms
+    twice = {
+        "RandomCrop": options.crop_padding and "--data.crop_padding 0",
+        "RandomHorizontalFlip": options.mirrors and "--data.flip false",
+    }
+    for name in (type(each).__name__ for each in transforms):
+        if remedy := twice.get(name):
+            raise InputError(f"{name} would repeat what rp2f does. Leave it out, or pass {remedy}.")
+    own = Augmentation(options.crop_padding, options.mirrors, transforms)
+    images, generator = torch.zeros(8, *size, 3, dtype=torch.uint8), torch.Generator()
+    form = f"data.transforms must take and give uint8 tensors [3, {size[0]}, {size[1]}]"
+    with reported(form):
+        changed = own.apply(images, own.draw(len(images), generator))
+    if (changed.shape, changed.dtype) != (images.shape, images.dtype):
+        raise InputError(f"{form}. rp2f scales and normalises the images itself.")
+    return own

@@ -1,0 +1,86 @@
+"""iCaRL: Rebuffi et al., "Incremental Classifier and Representation Learning", CVPR 2017.
+
+Departures: the loss adds up the classes' terms, which the authors' code averages under a rate of 2.
+Class means are those of the exemplars, without their mirror images.
+"""
+
+from typing import Annotated
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from rp2f.data.batches import Batch, Lesson
+from rp2f.data.features import Features
+from rp2f.methods.base import Method, Training
+from rp2f.methods.parts.exemplars import Exemplars, Memory, check_budget
+from rp2f.methods.parts.teacher import Teacher
+from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.recipe import Groups, Recipe
+from rp2f.networks.store import TensorStore
+from rp2f.options.declaration import LASTING, Range
+
+_SCALE = 16  # of the cosines; it changes no answer
+
+
+class ICaRL(Method):
+    """Distil the old classes' sigmoids, keep a herd of each class, and answer by its mean."""
+
+    name = "icarl"
+    cannot_distribute = "its memory has never been checked on several"
+
+    def __init__(self, memory: Annotated[int, Range(at_least=2), LASTING] = 500) -> None:
+        """
+        Args:
+            memory: How many old images are kept, in the checkpoint too.
+        """
+        super().__init__()
+        self.memory = Memory(Exemplars(memory, "herding"))
+        self.teacher, self.nearest = Teacher(), TensorStore()
+
+    def check(self, classes: int, image_size: tuple[int, int]) -> None:
+        check_budget("method.memory", self.memory.options.budget, classes, image_size)
+
+    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+        return [_WithExemplars(self, lesson, recipe)]
+
+    def trained(self, lesson: Lesson) -> Groups:
+        return [(self.extractor, None), (self.heads, None)]
+
+    def begin_task(self, lesson: Lesson) -> None:
+        if lesson.task:
+            self.teacher.copy(self.extractor, self.heads, range(lesson.task))
+
+    def losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        """The labels count over all classes."""
+        logits = self.heads(self.extractor(batch.images)).float()
+        targets = F.one_hot(batch.labels, logits.shape[1]).float()
+        targets = targets.lerp(targets.mean(), self.label_smoothing)
+        if lesson.task:
+            old = self.teacher.logits(self.teacher.features(self.extractor, batch.images))
+            targets[:, : old.shape[1]] = old.sigmoid()
+        total = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+        return {"binary_cross_entropy": total / len(logits)}
+
+    def end_task(self, lesson: Lesson) -> None:
+        classes = self.columns(lesson.task)
+        self.teacher.discard()
+        self.memory.add(lesson, self.extractor, classes.start)
+        self.memory.shrink(classes.stop)
+        kept = Features.of_all(self.extractor, self.memory.as_lesson(lesson))
+        sums = F.one_hot(kept.labels).T.double() @ F.normalize(kept.extracted())
+        self.nearest.write({"means": F.normalize(sums).float().to(lesson.device)})
+
+    def forward(self, images: Tensor) -> Tensor:
+        if not (nearest := self.nearest.read()):  # the first task is not over yet
+            return super().forward(images)
+        return _SCALE * F.linear(F.normalize(self.extractor(images)), nearest["means"])
+
+
+class _WithExemplars(Training):
+    method: ICaRL
+
+    def taught(self) -> Lesson:
+        if not (lesson := self.lesson).task:
+            return lesson
+        kept = self.method.memory.as_lesson(lesson)
+        return lesson.joined(kept, self.method.columns(lesson.task).start)
