@@ -13,7 +13,7 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --gres=gpu:1
 #SBATCH --cpus-per-task=4
-#SBATCH --mem=16G
+#SBATCH --mem-per-cpu=4G
 #SBATCH --time=04:00:00
 # 600 s before the time limit, rp2f finishes its epoch, saves and requeues the job. The lead must
 # be longer than a task's last epoch.
@@ -21,7 +21,10 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun --kill-on-bad-exit rp2f fit "$@" \
+# Some releases of srun do not inherit the cores. Without a GPU, add --trainer.accelerator cpu.
+export OMP_NUM_THREADS="$SLURM_CPUS_PER_TASK"
+srun --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    rp2f fit --trainer.accelerator cuda "$@" \
     --trainer.num_nodes "$SLURM_JOB_NUM_NODES" \
     --trainer.devices "$SLURM_NTASKS_PER_NODE" \
     ${SLURM_ARRAY_TASK_ID:+--seed_everything "$SLURM_ARRAY_TASK_ID"}

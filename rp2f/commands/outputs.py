@@ -56,7 +56,7 @@ def add_columns_argument(parser: ArgumentParser) -> None:
 
 def add_device_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--trainer.accelerator", type=str, default="auto", help="As in Lightning.")
+    add("--trainer.accelerator", type=str, default="auto", help="`auto` is CUDA or the CPU.")
     add("--trainer.devices", type=list[int] | int, default=1, help="The first one is used.")
 
 

@@ -92,7 +92,7 @@ def _row(path: str, answer: Prediction, top_k: int) -> dict[str, object]:
 
 
 def _device(options: Namespace) -> torch.device:
-    usable = ("cpu",) if torch.accelerator.is_available() else ("cpu", "auto")
+    usable = ("cpu",) if torch.cuda.is_available() else ("cpu", "auto")
     if options.accelerator in usable and options.devices == 1:
         return torch.device("cpu")
     from rp2f.training.trainers import trainer_on_first

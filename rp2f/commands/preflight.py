@@ -8,6 +8,7 @@ from typing import Any
 from rp2f.commands.fit import Fit
 from rp2f.data.module import TaskData
 from rp2f.errors import InputError
+from rp2f.studies.local import outside_slurm
 from rp2f.training.preparation import Preparation
 from rp2f.training.staleness import remaining_images
 
@@ -47,7 +48,8 @@ class Preflight:
         several = (trainer["devices"], trainer.get("num_nodes", 1)) != (1, 1)
         with self._named():
             if self.runs_here:
-                yield Preparation(own)
+                with outside_slurm():
+                    yield Preparation(own)
             else:
                 yield Preparation(replace(own, trainer=self._stand_in), distributed=several)
 

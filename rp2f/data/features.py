@@ -13,6 +13,7 @@ from rp2f.data.ledger import positions
 from rp2f.data.progress import progress
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import eval_mode
+from rp2f.networks.precision import full_float32
 
 _MOST_NUMBERS = 2**25
 _MOST_REMEMBERED = 2**27
@@ -49,7 +50,7 @@ class Features:
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
         """In float64 on the CPU, with `state` in place of the encoder's own tensors."""
         encode = partial(self.encoder.forward_with, state or {}, unit_length=self.unit_length)
-        with eval_mode(self.encoder):
+        with eval_mode(self.encoder), full_float32():
             parts = [encode(images, self.grids).cpu() for images in self.lesson.plain(self.rows)]
         return torch.cat(parts).double()
 
@@ -83,7 +84,7 @@ class Supply:
         batches = [*filter(len, rows.split(self.batch_size))]
         done, waiting = 0, []
         for batch in progress(batches, len(batches), "Measuring features", "batches"):
-            with torch.no_grad():
+            with torch.no_grad(), full_float32():
                 waiting.append(self.encode(self.images[batch]).float().cpu())
             if batch is batches[-1] or sum(map(len, waiting)) >= _CHUNK:
                 features, waiting = torch.cat(waiting), []

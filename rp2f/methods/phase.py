@@ -114,7 +114,8 @@ class Alternating(Phase):
         optimizers = self.optimizers()
         assert isinstance(optimizers, list)
         if (total := self.total(losses)).requires_grad:  # a backbone may freeze all of itself
-            self.manual_backward(total / self.accumulation)
+            with torch.autocast(self.device.type, enabled=False):  # `training_step` is inside one
+                self.manual_backward(total / self.accumulation)
             self._waiting[group] += 1
             last = self.trainer.is_last_batch if last is None else last
             if last or self._waiting[group] == self.accumulation:

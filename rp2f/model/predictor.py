@@ -12,6 +12,7 @@ from rp2f.data.ledger import Use
 from rp2f.errors import InputError, require_range
 from rp2f.model.model import Model
 from rp2f.networks.normalisation import eval_mode
+from rp2f.networks.precision import full_float32
 from rp2f.readouts.gaussian_head import Familiarity
 
 MAX_TOP_K = 1000
@@ -64,7 +65,7 @@ class Predictor(nn.Module):
         answers: list[Prediction] = []
         while batch := list(islice(pixels, batch_size)):
             images = torch.from_numpy(np.stack(batch)).to(self.model.device).permute(0, 3, 1, 2)
-            with eval_mode(self.model):
+            with eval_mode(self.model), full_float32():
                 probabilities, *familiar = self(images / 255)
             if not probabilities.isfinite().all():
                 raise InputError("The model answers NaN: its weights or statistics are damaged.")

@@ -14,6 +14,7 @@ from rp2f.maths.regression import drift_map
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import eval_mode, running_statistics
+from rp2f.networks.precision import full_float32
 from rp2f.networks.statistics import measured_statistics, moved_statistics
 from rp2f.networks.store import TensorStore
 from rp2f.options.readout import ReadoutOptions
@@ -140,7 +141,7 @@ class Fitted(Readout):
         copies = [b.images for _ in range(_COPIES) for b in lesson.augmented(64)]
         states = (state, self.statistics.read())
         encode = partial(network.extractor.forward_with, unit_length=self.options.unit_length)
-        with eval_mode(network.extractor):
+        with eval_mode(network.extractor), full_float32():
             more = [[encode(own, x, self.grids).cpu().double() for x in copies] for own in states]
         return [torch.cat([first, *rest]) for first, rest in zip(both, more, strict=True)]
 

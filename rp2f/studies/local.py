@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import torch
@@ -65,13 +65,21 @@ def run_here(
                 stack.enter_context(process).terminate()
 
 
+@contextmanager
+def outside_slurm() -> Iterator[None]:
+    """Inside an allocation, Lightning would take each run for one of the allocation's tasks."""
+    hidden = {key: os.environ.pop(key) for key in [*os.environ] if key.startswith("SLURM_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
 def _start(job: Job, share: dict[str, str]) -> subprocess.Popen[bytes]:
-    # Inside a SLURM allocation, Lightning would take each run for one of the allocation's tasks.
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("SLURM_")}
-    with job.open_log() as log:
+    with job.open_log() as log, outside_slurm():
         return subprocess.Popen(
             job.command("rp2f.tethered"),
-            env=environment | share,
+            env=os.environ | share,
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -19,7 +19,7 @@ from rp2f.formats.schema import RunState, Source
 from rp2f.model.updating import absorb
 from rp2f.results.record import Record
 from rp2f.training import announce
-from rp2f.training.folder import RunFolder, Saved
+from rp2f.training.folder import RunFolder, Saved, is_requeued
 from rp2f.training.inheritance import state_after
 from rp2f.training.preparation import Preparation
 from rp2f.training.progress import Progress
@@ -78,8 +78,7 @@ class _Fitting(Preparation):
             self.folder = RunFolder(Path(specification.run_dir).expanduser())
         self.folder.require_apart(self.data)
         # A requeued job has the same command line, and must go on with what it began.
-        requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-        self.restarts = specification.restart and not requeued and self.folder.holds_run
+        self.restarts = specification.restart and not is_requeued() and self.folder.holds_run
         if self.restarts:
             self.folder.require_movable(specification.places())
         if self.leads:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 import yaml
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rp2f.atomic import write_atomically
 from rp2f.data.layout import among_classes
@@ -87,7 +88,7 @@ class RunFolder:
         lock, is_new = self._lock, not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(lock).acquire(blocking=False)
+            held = _acquired(lock)
         except Timeout:
             raise InputError(f"Another rp2f process is running in {self.path}.") from None
         except OSError as error:
@@ -180,3 +181,30 @@ class RunFolder:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, (header + text).encode())
         write_places(self.places, config, data.tasks, data.origins)
+
+
+def is_requeued() -> bool:
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+
+def _acquired(file: Path) -> AcquireReturnProxy:
+    """Without `flock`, the lock is a mark that outlives a killed job, until that is requeued."""
+    lock = FileLock(file)
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        if not is_requeued() or _has_flock(file):
+            raise
+    file.unlink()
+    return lock.acquire(blocking=False)
+
+
+def _has_flock(file: Path) -> bool:
+    import fcntl  # which Windows lacks, as it does SLURM
+
+    with file.open("rb") as opened:
+        try:
+            fcntl.flock(opened, fcntl.LOCK_UN)
+        except OSError:
+            return False
+    return True

@@ -13,6 +13,7 @@ from rp2f.data.module import Process, TaskData
 from rp2f.model.exam import among_best
 from rp2f.model.model import Model
 from rp2f.networks.normalisation import batch_norms
+from rp2f.networks.precision import full_float32
 from rp2f.results.answers import Answer
 from rp2f.results.record import SETTINGS, TOP5, Record
 
@@ -32,7 +33,8 @@ class Scoring(LightningModule):
         self.columns = data.to_score(len(model.tasks))
 
     def run(self, trainer: Trainer) -> None:
-        trainer.test(self, self._batches(), verbose=False)
+        with full_float32():
+            trainer.test(self, self._batches(), verbose=False)
 
     def on_test_start(self) -> None:
         for layer in batch_norms(self.model).values():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, ProgressBar
@@ -16,7 +17,7 @@ from lightning.pytorch.utilities import GradClipAlgorithmType
 
 from rp2f.data.batches import batch_sizes
 from rp2f.data.module import Process, TaskData
-from rp2f.errors import InputError
+from rp2f.errors import InputError, counted, reported
 from rp2f.methods.phase import Phase
 
 DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
@@ -150,15 +151,32 @@ def _for_scoring(options: Mapping[str, Any]) -> Trainer:
 
 
 def _construct(options: Mapping[str, Any]) -> Trainer:
+    options = {**options}
+    if options["accelerator"] == "auto":  # Lightning would take Apple's GPU, or a TPU
+        options["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    if options.get("benchmark") is None and not options.get("deterministic"):
+        options["benchmark"] = True
     try:
         trainer = Trainer(**options)
         if isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.cluster_environment:
             # Lightning would compare these with SLURM's allocation only once training starts.
             cluster = trainer.strategy.cluster_environment
             cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
-        return trainer
     except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
         raise InputError(f"Lightning refuses the --trainer options: {error}") from error
+    if (wanted := trainer.num_devices * trainer.num_nodes) != trainer.world_size:
+        raise InputError(
+            f"The --trainer options ask for {wanted} devices, and the job has "
+            f"{counted(trainer.world_size, 'task')}. Each device needs one: set --ntasks-per-node."
+        )
+    _require_usable(trainer.strategy.root_device)
+    return trainer
+
+
+def _require_usable(device: torch.device) -> None:
+    """A driver or a build may not fit the GPU, and Apple's has no float64."""
+    with reported(f"Pass --trainer.accelerator cpu, as the device {device} cannot be used"):
+        torch.ones(1, dtype=torch.float64, device=device).sum().item()
 
 
 def _check(options: Mapping[str, Any]) -> None:

@@ -161,6 +161,14 @@ def test_a_name_stays_the_text_that_it_is(images, planned):
     assert [settings["variant"] for settings in planned] == names
 
 
+def test_a_sweep_inside_a_job_of_one_task_may_give_its_runs_two_devices(
+    images, planned, monkeypatch
+):
+    monkeypatch.setenv("SLURM_NTASKS", "1")
+    succeed(*sweep(images, {"a": None}, "--trainer.devices", 2))
+    assert (planned[0]["trainer"]["devices"], os.environ["SLURM_NTASKS"]) == (2, "1")
+
+
 def test_flags_beat_a_variant_which_beats_the_settings(images, planned):
     own = {"optimizer": {"lr": 0.3, "momentum": 0.1}}
     succeed(*sweep(images, {"a": None, "b": own}, settings={"optimizer.lr": 0.2}))

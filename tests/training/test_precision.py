@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ import torch
 from harness import (
     METHODS,
     checkpoint_of,
+    predicted,
     probe,
     results,
     rp2f,
@@ -13,8 +15,10 @@ from harness import (
     succeed,
     tiny_fit,
 )
+from rp2f.errors import InputError
 from rp2f.methods.parts.importance import Importance
 from rp2f.methods.rp2f import FourSteps
+from rp2f.training.trainers import trainer_on_first
 
 # Lightning swaps 16-mixed for bf16 on a CPU, unless it is given as a plugin.
 FLOAT16_ON_CPU = {
@@ -56,6 +60,36 @@ def test_training_is_mixed_but_importance_is_float32_and_unscaled(
         torch.int64,
     }
     assert results(tmp_path)["task_il"]["acc"] > 70
+
+
+def test_backward_is_outside_autocast_and_only_training_may_use_tf32(images, monkeypatch):
+    seen, backward, forward = set(), torch.Tensor.backward, torch.nn.Conv2d.forward
+
+    def watched_backward(*args, **options):
+        seen.add(("autocast in backward", torch.is_autocast_enabled("cpu")))
+        backward(*args, **options)
+
+    def watched_forward(layer, inputs):
+        if len(inputs) in (7, 8):  # the scored images, or a batch
+            seen.add((layer.training, torch.backends.cudnn.allow_tf32))
+        return forward(layer, inputs)
+
+    monkeypatch.setattr(torch.Tensor, "backward", watched_backward)
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", watched_forward)
+    succeed(*tiny_fit(images, "run", *BF16, "--stop_after_task", 2))
+    predicted(Path("run"), images / "test", "--batch_size", 7)
+    assert seen == {("autocast in backward", False), (True, True), (False, False)}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="its GPU can be used")
+def test_auto_passes_over_apples_gpu_and_one_that_fails_gets_a_short_error(monkeypatch):
+    monkeypatch.setattr("lightning.fabric.accelerators.MPSAccelerator.is_available", lambda: True)
+    assert trainer_on_first("auto", 1).strategy.root_device.type == "cpu"
+    monkeypatch.undo()
+    for name in ("pytorch.accelerators.cuda", "fabric.accelerators.cuda"):
+        monkeypatch.setattr(f"lightning.{name}.num_cuda_devices", lambda: 1)
+    with pytest.raises(InputError, match="accelerator cpu, as the device cuda:0 cannot be used"):
+        trainer_on_first("cuda", 1)
 
 
 @cuda

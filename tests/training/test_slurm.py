@@ -1,10 +1,13 @@
+import errno
 import os
 import signal
 import subprocess
 
 import pytest
 
-from harness import TESTS, assert_same_run, position, probe, rp2f, succeed, tiny_fit
+from harness import TESTS, assert_same_run, position, probe, refused, rp2f, succeed, tiny_fit
+from rp2f.errors import InputError
+from rp2f.training.folder import RunFolder
 
 
 @pytest.fixture
@@ -66,9 +69,39 @@ def test_devices_that_do_not_match_the_allocation_are_refused(slurm, images):
 def test_the_shipped_script_passes_on_the_allocation_and_the_seed(slurm, monkeypatch):
     monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "0")
     monkeypatch.setenv("SLURM_JOB_NUM_NODES", "2")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "6")
     script = TESTS.parent / "configs" / "slurm" / "rp2f.sbatch"
     subprocess.run(["bash", script, "--config", "cifar100.yaml"], check=True)
     assert slurm.read_text() == (
-        "--kill-on-bad-exit rp2f fit --config cifar100.yaml "
+        "--kill-on-bad-exit --cpus-per-task=6 "
+        "rp2f fit --trainer.accelerator cuda --config cifar100.yaml "
         "--trainer.num_nodes 2 --trainer.devices 1 --seed_everything 0\n"
     )
+
+
+def test_two_devices_in_a_job_of_one_task_are_refused(slurm, images, monkeypatch):
+    monkeypatch.delenv("SLURM_NTASKS_PER_NODE")
+    assert "2 devices, and the job has 1 task" in refused(
+        *tiny_fit(images, "run", "--trainer.devices", 2)
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*flock")
+def test_without_flock_a_requeued_job_takes_over_the_lock_that_it_left(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "no flock here")
+
+    monkeypatch.setattr("fcntl.flock", unsupported)
+    folder = RunFolder(tmp_path)
+    with folder.locked():
+        mark = (tmp_path / ".lock").read_bytes()
+    (tmp_path / ".lock").write_bytes(mark)
+    with pytest.raises(InputError, match="Another rp2f"), folder.locked():
+        pass
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    with folder.locked():
+        assert (tmp_path / ".lock").exists()
+    monkeypatch.undo()
+    monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    with folder.locked(), pytest.raises(InputError, match="Another rp2f"), folder.locked():
+        pass
