@@ -37,6 +37,7 @@ RESNET = {  # every weight of it trains
     "backbone": {"name": "timm/resnet18.a1_in1k"},
     "data": {"image_size": 64, "batch_size": 32, "crop_padding": 8},
     "readout": {"grids": [1], "unit_length": False},
+    "optimizer": {"lr": 0.003},
     "trainer": {"max_epochs": 3},
 }
 UNLABELLED = 256  # training photos, on which encoders are fused

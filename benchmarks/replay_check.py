@@ -96,16 +96,20 @@ def ours(method: str, data: TaskData, seed: int) -> float:
     return results["class_il"]["acc"]
 
 
+LIBRARIES = {"Avalanche": theirs, "rp2f": ours}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("method", choices=["er", "er-ace", "icarl"])
     parser.add_argument("--root", default="data")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--only", choices=LIBRARIES)
     args = parser.parse_args()
     trial = Trial("cifar100-small", 100 * TASKS // CLASSES, TASKS, EPOCHS, 1, args.root, "cpu", 0)
     data = trial.data(ResNet(10, 16))
-    for name, learn in (("Avalanche", theirs), ("rp2f", ours)):
-        scores = [learn(args.method, data, seed) for seed in args.seeds]
+    for name in [args.only] if args.only else LIBRARIES:
+        scores = [LIBRARIES[name](args.method, data, seed) for seed in args.seeds]
         each = ", ".join(f"{score:.2f}" for score in scores)
         print(f'`{args.method}`,{name},"{each}",{fmean(scores):.2f}', flush=True)
 

@@ -8,6 +8,7 @@ A table follows a line `<!-- table: NAME -->`. NAME is a function here, or a CSV
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -15,7 +16,7 @@ import yaml
 
 from benchmarks.pretrained import TASKS
 from rp2f.formats.results import read_results
-from rp2f.results.record import Record
+from rp2f.results.record import MEASURES, TITLES, Record
 from rp2f.results.scores import bwt
 
 ROOT = Path(__file__).parents[1]
@@ -101,6 +102,26 @@ def native(study: str) -> Rows:
         yield [name, len(runs), *scores(runs, "native"), change, size]
 
 
+def scenario(study: str) -> Rows:
+    """The choice among all classes, in a row for each read-out that a variant was scored under."""
+    order = yaml.safe_load((ROOT / f"configs/studies/{study}.yaml").read_bytes())["variants"]
+    variants = runs_of(study)
+    shown = MEASURES[next(iter(variants.values()))[0].scenario]
+    yield ["Method", "Read-out", "Runs", *(TITLES[m][0].upper() + TITLES[m][1:] for m in shown)]
+    for readout, name in product(("native", "fitted"), order):
+        own = (run for run in variants.get(name, []) if readout in run.readouts)
+        if runs := [run.measures("class_il", readout) for run in own]:
+            yield [name, readout, len(runs), *(spread([run[m] for run in runs]) for m in shown)]
+
+
+def domain_matrix() -> Rows:
+    """Of RP2F's first order."""
+    run = runs_of("domains")["rp2f"][0]
+    yield ["After", *run.domains]
+    for name, row in zip(run.domains, run.matrices["class_il"], strict=True):
+        yield [name, *(f"{cell:.1f}" for cell in row), *[""] * (len(run.domains) - len(row))]
+
+
 def pretrained() -> Rows:
     """Class-IL. A variant's mean is over the sets, if it has run on all of them."""
     yield ["Method", "Read-out", "Seeds", *(f"`{name}`" for name in TASKS), "Mean"]
@@ -116,8 +137,8 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
     if name.endswith(".csv"):
         return csv.reader((RESULTS / name).read_text(encoding="utf-8").splitlines())
     function, *arguments = name.split()
-    functions = {each.__name__: each for each in (comparison, headline, native, pretrained)}
-    return functions[function](*arguments)
+    functions = (comparison, headline, native, scenario, domain_matrix, pretrained)
+    return {each.__name__: each for each in functions}[function](*arguments)
 
 
 def with_tables(page: str) -> str:

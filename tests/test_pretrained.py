@@ -193,6 +193,19 @@ def test_a_vit_takes_any_size_that_its_patches_divide(images):
     torch.testing.assert_close(load("v1").method.extractor(pixels), free(pixels))
 
 
+def test_training_all_of_a_vit_leaves_its_patch_embedding_alone(images):
+    torch.save(was := timm.create_model(VIT, num_classes=0).state_dict(), "weights.pth")
+    options = ["--backbone.name", f"timm/{VIT}", "--backbone.weights", "weights.pth"]
+    short = ["--trainer.limit_train_batches", 1, "--optimizer.lr", 0.01]
+    succeed(*fit(images, *options, "--config", "finetune.yaml", *short))
+    now = load("v1").method.extractor.network.state_dict()
+    kept = {name for name in was if was[name].equal(now[name])}
+    assert {"patch_embed.proj.weight"} == kept & {
+        "patch_embed.proj.weight",
+        "blocks.0.mlp.fc1.weight",
+    }
+
+
 FAMILIES = ["mnasnet0_5", "densenet121", "resnet18", "swin_t", "vit_b_32", "regnet_y_400mf"]
 FAMILIES += ["mobilenet_v3_small", "efficientnet_b0", "convnext_tiny", "shufflenet_v2_x0_5"]
 

@@ -15,9 +15,9 @@ readout:
   grids: [1, 0, 0, 1, 0, 0, 1]  # the mean patch of blocks 12, 9 and 6
   unit_length: true
   task_heads: false
-# For the methods that train all of the backbone, such as --config finetune.yaml.
+# For the methods that train all of the backbone, such as --config finetune.yaml. A ResNet takes 0.003.
 optimizer:
-  lr: 0.003
+  lr: 0.00003
 trainer:
   max_epochs: 2
 method:

@@ -93,6 +93,8 @@ class Pretrained(Backbone):
                 f"Cannot download the weights of {self.name} ({cause}). "
                 "Without a network, pass a copy of them as --backbone.weights."
             ) from error
+        if is_vit(self.network):  # its gradient dwarfs all others (Chen et al., 2021)
+            self.network.get_submodule("patch_embed").requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)

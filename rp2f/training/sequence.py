@@ -122,8 +122,8 @@ def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -
         record.add_row({"fitted": rows}, counts)
     if is_last:
         record.change = run.change()
+    if isinstance(data, Stream) and lesson and lesson.streams:
+        record.add_point(data.passed)
     run.log_scores()
-    if isinstance(data, Stream):
-        if lesson and lesson.streams:
-            record.add_point(data.passed)
+    if isinstance(data, Stream):  # only its end is a row
         record.keep_rows(slice(int(is_last)))

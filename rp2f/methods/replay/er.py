@@ -1,7 +1,8 @@
 """ER: Chaudhry et al., "On Tiny Episodic Memories in Continual Learning", 2019. ER-ACE: Caccia et
 al., "New Insights on Reducing Abrupt Representation Change in Online Continual Learning", 2022.
 
-Departure: ER-ACE is its authors' task-free form, which masks and replays from the first batch on.
+Departures: where tasks are known, ER remembers a task's images once it is over, as Avalanche does.
+ER-ACE is its authors' task-free form, which masks and replays from the first batch on.
 """
 
 import torch
@@ -22,6 +23,15 @@ class ER(Rehearsal):
             old = self.memory.draw(lesson)
             images, labels = torch.cat([images, old.images]), torch.cat([labels, old.labels])
         return {"cross_entropy": self.cross_entropy(self(images), labels)}
+
+    def after_batch(self, batch: Batch, lesson: Lesson) -> None:
+        if lesson.streams:
+            super().after_batch(batch, lesson)
+
+    def end_task(self, lesson: Lesson) -> None:
+        if not lesson.streams:
+            rows, first = torch.arange(len(lesson.labels)), self.columns(lesson.task).start
+            self.memory.offer(lesson, rows, lesson.labels + first)
 
 
 class ERACE(Rehearsal):
