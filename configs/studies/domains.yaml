@@ -8,6 +8,5 @@ settings:
   readouts: [fitted]
 variants:
   frozen: frozen.yaml
-  finetune: finetune.yaml
   rp2f: rp2f.yaml
   joint: joint.yaml

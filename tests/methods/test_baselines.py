@@ -3,12 +3,13 @@
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import torch
 from torch.nn import functional as F
 
-from harness import results, succeed, tiny_fit
+from harness import results, succeed
 from rp2f.data.images import ImageSet
 from rp2f.methods import ER, ERACE, ICaRL
 from studying import batch_of, built, drift, lesson_of, step
@@ -74,10 +75,21 @@ def test_exemplars_join_a_lesson_that_is_too_large_for_the_memory_too():
         assert joined.labels.tolist() == [2, 3] * 5 + [0, 1] * 5
 
 
-@pytest.mark.parametrize("method", ["er", "er-ace", "icarl"])
-def test_replay_keeps_the_old_classes_that_finetuning_loses(images, method):
+@pytest.mark.slow
+def test_replay_keeps_the_old_digits_that_finetuning_loses():
     def old_classes(name):
-        succeed(*tiny_fit(images, name, "--config", name, "--trainer.max_epochs", 5))
-        return sum(results(Path(name))["class_il"]["matrix"][-1][:-1]) / 2
+        succeed("fit", "--config", "digits.yaml", "--config", name, "--run_dir", name)
+        return fmean(results(Path(name))["class_il"]["matrix"][-1][:-1])
 
-    assert old_classes(method) > old_classes("finetune") + 15
+    floor = old_classes("finetune") + 30
+    assert [name for name in ("er", "er-ace", "icarl") if old_classes(name) < floor] == []
+
+
+def test_er_remembers_a_task_once_it_is_over_and_a_stream_as_it_passes():
+    for streams, early in ((False, 0), (True, 10)):
+        method, lesson = built(ER(), 2), lesson_of(0, streams=streams)
+        method.begin_task(lesson)
+        step(method, lesson, batch_of(lesson))
+        assert method.memory.filled == early
+        method.end_task(lesson)
+        assert method.memory.filled == 10
