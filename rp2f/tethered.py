@@ -1,17 +1,27 @@
-"""`rp2f`, stopping when its standard input closes. So no run outlives a sweep that was killed."""
+"""`rp2f`, stopping when the process that RP2F_SWEEP names ends. So no run outlives its sweep.
+
+A pipe would tell that too, but on Windows a pending read of standard input blocks imports.
+"""
 
 import os
 import signal
 import threading
+import time
+from contextlib import suppress
+
+import psutil
 
 from rp2f.cli import main
 
 
-def _stop_at_end_of_input() -> None:
-    os.read(0, 1)
+def _stop_after(pid: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        sweep = psutil.Process(pid)
+        while sweep.is_running() and sweep.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_stop_at_end_of_input, daemon=True).start()
+    threading.Thread(target=_stop_after, args=[int(os.environ["RP2F_SWEEP"])], daemon=True).start()
     raise SystemExit(main())

@@ -116,7 +116,7 @@ def compare(comparison: Comparison, rounds: int) -> None:
 def hardware(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
-    lines = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    lines = Path("/proc/cpuinfo").read_text("utf-8").splitlines() if sys.platform == "linux" else []
     names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
     return f"{next(names, platform.machine())} ({torch.backends.cpu.get_cpu_capability()})"
 

@@ -124,7 +124,7 @@ class Lesson:
 
     def like_own(self, pixels: Tensor) -> Tensor:
         """Remembered uint8 images, augmented afresh and normalised."""
-        draws = self.augmentation.draw(len(pixels), self.generator).to(pixels.device)
+        draws = self.sent(self.augmentation.draw(len(pixels), self.generator))
         return self.normalise(self.augmentation.apply(pixels.contiguous(), draws))
 
     def plain(self, rows: Tensor) -> Iterator[Tensor]:
@@ -153,6 +153,10 @@ class Lesson:
     def pixels(self, rows: Tensor) -> Tensor:
         """These images as uint8 [N, H, W, 3]."""
         return self.images[rows].to(self.device)
+
+    def sent(self, tensor: Tensor) -> Tensor:
+        """To the device, without waiting for the work that is queued there."""
+        return tensor.to(self.device, non_blocking=True)
 
     def _order(self) -> Tensor:
         return torch.randperm(len(self.labels), generator=self.generator).to(self.device)

@@ -40,7 +40,7 @@ class Features:
 
     @property
     def labels(self) -> Tensor:
-        return self.lesson.labels[self.rows].cpu()
+        return self.lesson.labels[self.rows]
 
     @classmethod
     def of_all(cls, encoder: Backbone, lesson: Lesson) -> "Features":
@@ -48,10 +48,10 @@ class Features:
 
     @torch.no_grad()
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
-        """In float64 on the CPU, with `state` in place of the encoder's own tensors."""
+        """In float64 on the lesson's device, with `state` in place of the encoder's own tensors."""
         encode = partial(self.encoder.forward_with, state or {}, unit_length=self.unit_length)
         with eval_mode(self.encoder), full_float32():
-            parts = [encode(images, self.grids).cpu() for images in self.lesson.plain(self.rows)]
+            parts = [encode(images, self.grids) for images in self.lesson.plain(self.rows)]
         return torch.cat(parts).double()
 
 

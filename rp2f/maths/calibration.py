@@ -39,7 +39,8 @@ def cross_validated(
     """
     order = labels.argsort(stable=True)
     rank = torch.empty_like(labels)
-    rank[order] = torch.arange(len(labels)) - torch.searchsorted(labels[order], labels[order])
+    rows = torch.arange(len(labels), device=labels.device)
+    rank[order] = rows - torch.searchsorted(labels[order], labels[order])
     logits: list[Tensor] = []
     truths: list[Tensor] = []
     for fold in range(_FOLDS):

@@ -58,9 +58,10 @@ class Moments:
         return self.with_means_of(kept)
 
     def mapped(self, weight: Tensor) -> "Moments":
-        """The sums of the features after a linear map."""
-        products = weight @ self.products @ weight.T
-        return replace(self, sums=self.sums @ weight.T, products=products)
+        """The sums of the features after a linear map, whose device does the work."""
+        sums = self.sums.to(weight) @ weight.T
+        products = weight @ self.products.to(weight) @ weight.T
+        return replace(self, sums=sums.cpu(), products=products.cpu())
 
     def mended(self) -> "Moments":
         """Without the negative variances that are left when one estimate is taken from another."""

@@ -1,7 +1,7 @@
 """Linear models fitted to features.
 
-They are solved on the CPU in float64, which some accelerators lack, and returned in the features'
-own type and place, shaped as the weights of an `nn.Linear`.
+They are solved in float64 on the features' device, and returned in the features' own type,
+shaped as the weights of an `nn.Linear`.
 """
 
 import torch
@@ -16,9 +16,9 @@ def ridge_towards_identity(source: Tensor, target: Tensor, pull: float) -> Tenso
     distance from the identity, so the pull counts for more when the rows are few. It has no bias,
     which would move every vector: those at right angles to all of `source` stay as they are.
     """
-    x, y = source.cpu().double(), target.cpu().double()
+    x, y = source.double(), target.double()
     spread = x.var(dim=0, correction=0).sum().clamp(min=1e-9 * x.square().mean().item() + 1e-30)
-    prior = pull * spread * torch.eye(x.shape[1], dtype=x.dtype)
+    prior = pull * spread * _identity_for(x)
     return torch.linalg.solve(x.T @ x + prior, x.T @ y + prior).T.to(source)
 
 
@@ -32,12 +32,12 @@ def drift_map(source: Tensor, target: Tensor, classes: int) -> Tensor:
 
 def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple[Tensor, Tensor]:
     """The softmax classifier that minimises mean cross-entropy + `l2` x its squared weights."""
-    x, y = features.detach().cpu().double(), labels.cpu()
+    x, y = features.detach().double(), labels
     mean = x.mean(dim=0)
     x = x - mean  # the bias is free, so centring changes only how fast L-BFGS converges
     # It solves for the weights of whitened features, which takes half as many steps. A softmax
     # that fits well has a curvature of about 0.01 x their covariance, to which the penalty adds.
-    curvature = x.T @ x / len(x) + 2 * l2 / 0.01 * torch.eye(x.shape[1], dtype=x.dtype)
+    curvature = x.T @ x / len(x) + 2 * l2 / 0.01 * _identity_for(x)
     root = torch.linalg.cholesky_ex(curvature).L  # the caller sees non-finite features as NaN
     whitened = x.new_zeros(classes, x.shape[1], requires_grad=True)
     bias = x.new_zeros(classes, requires_grad=True)
@@ -70,7 +70,7 @@ def best_ridge(features: Tensor, targets: Tensor, share: float) -> float:
     One decomposition serves all of them. None is so small that float32 sums would drown it.
     """
     fitted = max(1, int(share * len(features)))
-    x, y = features.cpu().double(), targets.cpu().double()
+    x, y = features.double(), targets.double()
     if fitted > x.shape[1]:
         spectrum, basis = torch.linalg.eigh(x[:fitted].T @ x[:fitted])
         left, right = x[fitted:] @ basis, basis.T @ (x[:fitted].T @ y[:fitted])
@@ -79,3 +79,7 @@ def best_ridge(features: Tensor, targets: Tensor, share: float) -> float:
         left, right = x[fitted:] @ x[:fitted].T @ basis, basis.T @ y[:fitted]
     powers = [10.0**n for n in range(-8, 9) if 10.0**n > 1e-7 * spectrum[-1] or n == 8]
     return min(powers, key=lambda p: float((left / (spectrum + p) @ right - y[fitted:]).norm()))
+
+
+def _identity_for(rows: Tensor) -> Tensor:
+    return torch.eye(rows.shape[1], dtype=rows.dtype, device=rows.device)

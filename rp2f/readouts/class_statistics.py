@@ -53,7 +53,7 @@ class ClassStatistics:
             raise ValueError("its statistics are not those of its classes.")
 
     def mapped(self, new_from_old: Tensor) -> "ClassStatistics":
-        features = (self.features.double() @ new_from_old.T).float()
+        features = (self.features.to(new_from_old) @ new_from_old.T).float().cpu()
         return ClassStatistics(self.moments.mapped(new_from_old), self.keys, features, True)
 
     def features_of(self, keys: Tensor) -> Tensor:

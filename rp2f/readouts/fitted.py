@@ -60,7 +60,7 @@ class Fitted(Readout):
         if drifted or adds_heads:
             sample = Features.of(encoder, lesson, self.grids, options.unit_length)
             features = sample.extracted(self.statistics.read())
-            supply = supply.including(material.keys[sample.rows.cpu()], features.float())
+            supply = supply.including(material.keys[sample.rows.cpu()], features.float().cpu())
         if drifted:
             self._follow_drift(network, sample, old_state, features)
         for task in lesson.tasks if adds_heads else ():
@@ -142,7 +142,7 @@ class Fitted(Readout):
         states = (state, self.statistics.read())
         encode = partial(network.extractor.forward_with, unit_length=self.options.unit_length)
         with eval_mode(network.extractor), full_float32():
-            more = [[encode(own, x, self.grids).cpu().double() for x in copies] for own in states]
+            more = [[encode(own, x, self.grids).double() for x in copies] for own in states]
         return [torch.cat([first, *rest]) for first, rest in zip(both, more, strict=True)]
 
     @torch.no_grad()
@@ -160,4 +160,4 @@ class Fitted(Readout):
             )
             weight = F.pad(weight, (0, features.shape[1] - weight.shape[1]))
         head = {"weight": weight, "bias": bias}
-        self.heads.append({name: part.float().to(lesson.device) for name, part in head.items()})
+        self.heads.append({name: part.float() for name, part in head.items()})

@@ -54,7 +54,6 @@ def run_here(
             for slot, (job, process) in list(running.items()):
                 if (status := process.poll()) is not None:
                     del running[slot]
-                    process.communicate()
                     yield (
                         job,
                         f"{signal.strsignal(-status)} (signal {-status})." if status < 0 else "",
@@ -79,8 +78,8 @@ def _start(job: Job, share: dict[str, str]) -> subprocess.Popen[bytes]:
     with job.open_log() as log, outside_slurm():
         return subprocess.Popen(
             job.command("rp2f.tethered"),
-            env=os.environ | share,
-            stdin=subprocess.PIPE,
+            env=os.environ | share | {"RP2F_SWEEP": str(os.getpid())},
+            stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             start_new_session=True,  # Ctrl-C reaches the sweep alone, which then stops its runs

@@ -7,6 +7,7 @@ from unittest.mock import patch
 import pytest
 import timm
 import torch
+from accelerator import DEVICE, pretending
 from torch import nn
 from torch.nn import functional as F
 
@@ -153,6 +154,14 @@ def test_a_stopped_lesson_continues_exactly(weights, v1):
     command = fit(weights, v1.parent / "photos", "run")
     assert rp2f(*command, *probe("AtBatch", task=1, epoch=2, action="SIGTERM")).status
     succeed(*command)
+    assert_same_run(Path("run"), v1)
+
+
+def test_a_device_gives_the_same_model_and_it_learns_on_there(weights, v1):
+    with pretending():
+        succeed(*fit(weights, v1.parent / "photos", "run"))
+        succeed(*learn("run", album("more", ant=range(24, 30), cat=24, dog=24), "grown"))
+        assert len(load("grown").to(DEVICE).predict(unseen("cat", count=2))) == 2
     assert_same_run(Path("run"), v1)
 
 

@@ -66,7 +66,7 @@ class Memory(TensorStore):
         for rows in lesson.rows_by_class():
             if self.options.selection == "herding":
                 features = Features(extractor, lesson, rows).extracted()
-                rows = rows[herd(features, quota).to(rows.device)]
+                rows = rows[herd(features, quota)]
             chosen.append(rows[:quota])
         rows = torch.cat(chosen)
         self.append({"images": lesson.pixels(rows), "labels": lesson.labels[rows] + known})

@@ -1,5 +1,7 @@
 """A uniform sample of all the images that training has met (Vitter, 1985)."""
 
+from collections.abc import Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -22,9 +24,18 @@ class Reservoir(TensorStore):
         super().__init__()
         self.size = size
 
+    @cached_property
+    def _count(self) -> int:
+        """A copy of `offered` on the host, so that no step waits for the device."""
+        return int(self.get_buffer("offered"))
+
     @property
     def filled(self) -> int:
-        return min(self.size, int(self.get_buffer("offered")))
+        return min(self.size, self._count)
+
+    def write(self, tensors: Mapping[str, Tensor]) -> None:
+        super().write(tensors)
+        vars(self).pop("_count", None)
 
     def open(self, lesson: Lesson, width: int = 0) -> None:
         """Make room for notes of this width."""
@@ -44,13 +55,14 @@ class Reservoir(TensorStore):
     ) -> None:
         """The n-th image ever offered takes a free slot, or any slot with probability size / n."""
         held = self.read()
-        earlier = int(held["offered"]) + torch.arange(len(rows))
+        earlier = self._count + torch.arange(len(rows))
         chance = torch.rand(len(rows), generator=lesson.generator, dtype=torch.float64)
         places = torch.where(earlier < self.size, earlier, (chance * (earlier + 1)).long())
         taker = {slot: index for index, slot in enumerate(places.tolist()) if slot < self.size}
+        self._count += len(rows)
         held["offered"] += len(rows)
         if taker:
-            slots, taken = list(taker), list(taker.values())
+            slots, taken = lesson.sent(torch.tensor([[*taker], [*taker.values()]]))
             held["images"][slots] = lesson.pixels(rows[taken])
             held["labels"][slots] = labels[taken]
             if notes is not None:
@@ -59,6 +71,7 @@ class Reservoir(TensorStore):
     def draw(self, lesson: Lesson) -> Replayed:
         """A batch of different images, augmented afresh."""
         held = self.read()
-        slots = torch.randperm(self.filled, generator=lesson.generator)[: lesson.batch_size]
+        order = torch.randperm(self.filled, generator=lesson.generator)
+        slots = lesson.sent(order[: lesson.batch_size])
         images = lesson.like_own(held["images"][slots])
         return Replayed(images, held["labels"][slots], held["notes"][slots])

@@ -113,12 +113,13 @@ class CoFiMA(Method):
 
     def _add_gaussians(self, lesson: Lesson) -> None:
         sample = Features.of(self.extractor, lesson)
-        features, floor = sample.extracted(), 1e-4 * torch.eye(self.extractor.features)
+        features = sample.extracted()
+        floor = 1e-4 * torch.eye(self.extractor.features, device=lesson.device)
         each = [features[sample.labels == label] for label in range(lesson.classes)]
         covariances = [own.T.cov(correction=int(len(own) > 1)) + floor for own in each]
         roots = torch.linalg.cholesky_ex(torch.stack(covariances)).L
         own = {"means": torch.stack([own.mean(dim=0) for own in each]), "roots": roots}
-        self.gaussians.append({name: part.float().to(lesson.device) for name, part in own.items()})
+        self.gaussians.append({name: part.float() for name, part in own.items()})
 
     @torch.enable_grad()
     def _align(self) -> None:

@@ -52,8 +52,8 @@ class RanPAC(Adapting):
     def end_task(self, lesson: Lesson) -> None:
         if self.adapts(lesson):
             self.adapters.fold_into(self.layers(), 1.0)
-        held = {name: tensor.cpu() for name, tensor in self.ridge.read().items()}
-        projection = held.get("projection", torch.randn(self.extractor.features, self.width))
+        held, drawn = self.ridge.read(), torch.randn(self.extractor.features, self.width)
+        projection = held.get("projection", drawn.to(lesson.device))
         every = Features.of_all(self.extractor, lesson)
         wide, targets = self.widened(every.extracted().float(), projection), F.one_hot(every.labels)
         gram = wide.T @ wide + held.get("gram", 0)
@@ -63,8 +63,7 @@ class RanPAC(Adapting):
         penalty = best_ridge(wide[order], targets[order], share=0.8)
         penalised = gram.diagonal_scatter(gram.diagonal() + penalty)
         weight = torch.linalg.solve(penalised, sums.T).T
-        own = {"projection": projection, "gram": gram, "sums": sums, "weight": weight}
-        self.ridge.write({name: tensor.to(lesson.device) for name, tensor in own.items()})
+        self.ridge.write({"projection": projection, "gram": gram, "sums": sums, "weight": weight})
 
     def forward(self, images: Tensor) -> Tensor:
         if not (held := self.ridge.read()):  # the first task is not over yet

@@ -97,8 +97,7 @@ class Prototypical(Method):
         each = [features[sample.labels == label] for label in range(lesson.classes)]
         means = torch.stack([own.mean(dim=0) for own in each])
         variances = torch.stack([own.var(dim=0, correction=0).mean() for own in each])
-        device = lesson.device
-        self.prototypes.append({"means": means.to(device), "variances": variances.to(device)})
+        self.prototypes.append({"means": means, "variances": variances})
         self.teacher.discard()
 
 

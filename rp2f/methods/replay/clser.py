@@ -86,8 +86,9 @@ class CLSER(Rehearsal):
     @torch.no_grad()
     def after_step(self, phase: Training, batch: Batch) -> None:
         self.steps += 1
-        kept = min(1 - 1 / (int(self.steps) + 1), self.decay)
+        kept = (1 - 1 / (self.steps.double() + 1)).clamp(max=self.decay)
+        share = (1 - kept).float()  # a tensor, since reading the count would wait for the device
         for average, chance in zip(self.averages, self.chances, strict=True):
             if torch.rand((), generator=phase.lesson.generator) < chance:
                 for old, new in zip(average.parameters(), self.working.parameters(), strict=True):
-                    old.lerp_(new, 1 - kept)
+                    old.lerp_(new, share)

@@ -68,7 +68,7 @@ class ICaRL(Method):
         self.memory.shrink(classes.stop)
         kept = Features.of_all(self.extractor, self.memory.as_lesson(lesson))
         sums = F.one_hot(kept.labels).T.double() @ F.normalize(kept.extracted())
-        self.nearest.write({"means": F.normalize(sums).float().to(lesson.device)})
+        self.nearest.write({"means": F.normalize(sums).float()})
 
     def forward(self, images: Tensor) -> Tensor:
         if not (nearest := self.nearest.read()):  # the first task is not over yet
