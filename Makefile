@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint tables bench
+.PHONY: demo test test-all lint tables bench gpu-check
 
 demo: .venv/installed
 	$(BIN)/rp2f fit --config digits.yaml
@@ -23,6 +23,11 @@ tables: .venv/installed
 bench: .venv/installed
 	$(BIN)/pip install --quiet avalanche-lib==0.6.0
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu-check: .venv/installed
+	$(BIN)/pip install --quiet avalanche-lib==0.6.0
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
+	$(BIN)/python -m benchmarks.tables
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -22,13 +22,14 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import rp2f
+from benchmarks import storing
 from rp2f.classifier import Classifier
 from rp2f.data.reader import Reader
 from rp2f.formats.results import read_results
 from rp2f.model.merging import merge
 from rp2f.networks import Backbone
 
-RESULTS = Path(__file__).with_name("results") / "own-photos"
+RESULTS = storing.RESULTS / "own-photos"
 SETS = ("gtsrb", "eurosat", "grocery", "office-caltech")
 ALL = {"data": {"holdout": 0}}  # as beside a test folder
 FROZEN = {"config": "frozen.yaml"}

@@ -6,12 +6,12 @@ DIR holds the sets, each with train/ and test/ class folders. Runs that are stor
 """
 
 import argparse
-import json
 import subprocess
 import sys
 from pathlib import Path
 
-RESULTS = Path(__file__).with_name("results") / "pretrained"
+from benchmarks.storing import RESULTS, store
+
 TASKS = {"gtsrb": 5, "grocery": 9, "eurosat": 5, "cifar100": 10}
 CIFAR_IMAGES = {"train": 50, "test": 20}
 BOTH = ["--readouts=[fitted, native]"]
@@ -38,14 +38,11 @@ def root_of(name: str, data: Path) -> Path:
 
 
 def measure(place: Path, root: Path, options: list[str]) -> None:
-    folder = Path("runs", "pretrained", place)
+    folder = Path("runs", place)
     command = [sys.executable, "-m", "rp2f", "fit", "--config=folders.yaml", *options]
     places = [f"--data.root={root}", f"--run_dir={folder}", "--feature_cache=runs/features"]
     subprocess.run([*command, *places], check=True)
-    results = json.loads((folder / "results.json").read_bytes())
-    results["config"]["data"]["root"] = "data"
-    (RESULTS / place).mkdir(parents=True)
-    (RESULTS / place / "results.json").write_text(json.dumps(results, indent=2) + "\n", "utf-8")
+    store(folder, place)
 
 
 def main() -> None:
@@ -60,7 +57,9 @@ def main() -> None:
         for variant in args.variants:
             for seed in args.seeds:
                 own = [f"--data.tasks={TASKS[name]}", f"--seed_everything={seed}"]
-                if not (RESULTS / (place := Path(name, variant, f"seed{seed}"))).exists():
+                if not (
+                    RESULTS / (place := Path("pretrained", name, variant, f"seed{seed}"))
+                ).exists():
                     measure(place, root, [*VARIANTS[variant], *own, f"--variant={variant}"])
 
 

@@ -15,12 +15,12 @@ from statistics import fmean, stdev
 import yaml
 
 from benchmarks.pretrained import TASKS
+from benchmarks.storing import RESULTS
 from rp2f.formats.results import read_results
 from rp2f.results.record import MEASURES, TITLES, Record
 from rp2f.results.scores import bwt
 
 ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "benchmarks" / "results"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 SCORES = ("Task-IL ACC", "Task-IL BWT", "Class-IL ACC")
 HEADLINE = {
@@ -102,6 +102,16 @@ def native(study: str) -> Rows:
         yield [name, len(runs), *scores(runs, "native"), change, size]
 
 
+def paper() -> Rows:
+    yield ["Method", "Read-out", *SCORES, "Minutes"]
+    found = runs_of("paper")
+    for name, readout in (("rp2f-paper", "native"), ("rp2f", "fitted")):
+        if runs := found.get(name):
+            yield [f"`{name}`", readout, *scores(runs, readout), f"{runs[0].seconds / 60:.0f}"]
+        else:
+            yield [f"`{name}`", readout, *["not run"] * 4]
+
+
 def scenario(study: str) -> Rows:
     """The choice among all classes, in a row for each read-out that a variant was scored under."""
     order = yaml.safe_load((ROOT / f"configs/studies/{study}.yaml").read_bytes())["variants"]
@@ -137,7 +147,7 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
     if name.endswith(".csv"):
         return csv.reader((RESULTS / name).read_text(encoding="utf-8").splitlines())
     function, *arguments = name.split()
-    functions = (comparison, headline, native, scenario, domain_matrix, pretrained)
+    functions = (comparison, headline, native, paper, scenario, domain_matrix, pretrained)
     return {each.__name__: each for each in functions}[function](*arguments)
 
 

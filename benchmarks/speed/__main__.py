@@ -7,6 +7,7 @@ once the images are read. The threads are torch's default, or OMP_NUM_THREADS.
 """
 
 import argparse
+import csv
 import json
 import os
 import platform
@@ -24,16 +25,23 @@ from benchmarks.speed.trial import Trial
 from rp2f.methods.parts.importance import Importance
 
 Answer = dict[str, float]
+HEADING = [
+    "Comparison",
+    "First contender",
+    "Other contender",
+    "Its time, as a multiple",
+    "Processor",
+]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each ratio is one contender's `measure` over another's, beside its target."""
+    """Each ratio is one contender's `measure` over another's."""
 
     title: str
     measure: str
     contenders: dict[str, tuple[Trial, list[str]]]
-    ratios: list[tuple[str, str, str]]
+    ratios: list[tuple[str, str]]
 
 
 def comparisons(small: Trial, options: list[str]) -> dict[str, Comparison]:
@@ -47,34 +55,37 @@ def comparisons(small: Trial, options: list[str]) -> dict[str, Comparison]:
 
     default = rp2f("rp2f", Importance.batch_size)
     finetune = ["ours", "--config=finetune.yaml", *options]
-    two = replace(small, learnt=2)
+    two, over_default = replace(small, learnt=2), [("paper", "default"), ("plain", "default")]
     return {
         "epoch": Comparison(
             "The second epoch of task 2 on ResNet-18, without the task's end",
             "last_epoch",
             forms(replace(two, protocol="cifar100", epochs=2)),
-            [("plain", "default", "at least 6"), ("plain", "paper", "at least 1.5")],
+            over_default,
         ),
         "accuracy": Comparison(
-            "The same three on two tasks of the small protocol", "training", forms(two), []
+            "The same three on two tasks of the small protocol",
+            "training",
+            forms(two),
+            over_default,
         ),
         "run": Comparison(
             "The whole small protocol",
             "whole",
             {"default": (small, default), "finetune": (small, finetune)},
-            [("default", "finetune", "at most 1.5")],
+            [("default", "finetune")],
         ),
         "loop": Comparison(
             "Fine-tuning on two tasks of the small protocol, without scoring",
             "training",
             {"finetune": (two, finetune), "bare": (two, ["bare"]), "avalanche": (two, ["peer"])},
-            [("bare", "finetune", "at least 0.9"), ("avalanche", "finetune", "at least 1.3")],
+            [("bare", "finetune"), ("avalanche", "finetune")],
         ),
         "tasks": Comparison(
             "The default on the small protocol's images, without scoring and alignment",
             "training",
             {f"{n} tasks": (replace(small, tasks=n, learnt=n), default) for n in (5, 50)},
-            [("50 tasks", "5 tasks", "about 1")],
+            [("50 tasks", "5 tasks")],
         ),
     }
 
@@ -87,7 +98,8 @@ def run(trial: Trial, command: list[str]) -> Answer:
     return json.loads(output.splitlines()[-1])
 
 
-def compare(comparison: Comparison, rounds: int) -> None:
+def compare(comparison: Comparison, rounds: int) -> list[list[str]]:
+    """Print the measurements, and give the ratios."""
     answers: dict[str, list[Answer]] = {name: [] for name in comparison.contenders}
     for seed in range(rounds):
         for name, (trial, command) in comparison.contenders.items():
@@ -105,12 +117,14 @@ def compare(comparison: Comparison, rounds: int) -> None:
         print(
             "|", " | ".join([name, *times, cell(name, "gib", max), cell(name, "acc", fmean)]), "|"
         )
-    for above, below, target in comparison.ratios:
+    rows = []
+    for above, below in comparison.ratios:
         pairs = zip(answers[above], answers[below], strict=True)
         each = [a[comparison.measure] / b[comparison.measure] for a, b in pairs]
         spread = f"from {min(each):.2f} to {max(each):.2f}"
-        print(f"\n{above} / {below}: {median(each):.2f}, {spread}. Target: {target}.")
-    sys.stdout.flush()
+        print(f"\n{above} / {below}: {median(each):.2f}, {spread}.", flush=True)
+        rows.append([below, above, f"{median(each):.2f}"])
+    return rows
 
 
 def hardware(device: str) -> str:
@@ -131,6 +145,7 @@ def main() -> None:
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
     parser.add_argument("--ours", default="", help="more options for rp2f fit, as one string")
+    parser.add_argument("--csv", type=Path, help="a table to which the ratios are added")
     args = parser.parse_args()
     small = Trial("cifar100-small", 10, 10, 5, args.share, args.root, args.device, 0)
     known = comparisons(small, shlex.split(args.ours))
@@ -147,7 +162,12 @@ def main() -> None:
     if args.ours:
         print(f"Only rp2f has these options: {args.ours}")
     for name in args.names or known:
-        compare(known[name], args.rounds)
+        rows = [[name, *row, hardware(args.device)] for row in compare(known[name], args.rounds)]
+        if args.csv:
+            with args.csv.open("a", encoding="utf-8", newline="") as file:
+                csv.writer(file, lineterminator="\n").writerows(
+                    rows if file.tell() else [HEADING, *rows]
+                )
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ from unittest.mock import patch
 import pytest
 import timm
 import torch
-from accelerator import DEVICE, pretending
 from torch import nn
 from torch.nn import functional as F
 
+from accelerator import DEVICE, pretending
 from albums import album, edit, learn, load, merge, unseen
 from harness import (
     assert_same_run,

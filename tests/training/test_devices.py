@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from accelerator import DEVICE, pretending
 
+from accelerator import DEVICE, pretending
 from harness import (
     BOTH,
     METHODS,
