@@ -4,30 +4,49 @@ They are solved in float64 on the features' device, and returned in the features
 shaped as the weights of an `nn.Linear`.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 
-def ridge_towards_identity(source: Tensor, target: Tensor, pull: float) -> Tensor:
-    """The linear map from `source` rows to `target` rows, pulled towards the identity.
+class Pairs(NamedTuple):
+    """Sums over rows x and their targets y: of xx', xy', x and 1."""
 
-    It minimises the summed squared error plus `pull` x the total variance of `source` x the squared
-    distance from the identity, so the pull counts for more when the rows are few. It has no bias,
-    which would move every vector: those at right angles to all of `source` stay as they are.
-    """
-    x, y = source.double(), target.double()
-    spread = x.var(dim=0, correction=0).sum().clamp(min=1e-9 * x.square().mean().item() + 1e-30)
-    prior = pull * spread * _identity_for(x)
-    return torch.linalg.solve(x.T @ x + prior, x.T @ y + prior).T.to(source)
+    gram: Tensor
+    cross: Tensor
+    total: Tensor
+    rows: Tensor
+
+    @classmethod
+    def of(cls, source: Tensor, target: Tensor) -> "Pairs":
+        x, y = source.double(), target.double()
+        return cls(x.T @ x, x.T @ y, x.sum(dim=0), x.new_tensor(len(x)))
+
+    def plus(self, other: "Pairs") -> "Pairs":
+        return Pairs(*map(torch.add, self, other))
+
+    def ridge_towards_identity(self, pull: float) -> Tensor:
+        """The linear map from x to y, pulled towards the identity.
+
+        It minimises the summed squared error plus `pull` times the total variance of x times the
+        squared distance from the identity, so the pull counts for more when the rows are few. It
+        has no bias, which would move every vector: those at right angles to all x stay put.
+        """
+        squares, mean = self.gram.diagonal() / self.rows, self.total / self.rows
+        spread = (squares - mean.square()).sum().clamp(min=1e-9 * squares.mean().item() + 1e-30)
+        prior = pull * spread * _identity_for(self.gram)
+        return torch.linalg.solve(self.gram + prior, self.cross + prior).T
+
+    def drift_map(self, classes: int) -> Tensor:
+        """The fewer classes a task has, the less its drift says about that of others."""
+        return self.ridge_towards_identity(pull=2 / classes)
 
 
 def drift_map(source: Tensor, target: Tensor, classes: int) -> Tensor:
-    """From a task's features under one encoder to those under another.
-
-    The fewer classes the task has, the less its drift says about that of others.
-    """
-    return ridge_towards_identity(source, target, pull=2 / classes)
+    """From a task's features under one encoder to those under another."""
+    return Pairs.of(source, target).drift_map(classes).to(source)
 
 
 def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple[Tensor, Tensor]:

@@ -64,6 +64,7 @@ def adopt(
     if parts:
         supply = model.supply(ImageSet.empty([]) if photos is None else photos)
         statistics = following(catalogue.ledger, len(catalogue.classes), parts, supply)
+        model.fitted.drift.end()  # an unfinished stream's copy of the statistics
         model.fitted.gaussians.fit(statistics, catalogue.ledger, model.device)
 
     def now(name: str | None) -> str | None:

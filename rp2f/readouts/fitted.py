@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from rp2f.data.batches import Lesson
 from rp2f.data.features import Features, Supply
 from rp2f.maths.calibration import calibrated_logistic
-from rp2f.maths.regression import drift_map
+from rp2f.maths.regression import Pairs, drift_map
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import eval_mode, running_statistics
@@ -21,6 +21,7 @@ from rp2f.options.readout import ReadoutOptions
 from rp2f.readouts.base import Logits, Material, Readout
 from rp2f.readouts.class_statistics import ClassStatistics, Part, following
 from rp2f.readouts.gaussian_head import GaussianHead
+from rp2f.readouts.running_drift import RunningDrift
 
 _COPIES = 3
 
@@ -34,6 +35,7 @@ class Fitted(Readout):
         self.statistics = TensorStore()  # BatchNorm's; empty while the encoder's own hold
         self.heads = TensorStore()  # a weight and a bias for each class
         self.gaussians = GaussianHead()
+        self.drift = RunningDrift()  # empty, except in a stream
 
     @property
     def has_task_heads(self) -> bool:
@@ -57,12 +59,18 @@ class Fitted(Readout):
             lambda pixels: self.features(network, lesson.normalise(pixels.to(lesson.device))),
             lesson.batch_size,
         )
-        if drifted or adds_heads:
+        last_state = self.drift.encoder.read() if lesson.streams else {}
+        if drifted or adds_heads or last_state:
             sample = Features.of(encoder, lesson, self.grids, options.unit_length)
             features = sample.extracted(self.statistics.read())
             supply = supply.including(material.keys[sample.rows.cpu()], features.float().cpu())
         if drifted:
             self._follow_drift(network, sample, old_state, features)
+        elif last_state and (known := self.gaussians.statistics):
+            pairs = Pairs.of(sample.extracted(last_state), features)
+            self.gaussians.statistics = self.drift.refined(known, pairs)
+        if not lesson.streams or lesson.number == lesson.task_count:
+            self.drift.end()
         for task in lesson.tasks if adds_heads else ():
             self._add_head(network, task, features, sample.labels, lesson)
         super().end_task(network, lesson, material)
@@ -128,22 +136,25 @@ class Fitted(Readout):
                 )
                 rows.copy_(rows.to(back) @ back)
         self.task_statistics.write({})
-        if known := self.gaussians.statistics:
-            if lesson.streams and lesson.augmentation:  # a window has too few images for the map
-                old, new = self._with_copies(network, lesson, old_state, old, new)
-            self.gaussians.statistics = known.mapped(drift_map(old, new, len(lesson.counts)))
+        known, classes = self.gaussians.statistics, len(lesson.counts)
+        if known and lesson.streams:
+            pairs = Pairs.of(old, new)
+            if lesson.augmentation:
+                pairs = pairs.plus(self._of_copies(network, lesson, old_state))
+            self.gaussians.statistics = self.drift.begin(old_state, known, pairs, classes)
+        elif known:
+            self.gaussians.statistics = known.mapped(drift_map(old, new, classes))
 
     @torch.no_grad()
-    def _with_copies(
-        self, network: Network, lesson: Lesson, state: Mapping[str, Tensor], *both: Tensor
-    ) -> list[Tensor]:
-        """Old and new features, followed by those of augmented copies of the images."""
+    def _of_copies(self, network: Network, lesson: Lesson, state: Mapping[str, Tensor]) -> Pairs:
+        """Of the old and new features of augmented copies of the images."""
         copies = [b.images for _ in range(_COPIES) for b in lesson.augmented(64)]
         states = (state, self.statistics.read())
         encode = partial(network.extractor.forward_with, unit_length=self.options.unit_length)
         with eval_mode(network.extractor), full_float32():
-            more = [[encode(own, x, self.grids).double() for x in copies] for own in states]
-        return [torch.cat([first, *rest]) for first, rest in zip(both, more, strict=True)]
+            return Pairs.of(
+                *(torch.cat([encode(own, x, self.grids) for x in copies]) for own in states)
+            )
 
     @torch.no_grad()
     def _add_head(

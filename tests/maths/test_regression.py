@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch.nn import functional as F
 
-from rp2f.maths.regression import best_ridge, logistic, ridge_towards_identity
+from rp2f.maths.regression import Pairs, best_ridge, logistic
 
 
 def test_ridge_matches_scikit_learn_on_the_differences():
@@ -12,18 +12,18 @@ def test_ridge_matches_scikit_learn_on_the_differences():
     target = source @ torch.randn(5, 5).double() - 1
     alpha = 0.3 * source.numpy().var(axis=0).sum()
     reference = Ridge(alpha, fit_intercept=False).fit(source.numpy(), (target - source).numpy())
-    weight = ridge_towards_identity(source, target, 0.3)
+    weight = Pairs.of(source, target).ridge_towards_identity(0.3)
     np.testing.assert_allclose(weight, reference.coef_ + np.eye(5), atol=1e-9)
 
 
 def test_ridge_leaves_alone_what_its_rows_do_not_span():
     source = F.pad(torch.randn(60, 2).double() + 3, (0, 3))
-    weight = ridge_towards_identity(source, source + torch.randn(60, 5) + 4, 0.3)
+    weight = Pairs.of(source, source + torch.randn(60, 5) + 4).ridge_towards_identity(0.3)
     torch.testing.assert_close(weight[:, 2:], torch.eye(5).double()[:, 2:])
 
 
 def test_ridge_on_dead_features_is_the_identity():
-    weight = ridge_towards_identity(torch.zeros(4, 3), torch.zeros(4, 3), 0.03)
+    weight = Pairs.of(torch.zeros(4, 3), torch.zeros(4, 3)).ridge_towards_identity(0.03)
     assert torch.equal(weight, torch.eye(3))
 
 

@@ -13,7 +13,7 @@ from rp2f.data.features import Features, Supply
 from rp2f.data.images import ImageSet
 from rp2f.data.ledger import Ledger, Use, lots
 from rp2f.maths.calibration import calibrated_logistic
-from rp2f.maths.regression import drift_map, logistic, ridge_towards_identity
+from rp2f.maths.regression import Pairs, drift_map, logistic
 from rp2f.networks import Backbone, ResNet
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import running_statistics
@@ -172,7 +172,7 @@ def test_the_gaussian_head_is_calibrated_whether_or_not_its_sample_is_learnt(hel
 def test_the_statistics_follow_a_drift_that_they_see_only_on_other_classes():
     features, labels = blobs(4000, width=6)
     drifted, old = features @ (torch.eye(6) + 0.3 * torch.randn(6, 6)).double(), labels < 2
-    drift = ridge_towards_identity(features[~old], drifted[~old], 1e-9)
+    drift = Pairs.of(features[~old], drifted[~old]).ridge_towards_identity(1e-9)
     moved = head_of(features[old], labels[old]).statistics.mapped(drift)
     expected = head_of(drifted[old], labels[old]).statistics
     torch.testing.assert_close(vars(moved.moments), vars(expected.moments), rtol=1e-4, atol=1e-3)

@@ -59,6 +59,7 @@ def test_a_method_learns_resumes_and_answers_on_a_device(images, tmp_path, metho
 @pytest.mark.parametrize("method", ["rp2f", "er", "er-ace", "joint"])
 def test_a_stream_gives_on_a_device_what_it_gives_on_the_host(images, method):
     stream = (*METHODS[method], *BOTH, "--data.scenario", "blurry", "--data.window", 16)
+    stream += ("--method.period", 3) * (method == "rp2f")
     succeed(*tiny_fit(images, "host", *stream))
     with pretending():
         succeed(*tiny_fit(images, "device", *stream))

@@ -27,6 +27,7 @@ from harness import (
     probe,
     refused,
     results,
+    snapshot,
     start,
     succeed,
     tensors,
@@ -36,6 +37,7 @@ from rp2f.data.stream import blurry_stages
 from rp2f.data.tasks import split_classes
 from rp2f.methods import RP2F
 from rp2f.options.data import DataOptions
+from rp2f.readouts.fitted import Fitted
 
 STREAM = ("--data.scenario", "blurry", "--data.window", 16, "--data.score_every", 30)
 FIXED = ("--config", "frozen.yaml", "--backbone", "probes.Fixed")
@@ -230,6 +232,38 @@ def test_in_a_stream_the_extractor_is_the_learners_weighted_mean_at_the_last_per
     expected = sum(w * f for w, f in states[:4]) / sum(f for _, f in states[:4])
     found = tensors(Path("run"), "method.extractor")[f"method.extractor.{stem}"]
     torch.testing.assert_close(found, expected.float())
+
+
+def test_a_streams_drift_map_is_that_of_all_windows_since_the_change(images, monkeypatch):
+    """The encoder changes after windows 1 and 3 of five."""
+    windows, states, end_task = [], [], Fitted.end_task
+
+    def keep(readout, network, lesson, material):
+        end_task(readout, network, lesson, material)
+        windows.append((lesson.normalise(lesson.images), lesson.labels))
+        states.append(snapshot(network.extractor) | readout.statistics.read())
+
+    monkeypatch.setattr(Fitted, "end_task", keep)
+    plain = ("--data.crop_padding", 0, "--data.flip", "false")
+    succeed(*tiny_fit(images, "run", *STREAM, *plain, "--method.period", 3))
+    model = opened(Path("run"))
+
+    @torch.no_grad()
+    def features(part, state):
+        inputs = torch.cat([inputs for inputs, _ in part])
+        return model.fitted.features(model.method, inputs, state).double()
+
+    x, y = features(windows[2:], states[0]), features(windows[2:], states[-1])
+    pull = 2 / len(windows[2][1].unique()) * x.var(dim=0, correction=0).sum()
+    prior = pull.sqrt() * torch.eye(x.shape[1])
+    solved = torch.linalg.lstsq(torch.cat([x, prior]), torch.cat([y, prior])).solution
+    rows = torch.cat([features(windows[:2], states[0]) @ solved, y])
+    labels = torch.nn.functional.one_hot(torch.cat([labels for _, labels in windows])).double()
+    found = model.statistics
+    torch.testing.assert_close(found.moments.sums, labels.T @ rows, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(found.moments.products, rows.T @ rows, rtol=1e-4, atol=1e-4)
+    assert torch.cdist(found.features.double(), rows).amin(dim=1).max() < 1e-3
+    assert not tensors(Path("run"), "readouts.fitted.drift")
 
 
 @slow

@@ -1,0 +1,50 @@
+"""A stream's drift map, which improves with every window until the encoder changes again."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from rp2f.data.ledger import positions
+from rp2f.maths.regression import Pairs
+from rp2f.networks.store import TensorStore
+from rp2f.readouts.class_statistics import ClassStatistics
+
+
+class RunningDrift(nn.Module):
+    """One window has too few images for a good map. This adds later ones, and holds none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder, self.statistics = TensorStore(), TensorStore()  # from before the change
+        self.pairs, self.applied = TensorStore(), TensorStore()
+
+    def begin(
+        self, encoder: Mapping[str, Tensor], known: ClassStatistics, pairs: Pairs, classes: int
+    ) -> ClassStatistics:
+        """The statistics after a change of the `encoder` that they were taken with."""
+        weight = pairs.drift_map(classes)
+        self.encoder.write(encoder)
+        self.statistics.write(known.written())
+        self.pairs.write(pairs._asdict())
+        self.applied.write({"weight": weight, "classes": torch.tensor(classes)})
+        return known.mapped(weight)
+
+    def refined(self, known: ClassStatistics, more: Pairs) -> ClassStatistics:
+        """`known`, in which the part from before the change has taken the better map."""
+        old = ClassStatistics.read({name: t.cpu() for name, t in self.statistics.read().items()})
+        pairs, applied = Pairs(**self.pairs.read()).plus(more), self.applied.read()
+        weight = pairs.drift_map(int(applied["classes"]))
+        self.pairs.write(pairs._asdict())
+        self.applied.write(applied | {"weight": weight})
+
+        better, labels = old.mapped(weight), torch.arange(len(old.moments.counts))
+        since = known.moments.plus(old.moments.mapped(applied["weight"]), labels, -1)
+        carried, features = positions(known.keys, old.keys) >= 0, known.features.clone()
+        features[carried] = better.features_of(known.keys[carried])
+        return replace(known, moments=since.plus(better.moments, labels), features=features)
+
+    def end(self) -> None:
+        for store in (self.encoder, self.statistics, self.pairs, self.applied):
+            store.write({})
