@@ -2,7 +2,7 @@
 format: 1
 protocol: folders.yaml
 seeds: [0, 1, 2]
-orders: [0, 1, 2]
+orders: [0, 1, 3]  # on four domains, 2 draws the same order as 0
 settings:
   data.scenario: domains
   readouts: [fitted]
