@@ -26,13 +26,13 @@ tuned:
   lwf: {weight: 3}
   lwm: {weight: 3, attention_weight: 0.2}
   der: {logit_weight: 0.3}
-  derpp: {logit_weight: 0.1}
+  derpp: {logit_weight: 0.03}
   clser: {decay: 0.95}
   gem: {margin: 1}
   gpm: {threshold: 0.999}
   adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, readout: {task_statistics: true}}
   owm: {alpha: 1000000}
   dcpoc: {lr: 0.001}
-  pass: {distillation_weight: 0.2, prototype_weight: 1}
+  pass: {distillation_weight: 0.05, prototype_weight: 1}
   praka: {distillation_weight: 0.2, prototype_weight: 1}
-  abd: {weight: 0.5}
+  abd: {weight: 0.1}

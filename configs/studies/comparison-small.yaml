@@ -26,6 +26,6 @@ variants:
   joint: joint.yaml
   # These have no encoder that all tasks share, and so only their own read-out.
   eft: [eft.yaml, {readouts: null, optimizer.lr: 0.1}]
-  fas: [fas.yaml, {readouts: null, optimizer.lr: 0.2}]
+  fas: [fas.yaml, {readouts: null, optimizer.lr: 0.8}]
   mind: [mind.yaml, {readouts: null}]
   dcpoc: [dcpoc.yaml, {readouts: null}]

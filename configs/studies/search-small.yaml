@@ -23,7 +23,7 @@ variants:
   derpp: [derpp.yaml, {grid: {method.logit_weight: [0.3, 0.1, 1, 0.03]}}, *statistics]
   clser:
     - clser.yaml
-    - grid: [{method: {weight: 0.15, decay: [0.999, 0.95]}}, {method: {weight: 0.5, decay: 0.95}}]
+    - grid: [{method: {weight: 0.15, decay: [0.999, 0.95, 0.8]}}, {method: {weight: 0.5, decay: 0.95}}]
     - *statistics
   gem: [gem.yaml, {grid: {method.margin: [0.5, 0.1, 1, 3]}}, *statistics]
   gpm: [gpm.yaml, {grid: {method.threshold: [0.965, 0.99, 0.997, 0.999]}}]
@@ -37,7 +37,7 @@ variants:
     - *statistics
   owm: [owm.yaml, {grid: {method.alpha: [1, 100, 10000, 1000000, 100000000]}}]
   eft: [eft.yaml, {grid: {optimizer.lr: [0.05, 0.1, 0.2]}}]
-  fas: [fas.yaml, {grid: {optimizer.lr: [0.05, 0.1, 0.2, 0.4, 0.8]}}]
+  fas: [fas.yaml, {grid: {optimizer.lr: [0.05, 0.1, 0.2, 0.4, 0.8, 1.6]}}]
   mind:
     - mind.yaml
     - grid:
@@ -48,7 +48,7 @@ variants:
     - pass.yaml
     - grid:
         - method: {distillation_weight: 10, prototype_weight: 10}
-        - method: {distillation_weight: [1, 0.2, 0.05], prototype_weight: 1}
+        - method: {distillation_weight: [1, 0.2, 0.05, 0.01], prototype_weight: 1}
     - *statistics
   praka:
     - praka.yaml
@@ -56,4 +56,4 @@ variants:
         - method: {distillation_weight: 15, prototype_weight: 15}
         - method: {distillation_weight: [1, 0.2, 0.05], prototype_weight: 1}
     - *statistics
-  abd: [abd.yaml, {grid: {method.weight: [0.1, 0.5, 2]}}, *statistics]
+  abd: [abd.yaml, {grid: {method.weight: [0.1, 0.5, 2, 0.02]}}, *statistics]
