@@ -57,9 +57,8 @@ def main() -> None:
         for variant in args.variants:
             for seed in args.seeds:
                 own = [f"--data.tasks={TASKS[name]}", f"--seed_everything={seed}"]
-                if not (
-                    RESULTS / (place := Path("pretrained", name, variant, f"seed{seed}"))
-                ).exists():
+                place = Path("pretrained", name, variant, f"seed{seed}")
+                if not (RESULTS / place).exists():
                     measure(place, root, [*VARIANTS[variant], *own, f"--variant={variant}"])
 
 

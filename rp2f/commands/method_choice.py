@@ -42,7 +42,7 @@ class _Option:
 
     @property
     def is_shipped_method(self) -> bool:
-        return self.file in _shipped_methods()
+        return self.file in shipped_methods()
 
     def names_class(self, key: str) -> bool:
         own = self.settings.get(key)
@@ -123,12 +123,12 @@ def _words(options: list[_Option]) -> list[str]:
     return [*chain.from_iterable(option.words for option in options)]
 
 
-def _shipped_methods() -> list[Path]:
+def shipped_methods() -> list[Path]:
     return [path for path in shipped_configs().values() if path.parent.name == "methods"]
 
 
 def _checked(path: Path | None, tuned: Any) -> dict[str, Any]:
-    names = [method.stem for method in _shipped_methods()]
+    names = [method.stem for method in shipped_methods()]
     if not isinstance(tuned, dict) or not all(
         n in names and isinstance(tuned[n], dict) for n in tuned
     ):

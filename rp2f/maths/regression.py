@@ -1,7 +1,7 @@
 """Linear models fitted to features.
 
-They are solved in float64 on the features' device, and returned in the features' own type,
-shaped as the weights of an `nn.Linear`.
+They are solved in float64 on the features' device, and shaped as the weights of an `nn.Linear`.
+The functions return them in the features' own type.
 """
 
 from typing import NamedTuple
@@ -51,7 +51,7 @@ def drift_map(source: Tensor, target: Tensor, classes: int) -> Tensor:
 
 def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple[Tensor, Tensor]:
     """The softmax classifier that minimises mean cross-entropy + `l2` x its squared weights."""
-    x, y = features.detach().double(), labels
+    x = features.detach().double()
     mean = x.mean(dim=0)
     x = x - mean  # the bias is free, so centring changes only how fast L-BFGS converges
     # It solves for the weights of whitened features, which takes half as many steps. A softmax
@@ -74,7 +74,7 @@ def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple
     def objective() -> Tensor:
         solver.zero_grad()
         weight = unwhitened()
-        value = F.cross_entropy(F.linear(x, weight, bias), y) + l2 * weight.square().sum()
+        value = F.cross_entropy(F.linear(x, weight, bias), labels) + l2 * weight.square().sum()
         value.backward()
         return value.detach()
 

@@ -53,7 +53,7 @@ class RanPAC(Adapting):
         if self.adapts(lesson):
             self.adapters.fold_into(self.layers(), 1.0)
         held, drawn = self.ridge.read(), torch.randn(self.extractor.features, self.width)
-        projection = held.get("projection", drawn.to(lesson.device))
+        projection = held.get("projection", drawn).to(lesson.device)
         every = Features.of_all(self.extractor, lesson)
         wide, targets = self.widened(every.extracted().float(), projection), F.one_hot(every.labels)
         gram = wide.T @ wide + held.get("gram", 0)
