@@ -20,12 +20,12 @@ variants:
         - method: {weight: 3, attention_weight: 0.2}
     - *statistics
   der: [der.yaml, {grid: {method.logit_weight: [0.3, 0.1, 1]}}, *statistics]
-  derpp: [derpp.yaml, {grid: {method.logit_weight: [0.3, 0.1, 1, 0.03]}}, *statistics]
+  derpp: [derpp.yaml, {grid: {method.logit_weight: [0.3, 0.1, 1, 0.03, 0.01]}}, *statistics]
   clser:
     - clser.yaml
     - grid: [{method: {weight: 0.15, decay: [0.999, 0.95, 0.8]}}, {method: {weight: 0.5, decay: 0.95}}]
     - *statistics
-  gem: [gem.yaml, {grid: {method.margin: [0.5, 0.1, 1, 3]}}, *statistics]
+  gem: [gem.yaml, {grid: {method.margin: [0.5, 0.1, 1, 3, 10]}}, *statistics]
   gpm: [gpm.yaml, {grid: {method.threshold: [0.965, 0.99, 0.997, 0.999]}}]
   adam-nscl:
     - adam-nscl.yaml
