@@ -10,23 +10,26 @@ variants:
     - &statistics {grid: {readout.task_statistics: [false, true]}}
   oewc:
     - oewc.yaml
-    - grid: [{method: {weight: 10, implicit: false}}, {method: {weight: [10, 100], implicit: true}}]
+    - grid: [{method: {weight: 10, implicit: false}}, {method: {weight: [10, 100, 1], implicit: true}}]
     - *statistics
   lwf: [lwf.yaml, {grid: {method.weight: [1, 3, 10]}}, *statistics]
   lwm:
     - lwm.yaml
     - grid:
         - method: {weight: [1, 3], attention_weight: 1}
-        - method: {weight: 3, attention_weight: 0.2}
+        - method: {weight: [3, 10], attention_weight: 0.2}
+        - method: {weight: 3, attention_weight: 0.04}
     - *statistics
   der: [der.yaml, {grid: {method.logit_weight: [0.3, 0.1, 1]}}, *statistics]
   derpp: [derpp.yaml, {grid: {method.logit_weight: [0.3, 0.1, 1, 0.03, 0.01]}}, *statistics]
   clser:
     - clser.yaml
-    - grid: [{method: {weight: 0.15, decay: [0.999, 0.95, 0.8]}}, {method: {weight: 0.5, decay: 0.95}}]
+    - grid:
+        - method: {weight: 0.15, decay: [0.999, 0.95, 0.8]}
+        - method: {weight: [0.5, 0.05], decay: 0.95}
     - *statistics
   gem: [gem.yaml, {grid: {method.margin: [0.5, 0.1, 1, 3, 10]}}, *statistics]
-  gpm: [gpm.yaml, {grid: {method.threshold: [0.965, 0.99, 0.997, 0.999]}}]
+  gpm: [gpm.yaml, {grid: {method.threshold: [0.965, 0.99, 0.997, 0.999, 0.9997]}}]
   adam-nscl:
     - adam-nscl.yaml
     - grid:
@@ -41,7 +44,7 @@ variants:
   mind:
     - mind.yaml
     - grid:
-        - method: {lr: [0.035, 0.01], teacher_lr: 0.005}
+        - method: {lr: [0.035, 0.01, 0.1], teacher_lr: 0.005}
         - method: {lr: 0.003, teacher_lr: 0.002}
   dcpoc: [dcpoc.yaml, {grid: {method.lr: [0.0001, 0.001, 0.003]}}]
   pass:
