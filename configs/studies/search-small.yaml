@@ -29,7 +29,7 @@ variants:
         - method: {weight: [0.5, 0.05], decay: 0.95}
     - *statistics
   gem: [gem.yaml, {grid: {method.margin: [0.5, 0.1, 1, 3, 10]}}, *statistics]
-  gpm: [gpm.yaml, {grid: {method.threshold: [0.965, 0.99, 0.997, 0.999, 0.9997]}}]
+  gpm: [gpm.yaml, {grid: {method.threshold: [0.965, 0.99, 0.997, 0.999, 0.9997, 0.9999]}}]
   adam-nscl:
     - adam-nscl.yaml
     - grid:
