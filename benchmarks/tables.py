@@ -70,17 +70,15 @@ def scores(runs: Sequence[Record], readout: str, style: str = ".2f") -> list[str
 
 
 def compared(style: str) -> dict[str, list[object]]:
-    """Each method's seeds and scores. Runs with both read-outs come before those with one."""
+    """Each method's seeds and scores."""
     study = yaml.safe_load((ROOT / "configs/studies/comparison-small.yaml").read_bytes())
-    found = runs_of("comparison-native") | runs_of("comparison")
+    found = runs_of("comparison")
     rows: dict[str, list[object]] = {}
-    for name, runs in found.items():
-        layers = study["variants"][name]
-        refuses = isinstance(layers, list) and layers[1]["readouts"] is None
-        absent = ["\N{EN DASH}" if refuses else "not run"] * 3
-        fitted = scores(runs, "fitted", style) if "fitted" in runs[0].readouts else absent
+    for name in study["variants"]:
+        runs, refused = found[name], ["\N{EN DASH}"] * 3
+        fitted = scores(runs, "fitted", style) if "fitted" in runs[0].readouts else refused
         rows[name] = [len(runs), *scores(runs, "native", style), *fitted]
-    return {name: rows.get(name, [0, *["not run"] * 6]) for name in study["variants"]}
+    return rows
 
 
 def comparison() -> Rows:

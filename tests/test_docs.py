@@ -1,8 +1,12 @@
 """The manual agrees with the stored results, and with itself."""
 
+import csv
+import json
 import re
+from collections import defaultdict
 
 import pytest
+import yaml
 
 from benchmarks import tables
 from harness import TESTS
@@ -35,3 +39,22 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", text(target).lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], anchor
+
+
+def test_the_small_protocol_has_the_winners_of_its_search():
+    tuned = yaml.safe_load(text(ROOT / "configs/protocols/cifar100-small.yaml"))["tuned"]
+    study = yaml.safe_load(text(ROOT / "configs/studies/comparison-small.yaml"))["variants"]
+    trials = defaultdict(list)
+    for row in csv.DictReader(text(ROOT / "benchmarks/results/search.csv").splitlines()):
+        setting = {
+            k: json.loads(v) for k, v in (pair.split("=") for pair in row["setting"].split())
+        }
+        for statistics, column in enumerate(("task_il_acc", "with_task_statistics")):
+            trials[row["method"]].append((float(row[column] or 0), setting, statistics))
+    assert len(trials) == 18
+    for name, own in trials.items():
+        _, best, statistics = max(own, key=lambda trial: trial[0])
+        given = {f"method.{key}": value for key, value in tuned.get(name, {}).items()}
+        used = given | (study[name][1] if isinstance(study[name], list) else {})
+        assert used | best == used, name
+        assert used.get("method.readout", {}).get("task_statistics", False) == statistics, name

@@ -27,11 +27,12 @@ tuned:
   lwm: {weight: 3, attention_weight: 0.2}
   der: {logit_weight: 0.3}
   derpp: {logit_weight: 0.03}
-  clser: {decay: 0.95}
-  gem: {margin: 1}
-  gpm: {threshold: 0.999}
+  clser: {weight: 0.15, decay: 0.95}
+  gem: {margin: 3}
+  gpm: {threshold: 0.9997}
   adam-nscl: {first_lr: 0.001, lr: 0.003, classifier_lr: 0.01, readout: {task_statistics: true}}
   owm: {alpha: 1000000}
+  mind: {lr: 0.035, teacher_lr: 0.005}
   dcpoc: {lr: 0.001}
   pass: {distillation_weight: 0.05, prototype_weight: 1}
   praka: {distillation_weight: 0.2, prototype_weight: 1}
