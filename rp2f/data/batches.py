@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.images import Chained, ImageSet
 from rp2f.data.progress import progress
+from rp2f.networks.midway import Midway
 
 _MOST_PIXELS = 1024 * 64 * 64
 
@@ -46,6 +47,7 @@ class Lesson:
         None  # its domains or windows, if all lessons are of the classes of task 0
     )
     streams: bool = False  # whether it is a window: in a stream's order, and cut at no boundary
+    midway: dict[object, Midway] = field(default_factory=dict, init=False)  # by encoder
 
     @property
     def task(self) -> int:
@@ -129,9 +131,11 @@ class Lesson:
 
     def plain(self, rows: Tensor) -> Iterator[Tensor]:
         """These images, unaugmented and in batches."""
+        return (self.normalise(self.pixels(part)) for part in self.in_parts(rows))
+
+    def in_parts(self, rows: Tensor) -> Iterator[Tensor]:
         parts = rows.split(self.batch_size)
-        for part in progress(parts, len(parts), "Measuring features", "batches"):
-            yield self.normalise(self.pixels(part))
+        yield from progress(parts, len(parts), "Measuring features", "batches")
 
     def sample(self, count: int) -> list[Tensor]:
         """Up to `count` different unaugmented images, in as few batches as will do."""

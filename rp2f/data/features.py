@@ -49,9 +49,13 @@ class Features:
     @torch.no_grad()
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
         """In float64 on the lesson's device, with `state` in place of the encoder's own tensors."""
-        encode = partial(self.encoder.forward_with, state or {}, unit_length=self.unit_length)
+        encoder, batches = self.encoder, self.lesson.plain(self.rows)
+        if (kept := self.lesson.midway.get(encoder)) and kept.reaches(self.grids):
+            encoder = kept.upper
+            batches = (kept.outputs[rows] for rows in self.lesson.in_parts(self.rows))
+        encode = partial(encoder.forward_with, state or {}, unit_length=self.unit_length)
         with eval_mode(self.encoder), full_float32():
-            parts = [encode(images, self.grids) for images in self.lesson.plain(self.rows)]
+            parts = [encode(inputs, self.grids) for inputs in batches]
         return torch.cat(parts).double()
 
 

@@ -89,6 +89,10 @@ class Backbone(nn.Module):
     def halves(self) -> Halves:
         return Halves(self)
 
+    def upper_half(self, size: Sequence[int]) -> "Backbone | None":
+        """What follows `halves().lower` on images of this size, if that saves any work."""
+        return None
+
     def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The features, and the maps [N, C, H, W] that they are no mere mean of, in order."""
         return self(images), []

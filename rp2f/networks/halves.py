@@ -15,7 +15,6 @@ class Halves:
     """
 
     backbone: nn.Module
-    saves_work = False
 
     def lower(self, images: Tensor) -> Tensor:
         return images

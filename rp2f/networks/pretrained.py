@@ -1,6 +1,6 @@
 """Feature extractors from timm and torchvision."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.halves import Halves
-from rp2f.networks.libraries.timm_models import Timm, VitHalves, is_vit
+from rp2f.networks.libraries.timm_models import Timm, UpperVit, VitHalves, is_vit
 from rp2f.networks.libraries.torchvision_models import Torchvision
 from rp2f.networks.normalisation import eval_mode
 from rp2f.options.declaration import PRIVATE
@@ -101,6 +101,9 @@ class Pretrained(Backbone):
 
     def halves(self) -> Halves:
         return VitHalves(self, self.network) if is_vit(self.network) else super().halves()
+
+    def upper_half(self, size: Sequence[int]) -> Backbone | None:
+        return UpperVit(self.network, size, self.features) if is_vit(self.network) else None
 
     def forward_intermediates(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         return self.source.intermediates(self.network, images)

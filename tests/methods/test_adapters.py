@@ -1,6 +1,7 @@
 """Methods for pretrained backbones, on a small ViT with random weights."""
 
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,10 +26,12 @@ from harness import (
     tensors,
 )
 from probes import Fixed, Perceptron
+from rp2f.data.features import Features
 from rp2f.methods import CoFiMA, RanPAC, SimpleCIL
 from rp2f.networks import Pretrained
 from rp2f.networks.adapters import Adapters
 from rp2f.networks.halves import plain_layers
+from rp2f.networks.midway import Midway
 
 LAYER = "network.blocks.5.mlp.fc1"
 WEIGHT = f"method.extractor.{LAYER}.weight"
@@ -145,9 +148,31 @@ def test_python_trains_on_a_lesson_as_the_command_does(v1):
 
 
 def test_keeping_the_lower_halfs_outputs_changes_only_the_time(weights, v1):
-    with patch("rp2f.methods.pretrained.adapting._MOST_NUMBERS", 0):
-        succeed(*fit(weights, v1.parent / "photos", "run"))
-    torch.testing.assert_close(weight("run"), weight(v1), atol=1e-4, rtol=0)
+    more = album("more", cat=24, dog=24)
+    with patch("rp2f.networks.midway._MOST_NUMBERS", 0):
+        succeed(*learn(v1, more, "whole"))
+    succeed(*learn(v1, more, "halves"))
+    torch.testing.assert_close(weight("halves"), weight("whole"), atol=1e-4, rtol=0)
+    found, expected = (load(run).statistics.moments.means() for run in ("halves", "whole"))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_vit2"])
+@pytest.mark.parametrize(
+    ("grids", "passes"), [([], 0), ([1, 2, 0, 3], 0), ([1, 0, 0, 0, 0, 1], 24)]
+)
+def test_features_start_midway_unless_they_need_the_lower_half(name, grids, passes):
+    backbone, lesson = Pretrained(f"timm/{name}@32"), random_lesson(0)
+    lesson = replace(lesson, images=torch.randint(256, (24, 32, 32, 3), dtype=torch.uint8))
+    rows, layer = torch.arange(24), backbone.get_submodule(LAYER)
+    state = {f"{LAYER}.weight": 100 * torch.randn_like(layer.weight)}
+    sample, seen = Features(backbone, lesson, rows.flip(0), grids, unit_length=True), []
+    expected = sample.extracted(state)
+    lesson.midway[backbone] = Midway.of(backbone, lesson.plain(rows), 24)
+    backbone.network.patch_embed.register_forward_pre_hook(lambda _, x: seen.extend(x[0]))
+    torch.testing.assert_close(sample.extracted(state), expected, atol=1e-5, rtol=0)
+    assert len(seen) == passes
+    assert (sample.extracted() - expected).abs().max() > 1e-3
 
 
 def test_a_stopped_lesson_continues_exactly(weights, v1):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
@@ -17,11 +16,11 @@ from rp2f.networks.adapters import Adapters
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.convolutions import watching
 from rp2f.networks.halves import Layers
+from rp2f.networks.midway import Midway
 from rp2f.networks.normalisation import eval_mode
 
 _SCALE = 16  # of the cosines
 _HEAD_IMAGES = 8  # of each class, whose mean the head starts at
-_MOST_NUMBERS = 2**28  # of the lower half's outputs that are kept through a lesson
 
 
 class Adapting(Method):
@@ -58,8 +57,17 @@ class Adapting(Method):
         own = self.extractor.halves().layers()
         return {name: layer for name, layer in own.items() if layer.weight.requires_grad}
 
+    def midway(self, lesson: Lesson) -> Midway | None:
+        """The lower half sees each unaugmented image once, for training and for the read-out."""
+        if self.extractor not in lesson.midway:
+            rows = torch.arange(len(lesson.labels))
+            if found := Midway.of(self.extractor, lesson.plain(rows), len(rows)):
+                lesson.midway[self.extractor] = found
+        return lesson.midway.get(self.extractor)
+
     def begin_task(self, lesson: Lesson) -> None:
         if self.adapts(lesson):
+            self.midway(lesson)
             for name in self.layers():
                 self.adapters[name].reset()
             rows = torch.cat([own[:_HEAD_IMAGES] for own in lesson.rows_by_class()])
@@ -73,7 +81,7 @@ class Adapting(Method):
 
 
 class AdapterTraining(Training):
-    """Adam under a cosine schedule. Without augmentation, the lower half sees each image once."""
+    """Adam under a cosine schedule."""
 
     method: Adapting
 
@@ -86,23 +94,14 @@ class AdapterTraining(Training):
         self.layers = {name: layer for name, layer in layers.items() if name in called}
         trained = [method.heads[lesson.task], *(method.adapters[name] for name in self.layers)]
         self.groups, self.losses = [(module, None) for module in trained], self.cosine_losses
-        self.hidden: Tensor | None = None
+        self.kept: Midway | None = None
 
-    @torch.no_grad()
     def on_train_start(self) -> None:
-        lesson, rows = self.lesson, torch.arange(len(self.lesson.labels))
-        if not self.halves.saves_work or lesson.augmentation:
-            return
-        with eval_mode(self.method.extractor):
-            one = self.halves.lower(next(lesson.plain(rows[:1])))
-            if one.numel() * len(rows) <= _MOST_NUMBERS:
-                self.hidden = one.new_empty(len(rows), *one.shape[1:])
-                parts = self.hidden.split(lesson.batch_size)
-                for part, images in zip(parts, lesson.plain(rows), strict=True):
-                    part.copy_(self.halves.lower(images))
+        kept = self.method.midway(self.lesson)
+        self.kept = None if self.lesson.augmentation else kept
 
     def on_train_end(self) -> None:
-        self.hidden = None
+        self.kept = None
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
@@ -110,9 +109,9 @@ class AdapterTraining(Training):
             group["lr"] = group["initial_lr"] * (1 + math.cos(math.pi * self.progress)) / 2
 
     def cosine_losses(self, batch: Batch) -> Losses:
-        method, kept = self.method, self.hidden
+        method, kept = self.method, self.kept
         with eval_mode(method.extractor), method.adapters.applied(self.layers):
-            hidden = self.halves.lower(batch.images) if kept is None else kept[batch.rows]
+            hidden = kept.outputs[batch.rows] if kept else self.halves.lower(batch.images)
             features = F.normalize(self.halves.upper(hidden).float())
         head = method.heads[self.lesson.task]
         logits = F.linear(_SCALE * features, F.normalize(head.weight), head.bias)

@@ -1,5 +1,6 @@
 """timm's networks. It is slow to import, so each function does that."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rp2f.networks.backbone import Preprocessing
+from rp2f.networks.backbone import Backbone, Preprocessing
 from rp2f.networks.halves import Halves, Layers, plain_layers
 from rp2f.networks.libraries import require_known, require_whole_patches
 
@@ -72,7 +73,6 @@ class VitHalves(Halves):
     """Cut between its blocks."""
 
     network: Any
-    saves_work = True
 
     @property
     def middle(self) -> int:
@@ -92,3 +92,23 @@ class VitHalves(Halves):
     def layers(self) -> Layers:
         upper = {*self.network.blocks[self.middle :].modules()}
         return {name: each for name, each in plain_layers(self.backbone).items() if each in upper}
+
+
+class UpperVit(Backbone):
+    """The later blocks, which take the tokens that `VitHalves.lower` gives."""
+
+    def __init__(self, network: Any, size: Sequence[int], features: int) -> None:
+        super().__init__(features)
+        self.network, self.halves_of = network, VitHalves(self, network)
+        self.patches = network.patch_embed.dynamic_feat_size(size)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.halves_of.upper(tokens)
+
+    def forward_intermediates(self, tokens: Tensor) -> tuple[Tensor, list[Tensor]]:
+        network, each = self.network, [tokens]
+        for block in network.blocks[self.halves_of.middle :]:
+            each.append(block(each[-1]))
+        each = [*map(network.norm, each)]
+        maps = [x[:, network.num_prefix_tokens :].mT.unflatten(2, self.patches) for x in each]
+        return network.forward_head(each[-1]), maps
