@@ -42,6 +42,12 @@ PRETRAINED = [
     ("CoFiMA", "cofima", "native"),
     ("RP²F on adapters, the default", "rp2f-adapters", "fitted"),
 ]
+VIT = [  # with the figures in RanPAC's repository
+    ("Class means", "simplecil", "83.4"),
+    ("Ridge regression", "ridge", "87.0"),
+    ("The same, on 10,000 random features", "expansion", "89.0"),
+    ("Our fitted read-out", "frozen", ""),
+]
 
 Rows = Iterator[Sequence[object]]
 
@@ -142,11 +148,19 @@ def pretrained() -> Rows:
         yield [title, readout, max(map(len, sets)), *cells, mean]
 
 
+def vit() -> Rows:
+    yield ["Head", "Published", "Ours"]
+    for title, variant, published in VIT:
+        file = RESULTS / "vit" / variant / "seed0" / "results.json"
+        ours = f"{read_results(file).acc('class_il'):.1f}" if file.exists() else "not run"
+        yield [title, published, ours]
+
+
 def rows_of(name: str) -> Iterable[Sequence[object]]:
     if name.endswith(".csv"):
         return csv.reader((RESULTS / name).read_text(encoding="utf-8").splitlines())
     function, *arguments = name.split()
-    functions = (comparison, headline, native, paper, scenario, domain_matrix, pretrained)
+    functions = (comparison, headline, native, paper, scenario, domain_matrix, pretrained, vit)
     return {each.__name__: each for each in functions}[function](*arguments)
 
 
