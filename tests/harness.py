@@ -250,3 +250,11 @@ def snapshot(module):
 def changed(before, module):
     now = module.state_dict()
     return {name for name in now if name not in before or not torch.equal(before[name], now[name])}
+
+
+def stored_trials():
+    """The rows of the search behind the manual's comparison, with each setting as a dictionary."""
+    with (TESTS.parent / "benchmarks/results/search.csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            pairs = (flag.split("=") for flag in row["setting"].split())
+            yield row | {"setting": {key: json.loads(value) for key, value in pairs}}

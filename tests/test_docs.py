@@ -1,15 +1,14 @@
 """The manual agrees with the stored results, and with itself."""
 
-import csv
-import json
 import re
 from collections import defaultdict
+from statistics import fmean
 
 import pytest
 import yaml
 
 from benchmarks import tables
-from harness import TESTS
+from harness import TESTS, stored_trials
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -45,12 +44,9 @@ def test_the_small_protocol_has_the_winners_of_its_search():
     tuned = yaml.safe_load(text(ROOT / "configs/protocols/cifar100-small.yaml"))["tuned"]
     study = yaml.safe_load(text(ROOT / "configs/studies/comparison-small.yaml"))["variants"]
     trials = defaultdict(list)
-    for row in csv.DictReader(text(ROOT / "benchmarks/results/search.csv").splitlines()):
-        setting = {
-            k: json.loads(v) for k, v in (pair.split("=") for pair in row["setting"].split())
-        }
+    for row in stored_trials():
         for statistics, column in enumerate(("task_il_acc", "with_task_statistics")):
-            trials[row["method"]].append((float(row[column] or 0), setting, statistics))
+            trials[row["method"]].append((float(row[column] or 0), row["setting"], statistics))
     assert len(trials) == 18
     for name, own in trials.items():
         _, best, statistics = max(own, key=lambda trial: trial[0])
@@ -58,3 +54,11 @@ def test_the_small_protocol_has_the_winners_of_its_search():
         used = given | (study[name][1] if isinstance(study[name], list) else {})
         assert used | best == used, name
         assert used.get("method.readout", {}).get("task_statistics", False) == statistics, name
+
+
+@pytest.mark.parametrize("readout", ["native", "fitted"])
+def test_the_best_six_have_three_seeds(readout):
+    rivals = [runs for name, runs in tables.runs_of("comparison").items() if name != "joint"]
+    scored = [runs for runs in rivals if readout in runs[0].readouts]
+    scored.sort(key=lambda runs: fmean(run.acc("task_il", readout=readout) for run in runs))
+    assert [len(runs) for runs in scored[-6:]] == [3] * 6

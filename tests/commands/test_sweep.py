@@ -1,5 +1,4 @@
 import csv
-import json
 import os
 import re
 import signal
@@ -22,6 +21,7 @@ from harness import (
     results,
     rp2f,
     start,
+    stored_trials,
     succeed,
     tiny_fit,
     wait_for,
@@ -327,11 +327,8 @@ def test_the_shipped_search_holds_every_stored_setting(images, monkeypatch):
     with pytest.raises(SystemExit):
         rp2f("sweep", "--config", "search-small.yaml", "--run_dir", "study", "--data.root", images)
     settings = [(each.settings["variant"], decisive(each.settings)) for each in tried]
-    for row in csv.DictReader(
-        (TESTS.parent / "benchmarks/results/search.csv").read_text().splitlines()
-    ):
-        pairs = (flag.split("=") for flag in row["setting"].split())
-        own = {key: json.loads(value) for key, value in pairs}
+    for row in stored_trials():
+        own = row["setting"]
         assert any(name == row["method"] and each | own == each for name, each in settings), row
 
 
