@@ -28,6 +28,7 @@ from harness import (
 from probes import Fixed, Perceptron
 from rp2f.data.features import Features
 from rp2f.methods import CoFiMA, RanPAC, SimpleCIL
+from rp2f.methods.recipe import Recipe
 from rp2f.networks import Pretrained
 from rp2f.networks.adapters import Adapters
 from rp2f.networks.halves import plain_layers
@@ -66,7 +67,7 @@ def weight(run):
 
 def change(run):
     adapter = opened(Path(run)).method.adapters[LAYER]
-    assert adapter.up.abs().max() > 1e-3
+    assert adapter.up.abs().max() > 5e-4
     return adapter.up.double() @ adapter.down.double()
 
 
@@ -111,6 +112,14 @@ def test_each_task_has_its_classes_share_in_the_fused_weights(weights, v1):
     moved = {n for n in now if n.startswith("blocks") and not now[n].equal(start[n])}
     assert len(moved) == 12
     assert {name.split(".")[1] for name in moved} == {"3", "4", "5"}
+
+
+@pytest.mark.parametrize(("classes", "rate"), [(2, 0.00025), (4, 0.0005), (9, 0.001)])
+def test_a_task_of_few_classes_trains_more_slowly(weights, classes, rate):
+    photos = album("photos", **dict.fromkeys("abcdefghi"[:classes], 20))
+    with patch.object(Recipe, "adam", autospec=True, side_effect=Recipe.adam) as adam:
+        succeed(*fit(weights, photos, "run", "--trainer.max_epochs=1"))
+    assert {call.args[1] for call in adam.call_args_list} == {rate}
 
 
 def test_adapters_learn_what_the_frozen_backbone_cannot_tell(weights):
@@ -201,9 +210,13 @@ def test_sites_fuse_by_importance_and_keep_their_classes(weights, v1):
     assert tensors(Path("both"), "method.importance")["method.importance"] == 5
 
     merged, files = load("both"), sorted(v1.parent.glob("photos/ant/*"))
-    true = merged.learn({"again": unseen("ant", count=200)}, data={"holdout": 0}).statistics
-    ants, *_, fresh = true.moments.means()
-    assert (ants - fresh).norm() < (load(v1).statistics.moments.means()[0] - fresh).norm()
+    again = {"again": unseen("ant", count=200)}
+    before, after = (
+        model.learn(again, data={"holdout": 0}).statistics.moments.means()
+        for model in (load(v1), merged)
+    )
+    carried, true = after[0] - before[0], after[-1] - before[-1]
+    assert (carried - true).norm() < true.norm() / 2
     assert [answer.label for answer in merged.predict(files)].count("ant") >= 20
     succeed(*edit("both", "edited", "--remove", "eel"))
     succeed(*learn("edited", album("last", fox=24, gnu=24), "grown"))

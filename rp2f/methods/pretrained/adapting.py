@@ -21,6 +21,7 @@ from rp2f.networks.normalisation import eval_mode
 
 _SCALE = 16  # of the cosines
 _HEAD_IMAGES = 8  # of each class, whose mean the head starts at
+_BROAD = 8  # a task of fewer classes gets that share of the rate, or all features serve its few
 
 
 class Adapting(Method):
@@ -77,7 +78,8 @@ class Adapting(Method):
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         if self.from_scratch(lesson.earlier):
             return super().phases(lesson, recipe)
-        return [AdapterTraining(self, lesson, recipe.adam(self.lr))] if self.adapts(lesson) else []
+        rate = self.lr * min(1, len(lesson.counts) / _BROAD)
+        return [AdapterTraining(self, lesson, recipe.adam(rate))] if self.adapts(lesson) else []
 
 
 class AdapterTraining(Training):
