@@ -27,7 +27,7 @@ from rp2f.classifier import Classifier
 from rp2f.data.reader import Reader
 from rp2f.formats.results import read_results
 from rp2f.model.merging import merge
-from rp2f.networks import Backbone
+from rp2f.networks import Backbone, Pretrained
 
 RESULTS = storing.RESULTS / "own-photos"
 SETS = ("gtsrb", "eurosat", "grocery", "office-caltech")
@@ -243,7 +243,7 @@ def main() -> None:
     for table in args.tables:
         measure, sets, columns = TABLES[table]
         encode = Backbone.forward_with if measure is trained_encoder else remembering()
-        with patch.object(Backbone, "forward_with", encode):
+        with patch.object(Pretrained, "forward_with", encode):
             found = {name: 100 * np.mean([*measure(args.data / name)], axis=0) for name in sets}
         found["Mean"] = np.mean([*found.values()], axis=0)
         rows = ([name, *(f"{share:.1f}" for share in own)] for name, own in found.items())
