@@ -40,6 +40,7 @@ PRETRAINED = [
     ("RanPAC", "ranpac", "native"),
     ("Adapters on task 1 alone", "ranpac", "fitted"),
     ("CoFiMA", "cofima", "native"),
+    ("CoFiMA", "cofima", "fitted"),
     ("RP²F on adapters, the default", "rp2f-adapters", "fitted"),
 ]
 VIT = [  # with the figures in RanPAC's repository
