@@ -67,7 +67,7 @@ def weight(run):
 
 def change(run):
     adapter = opened(Path(run)).method.adapters[LAYER]
-    assert adapter.up.abs().max() > 5e-4
+    assert adapter.up.abs().max() > 1e-3
     return adapter.up.double() @ adapter.down.double()
 
 
@@ -300,7 +300,8 @@ def test_ranpac_solves_the_ridge_regression_of_all_tasks_together(width):
 
 def test_ranpac_adapts_on_the_first_task_alone(weights):
     photos = album("photos", ant=12, bee=12, cat=12, dog=12)
-    command = fit(weights, photos, "run", "--config=ranpac.yaml", "--method.width=64")
+    options = ["--config=ranpac.yaml", "--method.width=64", "--method.lr=0.004"]
+    command = fit(weights, photos, "run", *options)
     succeed(*command, "--data.tasks=2", "--stop_after_task=1")
     first = torch.load(weights)["blocks.5.mlp.fc1.weight"] + change("run")
     succeed(*command, "--data.tasks=2")
