@@ -25,7 +25,7 @@ CUDA_TEST = (
     "tests/training/test_precision.py::test_cuda_learns_resumes_and_its_checkpoint_opens_on_the_cpu"
 )
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
-COMPARISONS = ("epoch", "accuracy", "run", "loop", "tasks")
+COMPARISONS = ("epoch", "accuracy", "reach", "run", "loop", "tasks")
 FORMS = ("rp2f", "rp2f-paper")
 
 

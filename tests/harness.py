@@ -106,7 +106,7 @@ def tiny_fit(root, run_dir, *more):
         *("--backbone.depth", 8, "--backbone.width", 4),
         *("--optimizer.momentum", 0.5, "--optimizer.decay_at", [0.5]),
         *("--trainer.max_epochs", 2, "--trainer.accelerator", "cpu"),
-        *("--trainer.log_every_n_steps", 1, "--data.unrelated", "photos"),
+        *("--trainer.log_every_n_steps", 1, "--data.unrelated", "photos", "--recipe", "none"),
         *more,
     ]
 

@@ -50,10 +50,9 @@ def comparisons(small: Trial, options: list[str]) -> dict[str, Comparison]:
         return ["ours", f"--config={config}.yaml", batch, *options]
 
     def forms(trial: Trial) -> dict[str, tuple[Trial, list[str]]]:
-        paper = rp2f("rp2f-paper", 1024)
         return {"plain": (trial, ["plain"]), "paper": (trial, paper), "default": (trial, default)}
 
-    default = rp2f("rp2f", Importance.batch_size)
+    default, paper = rp2f("rp2f", Importance.batch_size), rp2f("rp2f-paper", 1024)
     finetune = ["ours", "--config=finetune.yaml", *options]
     two, over_default = replace(small, learnt=2), [("paper", "default"), ("plain", "default")]
     return {
@@ -68,6 +67,13 @@ def comparisons(small: Trial, options: list[str]) -> dict[str, Comparison]:
             "training",
             forms(two),
             over_default,
+        ),
+        "reach": Comparison(
+            "The whole small protocol: 20 epochs of the authors' form, and fewer of the default",
+            "whole",
+            {"paper": (replace(small, epochs=20), paper)}
+            | {f"{n} epochs": (replace(small, epochs=n), default) for n in (2, 4)},
+            [("paper", "2 epochs"), ("paper", "4 epochs")],
         ),
         "run": Comparison(
             "The whole small protocol",

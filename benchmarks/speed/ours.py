@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.speed.trial import Trial
 from rp2f import cli
 from rp2f.formats.results import read_results
-from rp2f.methods import RP2F
+from rp2f.methods.base import Training
 from rp2f.readouts.fitted import Fitted
 from rp2f.results.scores import acc
 from rp2f.training import callbacks, sequence
@@ -19,9 +19,8 @@ from rp2f.training.run import Run
 TIMED = [
     ("run", sequence, "_next_lesson"),
     ("run", Run, "end_lesson"),
-    ("epoch_start", callbacks.Epochs, "on_train_epoch_start"),
-    ("task_end", RP2F, "end_task"),
-    ("task_end", sequence, "_update_readouts"),
+    ("epoch_start", Training, "on_train_epoch_start"),
+    ("epoch_end", callbacks.Epochs, "on_train_epoch_end"),
     ("alignment", Fitted, "_update_statistics"),
     ("alignment", Fitted, "_follow_drift"),
     ("scoring", sequence, "_record_scores"),
@@ -41,8 +40,8 @@ def main() -> None:
 
         return call
 
-    def seconds(name: str, since: float = 0.0) -> float:
-        return sum(end - start for start, end in spans[name] if start >= since)
+    def seconds(name: str) -> float:
+        return sum(end - start for start, end in spans[name])
 
     for name, owner, attribute in TIMED:
         setattr(owner, attribute, timed(name, getattr(owner, attribute)))
@@ -70,7 +69,7 @@ def main() -> None:
         training=ended - began - seconds("scoring") - seconds("alignment"),
         scoring=seconds("scoring"),
         alignment=seconds("alignment"),
-        last_epoch=ended - last - seconds("task_end", last) - seconds("scoring", last),
+        last_epoch=next(end for _, end in spans["epoch_end"] if end > last) - last,
     )
 
 

@@ -19,6 +19,9 @@ method:
     prior_weight: 1.0e-5  # acts as 1.6e-4 on this network's 128 features
 # Chosen on validation images: see docs/results.md.
 tuned:
+  # A recipe replaces some of the settings above, unless you pass --recipe none.
+  rp2f: {recipe: muon, order: task}
+  finetune: {recipe: bfloat16}
   mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
   muc-mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
   si: {weight: 5}

@@ -18,3 +18,7 @@ method:
   init_args:
     prior_weight: 1.0e-5
     importance: {shift: 1.0e-3, floor: 1.0e-6}
+tuned:
+  # A recipe replaces some of the settings above, unless you pass --recipe none.
+  rp2f: {recipe: muon, order: task}
+  finetune: {recipe: bfloat16}

@@ -42,6 +42,8 @@ class Fit(Command):
         add_switch(parser, "--restart", "Move the run in that folder aside, and train again.")
         tuned = "In a protocol file: settings that rp2f's methods get on that protocol."
         add("--tuned", type=dict[str, dict[str, Any]], default={}, help=tuned)
+        recipe = "`muon`, `bfloat16` or `none`. Null takes the one that is `tuned` for the method."
+        add("--recipe", type=str | None, help=recipe)
         parser.add_class_arguments(RunOptions, as_group=False)
         parser.add_class_arguments(DataOptions, "data", skip={"columns", *_OBJECTS})
         for name, kind in _OBJECTS.items():
@@ -63,13 +65,20 @@ class Fit(Command):
             method = parsed(self.parser, [*defaults, *args]).method
             return _built("method", method).name if method.class_path.startswith("rp2f.") else None
 
-        args = with_method_settled(with_configs_located(args), own_method_name)
+        def suits_recipes(args: list[str]) -> bool:
+            if defaults:  # a model goes on as it was trained
+                return False
+            config = parsed(self.parser, args)
+            own = config.backbone.class_path == "rp2f.networks.ResNet"
+            return own and config.data.scenario == "classes"
+
+        args = with_method_settled(with_configs_located(args), own_method_name, suits_recipes)
         return parsed(self.parser, [*defaults, *args])
 
     def specification(self) -> Specification:
         settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         own = {key: settings.pop(key) for key in ("run_dir", "stop_after_task", "restart")}
-        del settings["tuned"]
+        del settings["tuned"], settings["recipe"]
         return Specification(
             settled(settings), lambda: dict(_built("trainer", self.config.trainer)), **own
         )

@@ -12,6 +12,7 @@ from rp2f.commands.config_files import read_config, shipped_configs
 from rp2f.errors import InputError
 from rp2f.formats.migrations.settings import migrated_config
 
+NO_RECIPE = "none"
 _CHOOSES_CLASS = re.compile(r"--method(\.init_args)?(\.regulariser)?(\.class_path)?")
 
 
@@ -44,6 +45,13 @@ class _Option:
     def is_shipped_method(self) -> bool:
         return self.file in shipped_methods()
 
+    def value(self, key: str) -> Any:
+        """Of a top-level option, as a flag or in a file."""
+        if self.flag != f"--{key}":
+            return self.settings.get(key)
+        text = self.words[-1].removeprefix(f"{self.flag}=")
+        return None if text in ("null", self.flag) else text
+
     def names_class(self, key: str) -> bool:
         own = self.settings.get(key)
         in_file = isinstance(own, str) or (isinstance(own, dict) and "class_path" in own)
@@ -52,41 +60,77 @@ class _Option:
         return in_file or (self.flag in (f"--{key}", f"--{key}.class_path") and is_class)
 
 
-def with_method_settled(args: list[str], name_of: Callable[[list[str]], str | None]) -> list[str]:
-    """Put the method's options after the protocol, and what that has `tuned` for it among them.
+def with_method_settled(
+    args: list[str],
+    name_of: Callable[[list[str]], str | None],
+    suits_recipes: Callable[[list[str]], bool],
+) -> list[str]:
+    """Put the method's options after the protocol, with its recipe and what is `tuned` for it.
 
     Args:
         args: A command line whose configurations have been located.
         name_of: Which of rp2f's own methods a command line runs, if any.
+        suits_recipes: Whether it has the backbone and the scenario that they were chosen for.
     """
     options = _after_protocol(_own_defaults(_options(args)))
     shipped = [option for option in options if option.is_shipped_method]
     options = [option for option in options if option not in shipped[:-1]]
+    choice = next((option for option in reversed(options) if option.names_class("method")), None)
+    tuned = _tuned_for(choice, options, name_of) if choice else {}
+    usual = tuned.pop("recipe", None)
+    asked = [each for option in options if (each := option.value("recipe"))]
+    suited = usual and suits_recipes(_without_printing(options))
+    recipe = asked[-1] if asked else usual if suited else None
+    if choice and tuned and usual in (None, recipe):
+        options = _with_tuned(options, choice, tuned)
+    if recipe and recipe != NO_RECIPE:
+        file = _recipe_file(recipe)
+        options.insert(_end_of_protocol(options), _Option(["--config", str(file)]))
+    # So that a printed configuration, which holds the recipe's settings, does not get them again.
+    settled = [f"--recipe={NO_RECIPE}"] * bool(usual or recipe)
+    return [*_words(options), *settled]
+
+
+def _tuned_for(
+    choice: _Option, options: list[_Option], name_of: Callable[[list[str]], str | None]
+) -> dict[str, Any]:
+    """A file that names the method sets it up itself, though a protocol may add a recipe."""
     tuned: dict[str, Any] = {}
     for option in options:
         tuned = _checked(option.file, option.settings.get("tuned", tuned))
-    choice = next((option for option in reversed(options) if option.names_class("method")), None)
-    if not tuned or choice is None or (choice.file and not choice.is_shipped_method):
-        return _words(options)
+    if choice.file and choice.is_shipped_method:
+        return tuned.get(choice.file.stem, {})
+    if not choice.file:
+        return tuned.get(name_of(_without_printing(options)) or "", {}) if tuned else {}
+    own = {
+        name: each for name, each in choice.settings.get("tuned", {}).items() if "recipe" in each
+    }
+    return own.get(name_of(choice.words), {}) if own else {}
 
+
+def _with_tuned(options: list[_Option], choice: _Option, tuned: dict[str, Any]) -> list[_Option]:
     first = last = options.index(choice)
-    if choice.file:
-        name: str | None = choice.file.stem
-    else:  # MUC is known only with its regulariser
-        name = name_of(_words([o for o in options if o.flag != "--print_config"]))
+    if not choice.file:  # MUC is known only with its regulariser
         last = max(i for i, option in enumerate(options) if _CHOOSES_CLASS.fullmatch(option.flag))
-    if name in tuned:
-        readout = {"readout": tuned[name].pop("readout")} if "readout" in tuned[name] else {}
-        form = tuned[name].pop("class_path", None)
-        if form and not choice.file:  # the user has named the class
-            return _words(options)
-        method = ({"class_path": form} if form else {}) | {"init_args": tuned[name]}
-        own = _Option(["--config", json.dumps({"method": method} | readout)])
-        typed = [
-            o for o in options[first : last + 1] if o.flag.startswith(("--method", "--readout"))
-        ]
-        options[last + 1 : last + 1] = [own, *typed]  # again, since they win
-    return _words(options)
+    readout = {"readout": tuned.pop("readout")} if "readout" in tuned else {}
+    form = tuned.pop("class_path", None)
+    if form and not choice.file:  # the user has named the class
+        return options
+    method = ({"class_path": form} if form else {}) | {"init_args": tuned}
+    own = _Option(["--config", json.dumps({"method": method} | readout)])
+    typed = [o for o in options[first : last + 1] if o.flag.startswith(("--method", "--readout"))]
+    return [*options[: last + 1], own, *typed, *options[last + 1 :]]  # again, since they win
+
+
+def _recipe_file(name: object) -> Path:
+    files = {p.stem: p for p in shipped_configs().values() if p.parent.name == "recipes"}
+    if not isinstance(name, str) or name not in files:
+        raise InputError(f"recipe must be {', '.join(files)} or {NO_RECIPE}, not {name}.")
+    return files[name]
+
+
+def _without_printing(options: list[_Option]) -> list[str]:
+    return _words([o for o in options if o.flag != "--print_config"])
 
 
 def _options(args: list[str]) -> list[_Option]:

@@ -14,31 +14,41 @@ from rp2f.networks.backbone import Preprocessing
 class Augmentation:
     """A random crop after padding with black, and a horizontal flip half of the time.
 
-    Any `transforms` follow, for one image at a time and on the CPU.
+    Any `transforms` follow, for one image at a time and on the CPU. A last random crop keeps a
+    `share` of each side.
     """
 
     padding: int
     flip: bool
     transforms: Sequence[Callable[[Tensor], Tensor]] = ()
+    share: float = 1.0
 
     def __bool__(self) -> bool:
-        return bool(self.padding or self.flip or self.transforms)
+        return bool(self.padding or self.flip or self.transforms or self.share < 1)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """Each image's top, left, flipped and, for transforms, a seed: a row of integers."""
+        """A row for each image: top, left, flipped, any transforms' seed, any last crop's place."""
         corners = torch.randint(2 * self.padding + 1, (count, 2), generator=generator)
         flips = torch.randint(2 if self.flip else 1, (count, 1), generator=generator)
-        seeds = torch.randint(2**32, (count, int(bool(self.transforms))), generator=generator)
+        more = bool(self.transforms) + 2 * (self.share < 1)
+        seeds = torch.randint(2**32, (count, more), generator=generator)
         return torch.cat([corners, flips, seeds], dim=1)
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
         """To uint8 [N, H, W, C] images."""
-        images = self._cropped(images, draws[:, :3])
-        if not self.transforms:
-            return images
-        with torch.random.fork_rng(devices=[]):
-            each = [*map(self._transformed, images.cpu(), draws[:, 3].tolist())]
-        return torch.stack(each).to(images.device)
+        _, height, width, _ = images.shape
+        if self.padding or self.flip:
+            padded = F.pad(images, (0, 0) + (self.padding,) * 4)
+            images = _cut(padded, height, width, *draws[:, :3].split(1, dim=1))
+        if self.transforms:
+            with torch.random.fork_rng(devices=[]):
+                each = [*map(self._transformed, images.cpu(), draws[:, 3].tolist())]
+            images = torch.stack(each).to(images.device)
+        if self.share < 1:
+            high, wide = round(self.share * height), round(self.share * width)
+            top, left = draws[:, -2:-1] % (height - high + 1), draws[:, -1:] % (width - wide + 1)
+            images = _cut(images, high, wide, top, left, torch.zeros_like(top))
+        return images
 
     def _transformed(self, image: Tensor, seed: int) -> Tensor:
         torch.default_generator.manual_seed(seed)
@@ -47,18 +57,16 @@ class Augmentation:
             changed = transform(changed)
         return changed.permute(1, 2, 0)
 
-    def _cropped(self, images: Tensor, draws: Tensor) -> Tensor:
-        """And flipped, with a single gather."""
-        if not (self.padding or self.flip):
-            return images
-        count, height, width, _ = images.shape
-        top, left, flipped = draws.split(1, dim=1)
-        across = torch.arange(width, device=images.device)
-        rows = top + torch.arange(height, device=images.device)
-        columns = left + torch.where(flipped.bool(), width - 1 - across, across)
-        each = torch.arange(count, device=images.device)
-        padded = F.pad(images, (0, 0) + (self.padding,) * 4)
-        return padded[each[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+def _cut(
+    images: Tensor, height: int, width: int, top: Tensor, left: Tensor, flipped: Tensor
+) -> Tensor:
+    """A window of each image, with a single gather."""
+    across = torch.arange(width, device=images.device)
+    rows = top + torch.arange(height, device=images.device)
+    columns = left + torch.where(flipped.bool(), width - 1 - across, across)
+    each = torch.arange(len(images), device=images.device)
+    return images[each[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
 class Normalisation:

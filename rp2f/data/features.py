@@ -29,14 +29,15 @@ class Features:
     rows: Tensor
     grids: Sequence[int] = ()
     unit_length: bool = False
+    mirror: bool = False
 
     @classmethod
     def of(
-        cls, encoder: Backbone, lesson: Lesson, grids: Sequence[int] = (), unit_length: bool = False
+        cls, encoder: Backbone, lesson: Lesson, grids: Sequence[int] = (), **how: bool
     ) -> "Features":
         width = cls(encoder, lesson, torch.arange(1), grids).extracted().shape[1]
         rows = lesson.balanced(_MOST_NUMBERS // max(width, lesson.classes))
-        return cls(encoder, lesson, rows, grids, unit_length)
+        return cls(encoder, lesson, rows, grids, **how)
 
     @property
     def labels(self) -> Tensor:
@@ -50,10 +51,16 @@ class Features:
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
         """In float64 on the lesson's device, with `state` in place of the encoder's own tensors."""
         encoder, batches = self.encoder, self.lesson.plain(self.rows)
-        if (kept := self.lesson.midway.get(encoder)) and kept.reaches(self.grids):
+        if (
+            (kept := self.lesson.midway.get(encoder))
+            and kept.reaches(self.grids)
+            and not self.mirror
+        ):
             encoder = kept.upper
             batches = (kept.outputs[rows] for rows in self.lesson.in_parts(self.rows))
-        encode = partial(encoder.forward_with, state or {}, unit_length=self.unit_length)
+        encode = partial(
+            encoder.forward_with, state or {}, unit_length=self.unit_length, mirror=self.mirror
+        )
         with eval_mode(self.encoder), full_float32():
             parts = [encode(inputs, self.grids) for inputs in batches]
         return torch.cat(parts).double()

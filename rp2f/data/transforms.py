@@ -1,5 +1,7 @@
 """The augmentation that a run's options ask for."""
 
+from dataclasses import replace
+
 import torch
 from torch import nn
 from torchvision.transforms import v2
@@ -15,7 +17,7 @@ Transforms = list[v2.Transform | nn.Module]
 def augmentation_of(options: DataOptions, size: tuple[int, int]) -> Augmentation:
     """Transforms that fail on an image of this size, or change its form, are refused."""
     if not options.transforms:
-        return Augmentation(options.crop_padding, options.mirrors)
+        return Augmentation(options.crop_padding, options.mirrors, share=options.train_crop)
     with reported("data.transforms"):
         given = {"transforms": [*options.transforms]}
         transforms = instantiated(given, transforms=Transforms).transforms
@@ -33,4 +35,4 @@ def augmentation_of(options: DataOptions, size: tuple[int, int]) -> Augmentation
         changed = own.apply(images, own.draw(len(images), generator))
     if (changed.shape, changed.dtype) != (images.shape, images.dtype):
         raise InputError(f"{form}. rp2f scales and normalises the images itself.")
-    return own
+    return replace(own, share=options.train_crop)

@@ -29,6 +29,7 @@ class Method(Network):
     revision = 1  # raised when the same settings come to mean other results
     usual_readout = "native"
     needs_unrelated = False  # whether its lessons come with unrelated images
+    draws_images = False  # whether it generates or rebuilds them, and so needs them whole
     cannot_learn_more = ""  # why not, if `learn` must refuse it
     cannot_distribute = ""  # why not, if it needs a single device
     compilable = False  # whether the `Compile` callback is known to leave its losses as they are

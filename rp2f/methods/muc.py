@@ -123,7 +123,7 @@ class SideClassifiers(Phase):
         super().__init__(
             method,
             lesson,
-            replace(recipe, decay_at=(0.5, 0.75, 0.875), scheduler=None),
+            replace(recipe.unscheduled(), decay_at=(0.5, 0.75, 0.875)),
             losses=self.side_losses,
             groups=[(nn.ModuleList(method.model.heads([lesson.task])[1:]), None)],
             name="side",

@@ -5,26 +5,23 @@ score with BatchNorm in training mode. We recompute the statistics after fusion 
 each image is predicted by itself.
 """
 
-import math
 from copy import deepcopy
-from itertools import islice
 from typing import Annotated, Literal
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.maths.fusion import fuse, new_shares
+from rp2f.maths.fusion import new_shares
 from rp2f.maths.losses import robustness_prior
-from rp2f.methods.base import Method, Training
-from rp2f.methods.parts.heads import head_losses, head_warmup
+from rp2f.methods.base import Method
+from rp2f.methods.orders import FourSteps, FusedOnce, PerBatch, Unfused
+from rp2f.methods.parts.heads import head_alone
 from rp2f.methods.parts.importance import Importance
-from rp2f.methods.phase import Alternating, Losses, Phase
+from rp2f.methods.phase import Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
 from rp2f.methods.streaming import Window
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.normalisation import normaliser_weights
 from rp2f.networks.statistics import recompute_statistics
 from rp2f.networks.store import TensorStore
 from rp2f.options.data import EVERY_SCENARIO
@@ -41,7 +38,7 @@ class RP2F(Method):
     def __init__(
         self,
         name: str = "rp2f",
-        order: Literal["epoch", "batch"] = "epoch",
+        order: Literal["task", "epoch", "batch"] = "epoch",
         prior_weight: NonNegative = 1e-5,
         head_lr: Positive | None = None,
         head_share: Share = 0.25,
@@ -55,7 +52,8 @@ class RP2F(Method):
         Args:
             name: What the results call this method.
             order: `epoch` is the paper's four steps per epoch. `batch` is its authors' code: head,
-                fusion and learner on every batch, and importance after every epoch.
+                fusion and learner on every batch, and importance after every epoch. `task` trains
+                learner and head together, and fuses once.
             prior_weight: The robustness prior's lambda at 512 features. It is rescaled to have the
                 same effect at other widths.
             head_lr: The head's learning rate. Null uses the optimizer's.
@@ -71,7 +69,7 @@ class RP2F(Method):
         self.prior_weight, self.importance = prior_weight, importance
         self.head_lr, self.head_share, self.warm_head = head_lr, head_share, warm_head
         self.probe_images, self.period = probe_images, period
-        self.scenarios = EVERY_SCENARIO if order == "epoch" else ("classes", "domains")
+        self.scenarios = EVERY_SCENARIO if order != "batch" else ("classes", "domains")
         self.running = TensorStore()  # a stream's fused weights
         self.old_state = TensorStore()  # the extractor before this task; empty between tasks
         self.old_importance, self.new_importance = TensorStore(), TensorStore()
@@ -83,10 +81,13 @@ class RP2F(Method):
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         if lesson.streams:
             return [(Window if self.fusion else Unfused)(self, lesson, recipe)]
-        fused = FourSteps if self.order == "epoch" else PerBatch
-        main = (fused if self.fusion and lesson.earlier else Unfused)(self, lesson, recipe)
-        warms = self.warm_head and lesson.earlier
-        return [head_warmup(self, lesson, recipe, self.head_lr), main] if warms else [main]
+        warm = [head_alone(self, lesson, recipe, self.head_lr)] * self.warm_head
+        if not (self.fusion and lesson.earlier):
+            return [*warm * bool(lesson.earlier), Unfused(self, lesson, recipe)]
+        if self.order == "task":
+            last = head_alone(self, lesson, recipe, self.head_lr, "head")
+            return [*warm, FusedOnce(self, lesson, recipe), last]
+        return [*warm, (FourSteps if self.order == "epoch" else PerBatch)(self, lesson, recipe)]
 
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.learner, None), (self.heads[lesson.task], self.head_lr)]
@@ -102,7 +103,7 @@ class RP2F(Method):
         if lesson.streams:  # as in a task, only the classes at hand compete
             present, labels = labels.unique(return_inverse=True)
             logits = head(features)[:, present]
-        elif self.fusion and lesson.earlier:
+        elif self.fusion and lesson.earlier and self.order != "task":
             logits = F.linear(features, head.weight.detach(), head.bias.detach())
         else:
             logits = head(features)
@@ -129,65 +130,3 @@ class RP2F(Method):
             recompute_statistics(self.extractor, lesson.sample(self.probe_images)[0])
         self.old_state.write({})
         self.new_importance.write({})
-
-
-class Unfused(Training):
-    """The first task: learner and head train together, and the extractor is a copy."""
-
-    method: RP2F
-
-    def on_train_epoch_end(self) -> None:
-        self.method.extractor.load_state_dict(self.method.learner.state_dict())
-
-
-class FourSteps(Alternating, Training):
-    """Every epoch trains the learner, estimates the Hessian, fuses, and trains the head."""
-
-    method: RP2F
-
-    def training_step(self, batch: Batch) -> None:
-        self.extractor_step(batch)  # 1
-
-    def on_train_epoch_end(self) -> None:
-        self.hessian_step()  # 2
-        self.fusion_step()  # 3
-        batches = math.ceil(self.method.head_share * self.trainer.num_training_batches)
-        for count, batch in enumerate(islice(self.lesson, batches), start=1):
-            self.classifier_step(batch, last=count == batches)  # 4
-
-    def extractor_step(self, batch: Batch) -> None:
-        self.descend(self.losses(batch), group=0)
-
-    def hessian_step(self) -> None:
-        self.method.estimate_importance(self.lesson)
-        self.shares = self.method.shares()
-        averaged = normaliser_weights(self.method.learner)
-        self.track({f"fusion/{n}": s.mean() for n, s in self.shares.items() if n not in averaged})
-
-    @torch.no_grad()
-    def fusion_step(self) -> None:
-        """Eq. 11."""
-        old, learnt = self.method.old_state.read(), dict(self.method.learner.named_parameters())
-        weights = dict(self.method.extractor.named_parameters())
-        for name, fused in fuse(old, learnt, self.shares).items():
-            weights[name].copy_(fused)
-
-    def classifier_step(self, batch: Batch, last: bool | None = None) -> None:
-        with self.trainer.precision_plugin.forward_context():
-            losses = head_losses(self.method, self.method.heads[self.lesson.task], batch)
-        self.descend(losses, group=1, last=last)
-
-
-class PerBatch(FourSteps):
-    """The order of the authors' code. In a task's first epoch there is nothing to fuse by yet."""
-
-    def on_train_start(self) -> None:
-        self.shares = self.method.shares()
-
-    def training_step(self, batch: Batch) -> None:
-        self.classifier_step(batch)
-        self.fusion_step()
-        self.extractor_step(batch)
-
-    def on_train_epoch_end(self) -> None:
-        self.hessian_step()

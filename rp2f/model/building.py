@@ -60,7 +60,7 @@ def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
             "readout.task_statistics need. Pass --readouts '[native]'."
         )
     # For a method with no way to predict, the plain one is to solve heads on the last features.
-    plain = Fitted(replace(options, grids=[], unit_length=False, gaussian_head=False))
+    plain = Fitted(replace(options, grids=[], unit_length=False, mirror=False, gaussian_head=False))
     predicts = network.trains_heads or type(network).forward is not Network.forward
     kinds = {"native": Native(options) if predicts else plain, "fitted": Fitted(options)}
     return {name: kinds[name] for name in parts.readouts}

@@ -102,6 +102,7 @@ def _encoding(model: Model) -> dict[str, object]:
         "normalisation": (tuple(how.mean), tuple(how.std)),
         "readout.grids": about.readout["grids"],
         "readout.unit_length": about.readout["unit_length"],
+        "readout.mirror": about.readout["mirror"],
     }
 
 

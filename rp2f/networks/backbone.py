@@ -104,11 +104,19 @@ class Backbone(nn.Module):
         grids: Sequence[int] = (),
         *,
         unit_length: bool = False,
+        mirror: bool = False,
     ) -> Tensor:
         """The features that the network would give if it had these weights or statistics.
 
         With `grids`, intermediate maps follow them. `unit_length` scales each part by itself.
+        `mirror` gives the mean of that and the same for the mirror images.
         """
+        if mirror:
+            sides = (images, images.flip(3))
+            own, other = (
+                self.forward_with(state, x, grids, unit_length=unit_length) for x in sides
+            )
+            return (own + other) / 2
         parts = self.remembered(images) if self.remembered else self.parts(state, images, grids)
         parts = [_unit(x) if unit_length else x for x in (parts if grids else parts[:1])]
         return torch.cat(parts, dim=1) if parts[1:] else parts[0]

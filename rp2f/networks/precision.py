@@ -1,16 +1,25 @@
-"""Arithmetic whose result does not depend on the kernel that a batch's size selects."""
+"""Which arithmetic is exact enough, and which is fast."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """By default, cuDNN rounds the inputs of float32 convolutions to TF32's ten bits."""
+    """cuDNN would round to TF32's ten bits, in whichever kernel a batch's size selects."""
     allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
         yield
     finally:
         torch.backends.cudnn.allow_tf32 = allowed
+
+
+@cache
+def has_bfloat16(device: torch.device) -> bool:
+    """In its hardware. Emulated, it is up to ten times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

@@ -50,7 +50,9 @@ class DataOptions:
         skip_broken: Leave out images that cannot be read, instead of refusing to start.
         batch_size: Images in a training step, over all devices together.
         eval_batch_size: Images that are scored at once.
-        crop_padding: Pixels of padding before a random crop. 0 turns cropping off.
+        crop_padding: Pixels of padding before a random crop. 0 turns that crop off.
+        train_crop: The share of each side that a last random crop keeps. Below 1, the network
+            trains on smaller images than it is scored on, and so is faster.
         flip: Whether training images are mirrored at random. Null mirrors a public data set,
             and not your own folders.
         image_size: The side of the square that images are scaled to. Null is a pretrained
@@ -84,6 +86,7 @@ class DataOptions:
     batch_size: BatchSize = 32
     eval_batch_size: Annotated[Count, HARMLESS] = 128
     crop_padding: Annotated[int, Range(0, 256)] = 4
+    train_crop: Annotated[float, Range(0.25, 1)] = 1.0
     flip: bool | None = None
     transforms: Sequence[Any] = ()
     image_size: Annotated[int | None, Range(4, MAX_SIDE), LASTING] = None

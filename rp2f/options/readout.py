@@ -21,6 +21,8 @@ class ReadoutOptions:
         grids: The side of the grid over which each of those is pooled, from the latest backwards.
             0 skips one. Null is [2, 3, 3] for our ResNet, and none for a pretrained network.
         unit_length: Scale each stage's features to length 1.
+        mirror: Average the features of an image and of its mirror image, at twice the cost. It
+            applies only if `data.flip` does.
         move_statistics: Move the old BatchNorm statistics as the weights change, and keep their
             mean over the tasks. False keeps the newest task's.
         realign_heads: Correct the old heads for the features' drift.
@@ -37,6 +39,7 @@ class ReadoutOptions:
     wide_features: Annotated[bool, LASTING] = True
     grids: Annotated[list[int] | None, Range(0, 8), LASTING] = None
     unit_length: Annotated[bool, LASTING] = False
+    mirror: Annotated[bool, LASTING] = False
     move_statistics: Annotated[bool, LASTING] = True
     realign_heads: bool = True
     gaussian_head: Annotated[bool, LASTING] = True

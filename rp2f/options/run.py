@@ -12,6 +12,7 @@ from rp2f.options.declaration import (
     Count,
     NonNegative,
     Positive,
+    Probability,
     Range,
     Seed,
     Share,
@@ -33,6 +34,7 @@ class RunOptions:
         readouts: Those to score, of which the first predicts. Null is `fitted` for RP2F and
             `frozen`, and otherwise `native`, the way of the method's paper.
         label_smoothing: The share of each label that training spreads over all classes.
+        bfloat16: Take `bf16-mixed` on hardware that has it, unless `trainer.precision` is set.
         feature_cache: A folder that keeps a frozen, pretrained backbone's features for later runs.
     """
 
@@ -42,6 +44,7 @@ class RunOptions:
     seed_everything: Seed = 0
     readouts: Annotated[list[ReadoutName] | None, LASTING] = None
     label_smoothing: Annotated[float, Range(at_least=0, below=1)] = 0.0
+    bfloat16: bool = False
     feature_cache: Annotated[str | None, HARMLESS | LOCAL | PRIVATE] = None
 
 
@@ -55,6 +58,9 @@ class OptimizerOptions:
         weight_decay: SGD's weight decay.
         decay_at: The shares of a task's epochs after which the rate is multiplied by `decay`.
         decay: That factor.
+        cooldown: The last share of a task's steps, over which the rate falls evenly to 0. With
+            one, it also rises over the first twentieth.
+        muon: Convolutions take Muon's steps, at this multiple of `lr`. 0 leaves them to SGD.
     """
 
     lr: Positive = 0.05
@@ -62,6 +68,8 @@ class OptimizerOptions:
     weight_decay: NonNegative = 0.0
     decay_at: tuple[Share, ...] = ()
     decay: Share = 0.1
+    cooldown: Probability = 0.0
+    muon: NonNegative = 0.0
 
 
 class TrainerOptions:

@@ -32,6 +32,7 @@ class Fitted(Readout):
     def __init__(self, options: ReadoutOptions) -> None:
         super().__init__(options)
         self.grids = options.grids or []
+        self.how = {"unit_length": options.unit_length, "mirror": options.mirror}
         self.statistics = TensorStore()  # BatchNorm's; empty while the encoder's own hold
         self.heads = TensorStore()  # a weight and a bias for each class
         self.gaussians = GaussianHead()
@@ -61,7 +62,7 @@ class Fitted(Readout):
         )
         last_state = self.drift.encoder.read() if lesson.streams else {}
         if drifted or adds_heads or last_state:
-            sample = Features.of(encoder, lesson, self.grids, options.unit_length)
+            sample = Features.of(encoder, lesson, self.grids, **self.how)
             features = sample.extracted(self.statistics.read())
             supply = supply.including(material.keys[sample.rows.cpu()], features.float().cpu())
         if drifted:
@@ -81,8 +82,9 @@ class Fitted(Readout):
     def features(
         self, network: Network, images: Tensor, state: Mapping[str, Tensor] | None = None
     ) -> Tensor:
-        state, unit_length = state or self._state(), self.options.unit_length
-        return network.extractor.forward_with(state, images, self.grids, unit_length=unit_length)
+        return network.extractor.forward_with(
+            state or self._state(), images, self.grids, **self.how
+        )
 
     def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
         columns, heads = slice(None) if task is None else network.columns(task), self.heads.read()
@@ -150,7 +152,7 @@ class Fitted(Readout):
         """Of the old and new features of augmented copies of the images."""
         copies = [b.images for _ in range(_COPIES) for b in lesson.augmented(64)]
         states = (state, self.statistics.read())
-        encode = partial(network.extractor.forward_with, unit_length=self.options.unit_length)
+        encode = partial(network.extractor.forward_with, **self.how)
         with eval_mode(network.extractor), full_float32():
             return Pairs.of(
                 *(torch.cat([encode(own, x, self.grids) for x in copies]) for own in states)

@@ -16,6 +16,7 @@ from rp2f.studies.search import Point, Search, listed, points_of, spelt
 
 MAX_RUNS = 10_000
 SEARCH = ".search"  # `report` passes over hidden folders
+_ALIKE = {"recipe": "none"}  # or a protocol would give one to some of the methods alone
 _RESERVED = (
     *("run_dir", "seed_everything", "variant", "stop_after_task", "restart"),
     *("print_config", "help"),
@@ -71,7 +72,7 @@ class Study:
         for (protocol, stem), (name, place, own) in product(
             zip(protocols, stems, strict=True), variants
         ):
-            label, layers = f"{name} on {stem}", [protocol, self.settings, *listed(own)]
+            label, layers = f"{name} on {stem}", [protocol, _ALIKE, self.settings, *listed(own)]
             args = [*self._args(label, layers), *self.flags, f"--variant={name}"]
             grids = [self.grid, *(each.get("grid") for each in layers if isinstance(each, dict))]
             points = [*islice(points_of(label, [g for g in grids if g is not None]), MAX_RUNS + 1)]

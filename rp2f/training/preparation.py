@@ -38,9 +38,13 @@ class Preparation:
                 f"{method.name} needs images that belong to no task. Pass --data.unrelated with a "
                 "folder of any such images, or with svhn to download those."
             )
+        if method.draws_images and self.data.options.train_crop < 1:
+            raise InputError(f"{method.name} needs whole images. Pass --data.train_crop 1.")
         self.recipe = build_recipe(self.settings)
         epochs = {"max_epochs": self.settings["trainer"].get("max_epochs")}
-        self.trainers = Trainers(lambda: specification.trainer() | epochs)
+        self.trainers = Trainers(
+            lambda: specification.trainer() | epochs, self.settings["bfloat16"]
+        )
         if method.cannot_distribute and (distributed or self.trainers.process.processes > 1):
             raise InputError(f"{method.name} needs a single device: {method.cannot_distribute}.")
 

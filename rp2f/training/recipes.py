@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR
 
 from rp2f.errors import InputError, reported
 from rp2f.methods.phase import Phase
-from rp2f.methods.recipe import Recipe
+from rp2f.methods.recipe import Recipe, Trapezoid
 from rp2f.options.instantiation import instantiated
 from rp2f.options.settings import Settings
 
@@ -52,9 +52,11 @@ def build_recipe(settings: Settings) -> Recipe:
         recipe.kind = kind
     else:
         recipe = Recipe(**given)
-    if named := settings["lr_scheduler"]:
-        if settings["data"]["scenario"] == "blurry":
-            raise InputError("lr_scheduler restarts with every task, and a stream has none.")
+    named = settings["lr_scheduler"]
+    if (named or recipe.cooldown) and settings["data"]["scenario"] == "blurry":
+        option = "lr_scheduler" if named else "optimizer.cooldown"
+        raise InputError(f"{option} restarts with every task, and a stream has none.")
+    if named:
         recipe.scheduler = lambda optimizer, steps: _scheduler(named, optimizer, steps)
         with reported(f"The lr_scheduler {named['class_path']} cannot be used"):
             _advance(recipe.schedule(recipe.optimizer([(layer, None)]), 100, 100), 1, 1)
@@ -71,8 +73,8 @@ def _scheduler(named: Settings, optimizer: Optimizer, steps: int) -> LRScheduler
 
 
 def _advance(scheduler: LRScheduler, epoch: int, step: int) -> None:
-    """torch's two cyclic schedulers count steps, and the others epochs."""
-    goal = step if isinstance(scheduler, CyclicLR | OneCycleLR) else epoch
+    """Our trapezoid and torch's two cyclic schedulers count steps, and the others epochs."""
+    goal = step if isinstance(scheduler, CyclicLR | OneCycleLR | Trapezoid) else epoch
     while scheduler.last_epoch < min(goal, getattr(scheduler, "total_steps", math.inf) - 1):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")

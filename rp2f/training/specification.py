@@ -69,8 +69,11 @@ def settled(given: Settings) -> Settings:
     # Lightning's defaults are left out, so that the file outlives options that it drops.
     trainer = {k: v for k, v in trainer.items() if v != DEFAULTS[k] or k == "devices"}
     own = {"format": CONFIG_FORMAT, "data": data, "trainer": trainer}
+    own["readout"] = readout = dict(given["readout"])
+    if not given.get("ckpt_path"):  # a model keeps the features that it has
+        readout["mirror"] &= data["flip"]
     if data["scenario"] != "classes":  # there is one task, and so no Task-IL
-        own["readout"] = given["readout"] | {"task_heads": False, "task_statistics": False}
+        readout |= {"task_heads": False, "task_statistics": False}
     if data["scenario"] == "blurry":
         trainer["max_epochs"] = 1
     return given | own

@@ -19,6 +19,7 @@ from rp2f.data.batches import batch_sizes
 from rp2f.data.module import Process, TaskData
 from rp2f.errors import InputError, counted, reported
 from rp2f.methods.phase import Phase
+from rp2f.networks.precision import has_bfloat16
 
 DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
 
@@ -62,7 +63,7 @@ class Trainers:
     cannot serve two Trainers.
     """
 
-    def __init__(self, options: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, options: Callable[[], dict[str, Any]], bfloat16: bool = False) -> None:
         self._options = options
         given = options()
         _check(given)
@@ -73,6 +74,8 @@ class Trainers:
         self.own_loggers = _listed(given["logger"])  # these serve the whole run
         self._first = first = _construct(given | {"logger": False, "enable_checkpointing": None})
         self.process = Process(first.strategy.root_device, first.global_rank, first.world_size)
+        if bfloat16 and given["precision"] is None and has_bfloat16(self.process.device):
+            self._options = lambda: options() | {"precision": "bf16-mixed"}
 
     def connect(self) -> None:
         """Start any other processes and join them, for the work between Trainers too."""

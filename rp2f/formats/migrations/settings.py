@@ -10,10 +10,10 @@ _FIRST_GRIDS = [2, 2]  # of `wide_features: true` and of `frozen`
 _FIRST_L2 = 1e-4  # of `solve_head: true` and of `frozen`
 
 # What format 1 did where it had no option yet.
-_RUN = {"readouts": None, "label_smoothing": 0.0, "lr_scheduler": None}
+_RUN = {"readouts": None, "label_smoothing": 0.0, "lr_scheduler": None, "bfloat16": False}
 _DATA = {
     **dict.fromkeys(("unrelated", "bit_depth", "crop", "first_task")),
-    **{"layout": "auto", "transforms": [], "scenario": "classes"},
+    **{"layout": "auto", "transforms": [], "scenario": "classes", "train_crop": 1.0},
     **{"stages": 5, "disjoint": 0.5, "scattered": 0.1, "window": 500, "score_every": 1000},
 }
 _CLASSES = {
@@ -25,6 +25,7 @@ _READOUT = dict.fromkeys((*_REPAIRS, "wide_features", "task_heads"), True) | {
     "l2": 1e-3,
     "grids": None,
     "unit_length": False,
+    "mirror": False,
     "task_statistics": False,
     "probe_images": 1000,
 }
@@ -63,6 +64,7 @@ def settings_from_format_1(stored: Settings) -> Settings:
     return (_RUN | config) | {
         "format": 2,
         "data": data | ({"class_order_seed": None} if ignored_its_seed(config) else {}),
+        "optimizer": {"cooldown": 0.0, "muon": 0.0} | config.get("optimizer", {}),
         "readout": _READOUT | config.get("readout", {}),
     }
 

@@ -96,7 +96,7 @@ class Balancing(Phase):
         super().__init__(
             method,
             lesson,
-            replace(recipe, lr=recipe.lr * memory.options.lr_factor, decay_at=(), scheduler=None),
+            replace(recipe.unscheduled(), lr=recipe.lr * memory.options.lr_factor, decay_at=()),
             losses=losses,
             groups=[(method.extractor, None), (method.heads, None)],
             name="balancing",

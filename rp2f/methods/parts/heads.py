@@ -1,6 +1,5 @@
 """Fitting a task's head to an extractor that stays as it is."""
 
-from dataclasses import replace
 from functools import partial
 
 import torch
@@ -21,12 +20,13 @@ def head_losses(method: Method, head: nn.Module, batch: Batch) -> Losses:
     return {"head": method.cross_entropy(head(features), batch.labels)}
 
 
-def head_warmup(method: Method, lesson: Lesson, recipe: Recipe, lr: float | None) -> Phase:
-    """One epoch for the new head alone, so the extractor never fits a random one."""
+def head_alone(
+    method: Method, lesson: Lesson, recipe: Recipe, lr: float | None, name: str = "warm-up"
+) -> Phase:
+    """One epoch for the new head. After a warm-up, the extractor never fits a random one."""
     head = method.heads[lesson.task]
-    losses = partial(head_losses, method, head)
-    own = replace(recipe, scheduler=None)
-    return Phase(method, lesson, own, losses=losses, groups=[(head, lr)], name="warm-up", epochs=1)
+    losses, own = partial(head_losses, method, head), recipe.unscheduled()
+    return Phase(method, lesson, own, losses=losses, groups=[(head, lr)], name=name, epochs=1)
 
 
 @torch.no_grad()

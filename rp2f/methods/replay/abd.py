@@ -36,6 +36,7 @@ class ABD(Method):
     """Invert the previous model into a generator, and replay its images."""
 
     name = "abd"
+    draws_images = True
     revision = 2
     cannot_distribute = "its generator's losses are statistics of the whole batch"
 

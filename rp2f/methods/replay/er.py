@@ -30,8 +30,8 @@ class ER(Rehearsal):
 
     def end_task(self, lesson: Lesson) -> None:
         if not lesson.streams:
-            rows, first = torch.arange(len(lesson.labels)), self.columns(lesson.task).start
-            self.memory.offer(lesson, rows, lesson.labels + first)
+            rows = torch.arange(len(lesson.labels), device=lesson.device)
+            self.memory.offer(lesson, rows, lesson.labels + self.columns(lesson.task).start)
 
 
 class ERACE(Rehearsal):
