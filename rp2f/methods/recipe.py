@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim import SGD, Adam, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
-from rp2f.maths.muon import Muon
+from rp2f.methods.muon import Muon
 from rp2f.options.run import OptimizerOptions
 
 Groups = Sequence[tuple[nn.Module, float | None]]

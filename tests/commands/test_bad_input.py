@@ -19,7 +19,10 @@ def assert_refused(outcome, words):
         ("--config finetun.yaml", "finetun.yaml. Did you mean finetune.yaml?"),
         ("--data.taks 3", "data.taks. Did you mean data.tasks?"),
         ("--method.prior_wieght 1", "Unknown option method.prior_wieght"),
-        ("--method.order sideways", "method.order cannot be 'sideways'. Expected: epoch, batch."),
+        (
+            "--method.order sideways",
+            "method.order cannot be 'sideways'. Expected: task, epoch, batch.",
+        ),
         ("--method Nothing", "no class Nothing"),
         ("--method.importance.floor -1", "method.importance.floor must be at least 0"),
         ("--method MUC", "method.regulariser is needed"),

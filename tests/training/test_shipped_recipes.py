@@ -183,6 +183,9 @@ def test_the_onnx_file_mirrors_too(images, run):
     pixels = np.stack([Image.open(row["path"]) for row in rows]).transpose(0, 3, 1, 2) / 255
     (answers,) = onnxruntime.InferenceSession("m.onnx").run(None, {"images": np.float32(pixels)})
     assert answers.max(1) == pytest.approx([float(row["confidence"]) for row in rows], abs=1e-3)
+    network = pytest.importorskip("cv2").dnn.readNetFromONNX("m.onnx")
+    network.setInput(np.float32(pixels))
+    assert network.forward() == pytest.approx(answers, abs=1e-3)
 
 
 @pytest.mark.parametrize("method", methods_but("abd", "dcpoc", quick=["rp2f", "er"]))

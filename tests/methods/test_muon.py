@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from rp2f.maths import muon
-from rp2f.maths.muon import Muon, orthogonalised
+from rp2f.methods import muon
+from rp2f.methods.muon import Muon, orthogonalised
 
 
 def by_singular_values(matrix):
