@@ -100,6 +100,13 @@ def headline() -> Rows:
     yield from ([title, *(rows[n][i] for i in (0, 1, 3, 4, 6))] for n, title in HEADLINE.items())
 
 
+def recipe() -> Rows:
+    yield ["`cifar100-small`, 20 epochs, `--recipe muon`", "Seeds", *SCORES]
+    found = runs_of("recipe")
+    for name in filter(found.__contains__, HEADLINE):
+        yield [HEADLINE[name], len(found[name]), *scores(found[name], "fitted", ".1f")]
+
+
 def native(study: str) -> Rows:
     yield ["Variant", "Seeds", *SCORES, "Class-IL BWT", "Stored numbers"]
     for name, runs in runs_of(study).items():
@@ -161,7 +168,7 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
     if name.endswith(".csv"):
         return csv.reader((RESULTS / name).read_text(encoding="utf-8").splitlines())
     function, *arguments = name.split()
-    functions = (comparison, headline, native, paper, scenario, domain_matrix, pretrained, vit)
+    functions = (comparison, headline, recipe, native, paper, scenario, domain_matrix, pretrained, vit)
     return {each.__name__: each for each in functions}[function](*arguments)
 
 

@@ -112,7 +112,7 @@ class Backbone(nn.Module):
         `mirror` gives the mean of that and the same for the mirror images.
         """
         if mirror:
-            sides = (images, images.flip(3))
+            sides = (images, _mirrored(images))
             own, other = (
                 self.forward_with(state, x, grids, unit_length=unit_length) for x in sides
             )
@@ -128,6 +128,12 @@ class Backbone(nn.Module):
             return [torch.func.functional_call(self, dict(state), images)]
         inner = {f"backbone.{name}": tensor for name, tensor in state.items()}
         return torch.func.functional_call(_Wide(self), inner, (images, grids))
+
+
+def _mirrored(images: Tensor) -> Tensor:
+    """OpenCV 4 cannot read an exported `flip`."""
+    columns = torch.arange(images.shape[3] - 1, -1, -1, device=images.device)
+    return images.permute(0, 2, 3, 1).index_select(2, columns).permute(0, 3, 1, 2)
 
 
 def _unit(features: Tensor) -> Tensor:
