@@ -168,7 +168,17 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
     if name.endswith(".csv"):
         return csv.reader((RESULTS / name).read_text(encoding="utf-8").splitlines())
     function, *arguments = name.split()
-    functions = (comparison, headline, recipe, native, paper, scenario, domain_matrix, pretrained, vit)
+    functions = (
+        comparison,
+        headline,
+        recipe,
+        native,
+        paper,
+        scenario,
+        domain_matrix,
+        pretrained,
+        vit,
+    )
     return {each.__name__: each for each in functions}[function](*arguments)
 
 

@@ -1,7 +1,6 @@
 """Our read-out: heads that are solved on wide features, and carried along the encoder's drift."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -151,12 +150,13 @@ class Fitted(Readout):
     def _of_copies(self, network: Network, lesson: Lesson, state: Mapping[str, Tensor]) -> Pairs:
         """Of the old and new features of augmented copies of the images."""
         copies = [b.images for _ in range(_COPIES) for b in lesson.augmented(64)]
-        states = (state, self.statistics.read())
-        encode = partial(network.extractor.forward_with, **self.how)
+
+        def under(own: Mapping[str, Tensor]) -> Tensor:
+            encode = network.extractor.forward_with
+            return torch.cat([encode(own, x, self.grids, **self.how) for x in copies])
+
         with eval_mode(network.extractor), full_float32():
-            return Pairs.of(
-                *(torch.cat([encode(own, x, self.grids) for x in copies]) for own in states)
-            )
+            return Pairs.of(under(state), under(self.statistics.read()))
 
     @torch.no_grad()
     def _add_head(
