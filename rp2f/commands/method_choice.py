@@ -76,11 +76,12 @@ def with_method_settled(
     shipped = [option for option in options if option.is_shipped_method]
     options = [option for option in options if option not in shipped[:-1]]
     choice = next((option for option in reversed(options) if option.names_class("method")), None)
-    tuned = _tuned_for(choice, options, name_of) if choice else {}
+    tuned = _tuned_for(choice, options, name_of)
     usual = tuned.pop("recipe", None)
     asked = [each for option in options if (each := option.value("recipe"))]
-    suited = usual and suits_recipes(_without_printing(options))
-    recipe = asked[-1] if asked else usual if suited else None
+    recipe = asked[-1] if asked else None
+    if not recipe and usual and suits_recipes(_without_printing(options)):
+        recipe = usual
     if choice and tuned and usual in (None, recipe):
         options = _with_tuned(options, choice, tuned)
     if recipe and recipe != NO_RECIPE:
@@ -92,16 +93,18 @@ def with_method_settled(
 
 
 def _tuned_for(
-    choice: _Option, options: list[_Option], name_of: Callable[[list[str]], str | None]
+    choice: _Option | None, options: list[_Option], name_of: Callable[[list[str]], str | None]
 ) -> dict[str, Any]:
     """A file that names the method sets it up itself, though a protocol may add a recipe."""
     tuned: dict[str, Any] = {}
     for option in options:
         tuned = _checked(option.file, option.settings.get("tuned", tuned))
+    if not tuned or choice is None:
+        return {}
     if choice.file and choice.is_shipped_method:
         return tuned.get(choice.file.stem, {})
     if not choice.file:
-        return tuned.get(name_of(_without_printing(options)) or "", {}) if tuned else {}
+        return tuned.get(name_of(_without_printing(options)) or "", {})
     own = {
         name: each for name, each in choice.settings.get("tuned", {}).items() if "recipe" in each
     }
@@ -123,7 +126,7 @@ def _with_tuned(options: list[_Option], choice: _Option, tuned: dict[str, Any]) 
 
 
 def _recipe_file(name: object) -> Path:
-    files = {p.stem: p for p in shipped_configs().values() if p.parent.name == "recipes"}
+    files = {path.stem: path for path in _shipped_in("recipes")}
     if not isinstance(name, str) or name not in files:
         raise InputError(f"recipe must be {', '.join(files)} or {NO_RECIPE}, not {name}.")
     return files[name]
@@ -168,7 +171,11 @@ def _words(options: list[_Option]) -> list[str]:
 
 
 def shipped_methods() -> list[Path]:
-    return [path for path in shipped_configs().values() if path.parent.name == "methods"]
+    return _shipped_in("methods")
+
+
+def _shipped_in(folder: str) -> list[Path]:
+    return [path for path in shipped_configs().values() if path.parent.name == folder]
 
 
 def _checked(path: Path | None, tuned: Any) -> dict[str, Any]:

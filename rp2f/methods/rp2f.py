@@ -81,9 +81,10 @@ class RP2F(Method):
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
         if lesson.streams:
             return [(Window if self.fusion else Unfused)(self, lesson, recipe)]
-        warm = [head_alone(self, lesson, recipe, self.head_lr)] * self.warm_head
+        warms = self.warm_head and lesson.earlier
+        warm = [head_alone(self, lesson, recipe, self.head_lr)] if warms else []
         if not (self.fusion and lesson.earlier):
-            return [*warm * bool(lesson.earlier), Unfused(self, lesson, recipe)]
+            return [*warm, Unfused(self, lesson, recipe)]
         if self.order == "task":
             last = head_alone(self, lesson, recipe, self.head_lr, "head")
             return [*warm, FusedOnce(self, lesson, recipe), last]
