@@ -18,6 +18,7 @@ from rp2f.results.record import Record
 from rp2f.results.tables import own_summary, summary
 from rp2f.training.folder import RunFolder
 from rp2f.training.progress import duration, hours_on_cpu
+from rp2f.training.trainers import Trainers
 
 
 def images(data: TaskData, parent: Model | None) -> None:
@@ -118,12 +119,13 @@ def lost(reader: Reader) -> None:
         note(f"Skipped {files} that went missing or changed meanwhile: {some(reader.lost)}.")
 
 
-def if_slow(method: Method, data: TaskData, lessons: Sequence[range], epochs: int) -> None:
+def if_slow(method: Method, data: TaskData, lessons: Sequence[range], trainers: Trainers) -> None:
     trained = [
         tasks for tasks in lessons if method.trains_extractor(tasks[0], data.class_counts(tasks))
     ]
-    images = round(method.step_cost * epochs * sum(map(data.image_count, trained)))
-    if images and (hours := hours_on_cpu(method.extractor, data.train.size, images)):
+    images = round(method.step_cost * trainers.epochs * sum(map(data.image_count, trained)))
+    size = [round(data.options.train_crop * side) for side in data.train.size]
+    if images and (hours := hours_on_cpu(method.extractor, size, images, trainers.in_bfloat16)):
         instead = (
             "--config frozen.yaml or a smaller --data.image_size"
             if method.extractor.pretrained

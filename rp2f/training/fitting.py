@@ -121,7 +121,7 @@ class _Fitting(Preparation):
             if self.process.device.type == "cpu":
                 ahead = [t for t in plan if record.learnt < t.stop]
                 ahead = [t for t in ahead if t.start < self.until or record.scenario == "blurry"]
-                announce.if_slow(self.method, data, ahead, epochs)
+                announce.if_slow(self.method, data, ahead, self.trainers)
         work = epochs * sum(map(data.image_count, plan))
         progress = Progress(work, show=self.leads and self.trainers.show_progress)
         run = Run(model, data, state, self.folder, self.process, progress, self.signals)

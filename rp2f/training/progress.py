@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from copy import deepcopy
 
 import torch
@@ -70,14 +71,18 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def hours_on_cpu(extractor: nn.Module, image_size: tuple[int, int], images: int) -> float | None:
+def hours_on_cpu(
+    extractor: nn.Module, image_size: Sequence[int], images: int, bfloat16: bool
+) -> float | None:
     """Time a few training passes on the CPU, and return the hours for `images` if they are many."""
     channels_last(network := deepcopy(extractor).train().requires_grad_(True))
     batch = torch.ones(16 if max(image_size) <= 64 else 2, *image_size, 3).permute(0, 3, 1, 2)
     timings = []
     for _ in range(3):
         start = time.perf_counter()
-        network(batch).sum().backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            features = network(batch)
+        features.sum().backward()
         timings.append(time.perf_counter() - start)
     seconds = min(timings) / len(batch) * images
     return seconds / 3600 if seconds >= _LONG_RUN_SECONDS else None

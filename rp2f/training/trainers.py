@@ -76,6 +76,7 @@ class Trainers:
         self.process = Process(first.strategy.root_device, first.global_rank, first.world_size)
         if bfloat16 and given["precision"] is None and has_bfloat16(self.process.device):
             self._options = lambda: options() | {"precision": "bf16-mixed"}
+        self.in_bfloat16 = str(self._options()["precision"]).startswith("bf16")
 
     def connect(self) -> None:
         """Start any other processes and join them, for the work between Trainers too."""

@@ -29,6 +29,7 @@ from harness import (
 from rp2f.commands.config_files import shipped_configs
 from rp2f.commands.fit import Fit
 from rp2f.methods import RP2F
+from rp2f.training import announce, fitting
 from rp2f.training.progress import Progress
 
 PROTOCOLS = [name for name, path in shipped_configs().items() if path.parent.name == "protocols"]
@@ -166,6 +167,34 @@ def test_a_run_of_hours_points_to_the_small_protocol(images, tmp_path):
     outcome = rp2f(*tiny_fit(images, tmp_path, "--trainer.max_epochs", 10**10, *stop))
     assert "many hours" in outcome.err
     assert "cifar100-small.yaml" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"), [("32", torch.float32), ("bf16-mixed", torch.bfloat16)]
+)
+def test_the_hours_are_timed_on_a_step_like_the_runs(
+    images, tmp_path, monkeypatch, precision, dtype
+):
+    steps = {"timed": set(), "trained": set()}
+
+    def watched(name, function):
+        def record(module, inputs, output):
+            if isinstance(module, torch.nn.Conv2d) and module.in_channels == 3 and module.training:
+                steps[name].add((inputs[0].shape[2:], output.dtype))
+
+        def call(*args):
+            with torch.nn.modules.module.register_module_forward_hook(record):
+                return function(*args)
+
+        return call
+
+    monkeypatch.setattr(announce, "hours_on_cpu", watched("timed", announce.hours_on_cpu))
+    monkeypatch.setattr(fitting, "learn_tasks", watched("trained", fitting.learn_tasks))
+    options = ("--data.train_crop", 0.75, "--trainer.precision", precision, "--stop_after_task", 1)
+    succeed(*tiny_fit(images, tmp_path, *METHODS["finetune"], *options))
+    ((size, kind),) = steps["timed"]
+    assert kind == dtype
+    assert steps["trained"] == {(size, dtype)}
 
 
 def test_the_estimate_covers_the_whole_run(monkeypatch, capsys):
