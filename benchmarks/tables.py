@@ -49,6 +49,8 @@ VIT = [  # with the figures in RanPAC's repository
     ("The same, on 10,000 random features", "expansion", "89.0"),
     ("Our fitted read-out", "frozen", ""),
 ]
+# Task-IL is from the paper, and Class-IL from its authors' logs.
+PUBLISHED = ("RP²F, as published", 100, "83.06", "+0.56", "42.3")
 
 Rows = Iterator[Sequence[object]]
 
@@ -57,7 +59,7 @@ def runs_of(study: str) -> dict[str, list[Record]]:
     variants: dict[str, list[Record]] = {}
     for path in sorted((RESULTS / study).glob("*/*/seed*/results.json")):
         record = read_results(path)
-        variants.setdefault(record.config["variant"], []).append(record)
+        variants.setdefault(record.config["variant"] or record.method, []).append(record)
     return variants
 
 
@@ -74,6 +76,10 @@ def scores(runs: Sequence[Record], readout: str, style: str = ".2f") -> list[str
         spread([bwt(run.readouts[readout]["task_il"]) for run in runs], f"+{style}"),
         spread([run.acc("class_il", readout=readout) for run in runs], style),
     ]
+
+
+def epochs(run: Record) -> int:
+    return run.config["trainer"]["max_epochs"]
 
 
 def compared(style: str) -> dict[str, list[object]]:
@@ -115,14 +121,23 @@ def native(study: str) -> Rows:
         yield [name, len(runs), *scores(runs, "native"), change, size]
 
 
-def paper() -> Rows:
-    yield ["Method", "Read-out", *SCORES, "Minutes"]
-    found = runs_of("paper")
+def forms(study: str) -> Rows:
+    """The two forms of RP2F, each under its own read-out."""
+    yield ["Method", "Read-out", "Epochs", *SCORES, "Minutes"]
+    found = runs_of(study)
     for name, readout in (("rp2f-paper", "native"), ("rp2f", "fitted")):
         if runs := found.get(name):
-            yield [f"`{name}`", readout, *scores(runs, readout), f"{runs[0].seconds / 60:.0f}"]
+            minutes = f"{runs[0].seconds / 60:.0f}"
+            yield [f"`{name}`", readout, epochs(runs[0]), *scores(runs, readout), minutes]
         else:
-            yield [f"`{name}`", readout, *["not run"] * 4]
+            yield [f"`{name}`", readout, *["not run"] * 5]
+
+
+def resnet18() -> Rows:
+    yield ["CIFAR-100, 10 tasks, ResNet-18", "Epochs a task", *SCORES]
+    yield PUBLISHED
+    runs = runs_of("resnet18")["rp2f"]
+    yield ["RP²F, our default", epochs(runs[0]), *scores(runs, "fitted")]
 
 
 def scenario(study: str) -> Rows:
@@ -173,7 +188,8 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
         headline,
         recipe,
         native,
-        paper,
+        forms,
+        resnet18,
         scenario,
         domain_matrix,
         pretrained,

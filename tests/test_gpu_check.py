@@ -36,5 +36,5 @@ def test_its_tests_exist_and_its_runs_fill_the_table(images, tmp_path, monkeypat
         monkeypatch.setattr(module, "RESULTS", tmp_path / "results")
     tiny = [str(arg) for arg in tiny_fit(images, "")[7:]]
     assert carry_out([s._replace(module=[*s.module, *tiny]) for s in every[-2:]], None) == ""
-    _, paper, default = tables.paper()
-    assert float(paper[2]) > 50 and float(default[2]) > 50
+    _, paper, default = tables.forms("paper")
+    assert float(paper[3]) > 50 and float(default[3]) > 50

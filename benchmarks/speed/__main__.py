@@ -69,11 +69,13 @@ def comparisons(small: Trial, options: list[str]) -> dict[str, Comparison]:
             over_default,
         ),
         "reach": Comparison(
-            "The whole small protocol: 20 epochs of the authors' form, and fewer of the default",
+            "The whole small protocol: 20 epochs of the authors' form, and 2 of the default",
             "whole",
-            {"paper": (replace(small, epochs=20), paper)}
-            | {f"{n} epochs": (replace(small, epochs=n), default) for n in (2, 4)},
-            [("paper", "2 epochs"), ("paper", "4 epochs")],
+            {
+                "paper": (replace(small, epochs=20), paper),
+                "default": (replace(small, epochs=2), default),
+            },
+            [("paper", "default")],
         ),
         "run": Comparison(
             "The whole small protocol",
