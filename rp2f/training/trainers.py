@@ -74,9 +74,10 @@ class Trainers:
         self.own_loggers = _listed(given["logger"])  # these serve the whole run
         self._first = first = _construct(given | {"logger": False, "enable_checkpointing": None})
         self.process = Process(first.strategy.root_device, first.global_rank, first.world_size)
-        if bfloat16 and given["precision"] is None and has_bfloat16(self.process.device):
+        promoted = bfloat16 and given["precision"] is None and has_bfloat16(self.process.device)
+        if promoted:
             self._options = lambda: options() | {"precision": "bf16-mixed"}
-        self.in_bfloat16 = str(self._options()["precision"]).startswith("bf16")
+        self.in_bfloat16 = promoted or str(given["precision"]).startswith("bf16")
 
     def connect(self) -> None:
         """Start any other processes and join them, for the work between Trainers too."""
