@@ -1,6 +1,7 @@
-"""Runs that earlier releases wrote must stay usable. None of them is complete.
+"""Runs that earlier releases wrote must stay usable.
 
 Each has the predictions that its release made on `stored/images`, which are from the UCI digits.
+`stored/inverted` has their negatives, as a second domain.
 """
 
 import csv
@@ -23,6 +24,8 @@ from harness import (
     saved,
     succeed,
 )
+from rp2f.commands.fit import Fit
+from rp2f.commands.learn import Learn
 from rp2f.commands.preflight import Preflight
 from rp2f.formats.checkpoint import read_checkpoint
 from rp2f.formats.results import read_results
@@ -35,7 +38,12 @@ BETWEEN_TASKS = [
     for path in sorted(STORED.glob("format-*"))
     if not read_checkpoint(checkpoint_of(path)).model.mid_task
 ]
-every_run = pytest.mark.parametrize("name", sorted(p.name for p in STORED.glob("format-*")))
+
+
+def every_run(pattern):
+    """Parameters for each stored run that has a file of this pattern."""
+    names = [path.relative_to(STORED).parts[0] for path in STORED.glob(pattern)]
+    return pytest.mark.parametrize("name", sorted(names))
 
 
 @pytest.fixture(autouse=True)
@@ -47,17 +55,56 @@ def copied(name):
     return Path(shutil.copytree(STORED / name, "run"))
 
 
-@every_run
-@pytest.mark.parametrize(("table", "task"), [("predictions", ()), ("task-1", ("--task", 1))])
-def test_a_stored_model_predicts_as_it_did(name, table, task):
-    with (STORED / name / f"{table}.csv").open(encoding="utf-8") as file:
-        expected = [row | {"confidence": float(row["confidence"])} for row in csv.DictReader(file)]
-    rows = predicted(STORED / name, "images", *task)
-    found = [row | {"confidence": float(row["confidence"])} for row in rows]
+def assert_predicts_as_stored(name, table, *options):
+    def with_numbers(rows):
+        numbers = ("confidence", "familiarity")
+        return [{k: float(v) if k in numbers else v for k, v in row.items()} for row in rows]
+
+    with (STORED / name / table).open(encoding="utf-8") as file:
+        expected = with_numbers(csv.DictReader(file))
+    found = with_numbers(predicted(STORED / name, "images", *options))
     assert found == [pytest.approx(row, abs=2e-3) for row in expected]
 
 
-@every_run
+@every_run("format-*")
+@pytest.mark.parametrize(("table", "task"), [("predictions", ()), ("task-1", ("--task", 1))])
+def test_a_stored_model_predicts_as_it_did(name, table, task):
+    assert_predicts_as_stored(name, f"{table}.csv", *task)
+
+
+@every_run("format-*/reject.csv")
+def test_a_stored_model_rejects_as_it_did(name):
+    assert_predicts_as_stored(name, "reject.csv", "--reject", 0.2)
+
+
+@pytest.mark.parametrize(("name", "tasks"), [("format-2-mid-task", 5), ("format-2-domains", 2)])
+def test_an_unfinished_run_of_format_2_is_finished(name, tasks):
+    shutil.copytree("images", "domains/plain")
+    shutil.copytree(STORED / "inverted", "domains/inverted")
+    run, (first_row,) = copied(name), results(STORED / name)["class_il"]["matrix"]
+    assert "Continuing" in succeed("fit", "--config", run / "config.yaml", "--run_dir", run).out
+    matrix = results(run)["class_il"]["matrix"]
+    assert (results(run)["finished"], len(matrix), matrix[0]) == (True, tasks, first_row)
+
+
+def test_a_stored_stream_is_complete_and_scores_as_it_did(tmp_path):
+    run, was = copied("format-2-stream"), results(STORED / "format-2-stream")
+    command = ["fit", "--config", run / "config.yaml", "--run_dir", run]
+    assert "Nothing to train" in succeed(*command).out
+    assert results(run)["class_il"] == was["class_il"]
+    succeed("test", "--ckpt_path", run, "--output", "results.json")
+    assert results(tmp_path)["accuracy"] == pytest.approx(was["accuracy"], abs=0.5)
+
+
+def test_a_stored_model_remembers_its_edits():
+    for name in ("2", "4"):
+        shutil.copytree(STORED / "inverted" / str(int(name) // 4), Path("new", name))
+    stored = STORED / "format-2-edited-and-merged"
+    outcome = succeed("learn", "--ckpt_path", stored, "--data.root", "new", "--run_dir", "v2")
+    assert "10 of 'two'" in outcome.out and "removed '4'" in outcome.err
+
+
+@every_run("format-1*")
 def test_a_stored_run_is_scored_and_continued(name, tmp_path):
     run, matrix = copied(name), results(STORED / name)["task_il"]["matrix"]
     succeed("test", "--ckpt_path", checkpoint_of(run), "--output", "results.json")
@@ -78,7 +125,8 @@ def test_a_stored_model_learns_new_classes(name, images, tmp_path):
         "learn", "--ckpt_path", checkpoint_of(STORED / name), "--data.root", new, "--run_dir", "v2"
     )
     assert results(tmp_path / "v2")["tasks"][-1] == CLASSES[:2]
-    assert None not in results(tmp_path / "v2")["class_il"]["matrix"][-1]
+    row = results(tmp_path / "v2")["class_il"]["matrix"][-1]
+    assert None not in (row if name.startswith("format-1") else row[-1:])  # some photos are gone
 
 
 def test_without_digests_only_the_held_out_images_of_a_training_folder_count(tmp_path):
@@ -133,10 +181,18 @@ def test_stored_importance_is_brought_to_todays_scale(name, scale):
     assert (now.tensors["method.old_importance.stem/1/weight"] == now.model.learnt).all()
 
 
-@every_run
+@every_run("format-*/config.yaml")
 def test_a_stored_config_gives_the_settings_of_its_results(name):
-    today = Preflight("", ["--config", str(STORED / name / "config.yaml")], runs_here=True).settings
-    assert not differences(read_results(STORED / name / "results.json").config, today)
+    was, args = (
+        read_results(STORED / name / "results.json").config,
+        [f"--config={STORED / name}/config.yaml"],
+    )
+    if "ckpt_path" in was:  # its parent is not stored, and it has the parent's settings itself
+        was["ckpt_path"] = str(checkpoint_of(STORED / name))
+        command = Learn("learn", "", [*args, "--ckpt_path", was["ckpt_path"]])
+    else:
+        command = Fit("fit", "", args)
+    assert not differences(was, command.specification().settings)
 
 
 def test_the_same_command_finds_the_folder_that_an_earlier_release_named():
