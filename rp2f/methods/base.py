@@ -37,6 +37,7 @@ class Method(Network):
     step_cost = 1.0  # roughly, against training the whole backbone; it only serves a warning
     scenarios: tuple[Scenario, ...] = ("classes",)  # those that it can learn
     label_smoothing = 0.0
+    temporary: tuple[str, ...] = ()  # attributes whose tensors are needed within one epoch only
     adds_gradients = False  # whether `before_step` does, so that clipping must follow it
 
     def load_pretrained(self) -> None:

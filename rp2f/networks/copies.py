@@ -18,6 +18,11 @@ class Copy(NamedTuple):
     original: str  # where it was built, or the kind of container that it is
     training: bool
 
+    @property
+    def is_restorable(self) -> bool:
+        """False for a newly made module among copies, whose arguments nothing records."""
+        return self.original in _CONTAINERS or not self.original.startswith("<")
+
 
 @contextmanager
 def building(network: nn.Module, *, anew: bool = False) -> Iterator[None]:

@@ -27,7 +27,8 @@ class Compile(Callback):
         self.mode = mode
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        assert isinstance(pl_module, Phase)
+        if not isinstance(pl_module, Phase):  # scoring is not compiled
+            return
         method = pl_module.method
         assert isinstance(method, Method)
         if not method.compilable:

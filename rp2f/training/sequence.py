@@ -11,6 +11,7 @@ from rp2f.networks.backbone import channels_last
 from rp2f.readouts.base import Material
 from rp2f.training.board import Board, Steady
 from rp2f.training.callbacks import AverageStatistics, Curves, Epochs, RunCheckpoints, Stage
+from rp2f.training.method_checks import MemoryCheck, OptimizerCheck
 from rp2f.training.recipes import Schedule
 from rp2f.training.run import Run
 from rp2f.training.scoring import AccuracyMatrices, Scoring
@@ -69,16 +70,18 @@ def _only_sums(run: Run) -> bool:
 
 def _train_method(run: Run, lesson: Lesson, recipe: Recipe, trainers: Trainers) -> None:
     method, state = run.method, run.state
+    memory = MemoryCheck(method)
     if state.phase == state.epoch == 0:
         for readout in run.readouts:
             readout.begin_task(method)
         run.reseed("begin", alike=True)
         method.begin_task(lesson)
+    memory.require_restorable()
     phases = method.phases(lesson, recipe)
     for phase in phases[state.phase :]:
         stage = Stage(phase, trainers.epochs_of(phase), phase is phases[-1], run.data.noun)
         of_run = [Curves(run, stage), Epochs(run, stage), run.signals]
-        callbacks = [Schedule(), AverageStatistics(), *of_run]
+        callbacks = [Schedule(), AverageStatistics(), OptimizerCheck(phases), memory, *of_run]
         trainer = trainers.for_phase(
             phase, callbacks, run.loggers, RunCheckpoints(run), run.folder.path
         )
@@ -90,6 +93,7 @@ def _train_method(run: Run, lesson: Lesson, recipe: Recipe, trainers: Trainers) 
     run.reseed("end", alike=True)
     for name, values in (method.end_task(lesson) or {}).items():
         state.record.analyses.setdefault(name, {})[str(lesson.number)] = values
+    memory.require_restorable()
 
 
 def _update_readouts(run: Run, lesson: Lesson) -> None:
@@ -114,12 +118,14 @@ def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -
     if isinstance(data, Stream) and not data.is_due:
         return
     by_sums = model.description.readouts == ["fitted"] and not model.fitted.has_task_heads
+    scoring = Scoring(model, data, run.process)
     if trained or not by_sums or record.scenario != "classes":
-        scoring = Scoring(model, data, run.process)
-        scoring.run(trainers.for_scoring([AccuracyMatrices(record), run.signals]))
+        scoring.run(trainers.for_scoring([AccuracyMatrices(record), run.signals], run.loggers))
     else:  # no image need pass through the encoder twice
         rows, counts = run.exam.rows()
         record.add_row({"fitted": rows}, counts)
+        if trainers.has_own_callbacks:  # whose test hooks expect the images
+            scoring.run(trainers.for_scoring([run.signals], run.loggers))
     if is_last:
         record.change = run.change()
     if isinstance(data, Stream) and lesson and lesson.streams:

@@ -70,6 +70,7 @@ class Trainers:
         self.epochs: int = given["max_epochs"]
         self.show_progress = given["enable_progress_bar"] is not False
         self._limit_batches: int | float | None = given["limit_train_batches"]
+        self.has_own_callbacks = bool(given["callbacks"])
         self.tensorboard = given["logger"] is not False
         self.own_loggers = _listed(given["logger"])  # these serve the whole run
         self._first = first = _construct(given | {"logger": False, "enable_checkpointing": None})
@@ -140,8 +141,11 @@ class Trainers:
             }
         )
 
-    def for_scoring(self, callbacks: list[Callback]) -> Trainer:
-        return _for_scoring(self._options() | {"callbacks": callbacks, "profiler": None})
+    def for_scoring(self, callbacks: list[Callback], loggers: Sequence[Logger] = ()) -> Trainer:
+        """The user's callbacks follow the given ones, and so get Lightning's test hooks."""
+        options = self._options()
+        own = {"callbacks": [*callbacks, *_listed(options["callbacks"])], "profiler": None}
+        return _for_scoring(options | own, loggers)
 
 
 def trainer_on_first(accelerator: str, devices: Any, *callbacks: Callback) -> Trainer:
@@ -150,9 +154,10 @@ def trainer_on_first(accelerator: str, devices: Any, *callbacks: Callback) -> Tr
     return _for_scoring({"accelerator": accelerator, "devices": first, "callbacks": [*callbacks]})
 
 
-def _for_scoring(options: Mapping[str, Any]) -> Trainer:
-    quiet = ("logger", "enable_progress_bar", "enable_model_summary", "enable_checkpointing")
-    return _construct({**options, **dict.fromkeys((*quiet, "inference_mode"), False)})
+def _for_scoring(options: Mapping[str, Any], loggers: Sequence[Logger] = ()) -> Trainer:
+    quiet = ("enable_progress_bar", "enable_model_summary", "enable_checkpointing")
+    off = dict.fromkeys((*quiet, "inference_mode"), False)
+    return _construct({**options, **off, "logger": [*loggers] or False})
 
 
 def _construct(options: Mapping[str, Any]) -> Trainer:

@@ -21,6 +21,7 @@ class SI(Method):
     """A weight is as important as its movement lowered the loss."""
 
     name = "si"
+    temporary = ("_step",)
     revision = 2
     adds_gradients = True
     scenarios = ("classes", "domains")

@@ -28,6 +28,7 @@ class AdamNSCL(Method):
     """Project Adam's updates onto the directions that earlier tasks' inputs hardly have."""
 
     name = "adam-nscl"
+    temporary = ("_before",)
 
     def __init__(
         self,

@@ -24,6 +24,7 @@ class OWM(Projected):
     """Keep each gradient orthogonal to all the inputs that its layer has met."""
 
     name = "owm"
+    temporary = ("_mean_inputs",)
     cannot_distribute = "each device would build projectors of its own"
 
     def __init__(

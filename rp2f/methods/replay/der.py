@@ -19,6 +19,8 @@ from rp2f.options.declaration import (
 class DER(Rehearsal):
     """Replay old images against the logits that they had when they were stored."""
 
+    temporary = ("_offer",)
+
     def __init__(
         self, logit_weight: NonNegative = 0.3, label_weight: NonNegative = 0.0, **options: Any
     ) -> None:
