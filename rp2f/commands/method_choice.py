@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,10 @@ class _Option:
         return names_data or "protocol" in self.settings or "tuned" in self.settings
 
     @property
+    def is_shipped_protocol(self) -> bool:
+        return self.file in _shipped_in("protocols")
+
+    @property
     def is_of_method(self) -> bool:
         keys = [] if self.is_protocol else [self.flag.removeprefix("--"), *self.settings]
         return any(key.partition(".")[0] in ("method", "readout", "readouts") for key in keys)
@@ -65,14 +70,17 @@ def with_method_settled(
     name_of: Callable[[list[str]], str | None],
     suits_recipes: Callable[[list[str]], bool],
 ) -> list[str]:
-    """Put the method's options after the protocol, with its recipe and what is `tuned` for it.
+    """Order a command line: a shipped protocol, the recipe, and then all that the user says.
+
+    The method's options come after the protocol, with what is `tuned` for it.
 
     Args:
         args: A command line whose configurations have been located.
         name_of: Which of rp2f's own methods a command line runs, if any.
         suits_recipes: Whether it has the backbone and the scenario that they were chosen for.
     """
-    options = _after_protocol(_own_defaults(_options(args)))
+    options = sorted(_options(args), key=lambda option: not option.is_shipped_protocol)
+    options = _after_protocol(_own_defaults(options))
     shipped = [option for option in options if option.is_shipped_method]
     options = [option for option in options if option not in shipped[:-1]]
     choice = next((option for option in reversed(options) if option.names_class("method")), None)
@@ -86,7 +94,7 @@ def with_method_settled(
         options = _with_tuned(options, choice, tuned)
     if recipe and recipe != NO_RECIPE:
         file = _recipe_file(recipe)
-        options.insert(_end_of_protocol(options), _Option(["--config", str(file)]))
+        options.insert(_shipped_protocols(options), _Option(["--config", str(file)]))
     # So that a printed configuration, which holds the recipe's settings, does not get them again.
     settled = [f"--recipe={NO_RECIPE}"] * bool(usual or recipe)
     return [*_words(options), *settled]
@@ -120,9 +128,12 @@ def _with_tuned(options: list[_Option], choice: _Option, tuned: dict[str, Any]) 
     if form and not choice.file:  # the user has named the class
         return options
     method = ({"class_path": form} if form else {}) | {"init_args": tuned}
-    own = _Option(["--config", json.dumps({"method": method} | readout)])
-    typed = [o for o in options[first : last + 1] if o.flag.startswith(("--method", "--readout"))]
-    return [*options[: last + 1], own, *typed, *options[last + 1 :]]  # again, since they win
+    own = _Option(["--config", json.dumps({"method": method})])
+    typed = [option for option in options[first : last + 1] if option.flag.startswith("--method")]
+    options = [*options[: last + 1], own, *typed, *options[last + 1 :]]  # again, since they win
+    if readout:
+        options.insert(_shipped_protocols(options), _Option(["--config", json.dumps(readout)]))
+    return options
 
 
 def _recipe_file(name: object) -> Path:
@@ -152,9 +163,12 @@ def _options(args: list[str]) -> list[_Option]:
 
 def _own_defaults(options: list[_Option]) -> list[_Option]:
     """An optimiser that the user names starts from those, and not from the protocol's SGD."""
-    end = _end_of_protocol(options)
-    named = any(option.names_class("optimizer") for option in options[end:])
-    return [*options[:end], *[_Option(["--optimizer=null"])] * named, *options[end:]]
+    start = _shipped_protocols(options)
+    naming = [index for index, own in enumerate(options) if own.names_class("optimizer")]
+    if not naming:
+        return options
+    at = max(start, min(naming[-1], _end_of_protocol(options)))
+    return [*options[:at], _Option(["--optimizer=null"]), *options[at:]]
 
 
 def _after_protocol(options: list[_Option]) -> list[_Option]:
@@ -162,8 +176,14 @@ def _after_protocol(options: list[_Option]) -> list[_Option]:
     return sorted(options[:end], key=lambda option: option.is_of_method) + options[end:]
 
 
+def _shipped_protocols(options: list[_Option]) -> int:
+    return sum(option.is_shipped_protocol for option in options)
+
+
 def _end_of_protocol(options: list[_Option]) -> int:
-    return max((index + 1 for index, option in enumerate(options) if option.is_protocol), default=0)
+    """A user's file is the protocol only where no shipped one is."""
+    own = (index + 1 for index, option in enumerate(options) if option.is_protocol)
+    return _shipped_protocols(options) or max(own, default=0)
 
 
 def _words(options: list[_Option]) -> list[str]:
@@ -174,6 +194,7 @@ def shipped_methods() -> list[Path]:
     return _shipped_in("methods")
 
 
+@cache
 def _shipped_in(folder: str) -> list[Path]:
     return [path for path in shipped_configs().values() if path.parent.name == folder]
 

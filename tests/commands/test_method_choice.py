@@ -74,3 +74,33 @@ def test_a_seed_for_the_order_of_listed_tasks_is_refused():
 def test_a_users_own_photos_are_mirrored_only_on_request(line, mirrored):
     checked = Preflight("", line.split(), runs_here=False)
     assert checked.settings["data"]["flip"] is checked.data.options.mirrors is mirrored
+
+
+@pytest.mark.parametrize("mark", ["protocol: mine", "data: {dataset: cifar100}", "variant: mine"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"{SMALL} --config own.yaml",
+        f"--config own.yaml {SMALL}",
+        f"{SMALL} --config rp2f.yaml --config own.yaml",
+    ],
+)
+def test_a_users_file_wins_over_the_recipe_whatever_else_it_holds(mark, line):
+    Path("own.yaml").write_text(f"{mark}\noptimizer: {{lr: 0.01}}\nmethod.order: epoch")
+    found = settings(line)
+    assert (found["optimizer"]["lr"], found["method"]["init_args"]["order"]) == (0.01, "epoch")
+    assert found["optimizer"]["muon"] == 1.2
+
+
+@pytest.mark.parametrize("optimizer", ["{lr: 0.01}", "{class_path: AdamW, init_args: {lr: 0.01}}"])
+def test_a_users_own_protocol_wins_over_the_recipe(optimizer):
+    own = f"data: {{dataset: digits}}\ntrainer: {{max_epochs: 1}}\noptimizer: {optimizer}"
+    Path("own.yaml").write_text(own)
+    found = settings("--config own.yaml --recipe muon")
+    assert found["optimizer"].get("init_args", found["optimizer"])["lr"] == 0.01
+    assert found["data"]["train_crop"] == 0.75
+
+
+def test_a_flag_wins_over_the_protocol_and_what_is_tuned_also_when_it_comes_first():
+    found = settings(f"--optimizer.lr 0.01 --readout.task_statistics false {SMALL} -c oewc.yaml")
+    assert (found["optimizer"]["lr"], found["readout"]["task_statistics"]) == (0.01, False)
