@@ -4,8 +4,11 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 from rp2f.errors import RunError
+
+_PARTIAL = ".partial"
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -13,8 +16,11 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
 
 
 def write_together(files: Mapping[Path, bytes | memoryview]) -> None:
-    """Write siblings and force them to disk. Only then rename them, which needs no more room."""
-    partials = {path: path.with_name(f".{path.name}.partial") for path in files}
+    """Write siblings and force them to disk. Only then rename them, which needs no more room.
+
+    Each sibling has a name of its own, so that processes can write to one path at the same time.
+    """
+    partials = {path: path.with_name(f".{uuid4().hex}{_PARTIAL}") for path in files}
     outcome = "Any earlier version is intact."
     try:
         for path, partial in partials.items():
@@ -32,3 +38,9 @@ def write_together(files: Mapping[Path, bytes | memoryview]) -> None:
         for partial in partials.values():
             with suppress(OSError):
                 partial.unlink()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what killed writers left behind, in a folder to which no other process is writing."""
+    for partial in folder.glob(f".*{_PARTIAL}"):
+        partial.unlink()

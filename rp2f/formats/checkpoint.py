@@ -60,6 +60,17 @@ def write_checkpoint(
     write_atomically(path, content.getbuffer())
 
 
+def require_replaceable(path: Path) -> None:
+    """Refuse a place for a checkpoint if something else of value is there."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.ckpt'}.")
+    if path.exists() and path.stat().st_size and path.suffix != ".ckpt":
+        try:
+            read_checkpoint(path)
+        except InputError:
+            raise InputError(f"{path} is no rp2f checkpoint, and would be overwritten.") from None
+
+
 def located(model: str | os.PathLike[str]) -> Path:
     """The checkpoint, given it or its run's folder."""
     path = Path(model).expanduser()

@@ -2,6 +2,8 @@
 
 import json
 import operator
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -14,6 +16,7 @@ from rp2f.formats.migrations.origin import OriginWithoutDigests
 from rp2f.options.data import DatasetName
 from rp2f.options.settings import Settings, decisive
 
+_BEGINNING = re.compile(rb'\s*\{\s*"format":\s*\d+,\s*"settings":')
 _FIELDS: dict[str, Any] = {
     "dataset": str,
     "root": str | None,
@@ -37,7 +40,7 @@ def read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[Orig
     model = checkpoint.model
     try:
         if not (stored := checkpoint.folder):
-            stored = json.loads(path.read_bytes()) if path.is_file() else None
+            stored = json.loads(path.read_bytes()) if _is_ours(path) else None
             if not (stored and _leads_to(model.tasks, stored["tasks"])):
                 return None
         settings, origins = stored["settings"], [origin_of(**place) for place in stored["places"]]
@@ -46,6 +49,14 @@ def read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[Orig
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(f"{checkpoint.path if checkpoint.folder else path} is damaged.") from error
     return (settings, origins) if all(whole.get(key) == own[key] for key in own) else None
+
+
+def _is_ours(path: Path) -> bool:
+    """Other programs also have files of this name, and a checkpoint may lie below one."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return bool(_BEGINNING.match(file.read(100)))
 
 
 def _leads_to(tasks: list[list[str]], final: list[list[str]]) -> bool:

@@ -18,7 +18,7 @@ from rp2f.data.features import Supply
 from rp2f.data.images import ImageSet
 from rp2f.data.ledger import Ledger
 from rp2f.errors import InputError, reported, require_range, some
-from rp2f.formats.checkpoint import Checkpoint, write_checkpoint
+from rp2f.formats.checkpoint import Checkpoint, require_replaceable, write_checkpoint
 from rp2f.formats.schema import PHOTOS, STATISTICS, Description, ledger_in, ledger_tensors, under
 from rp2f.model.building import build_network, build_readouts
 from rp2f.model.trust import trusting
@@ -92,7 +92,9 @@ class Model(nn.Module):
         return replace(self.description, copies=copies), tensors
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_checkpoint(Path(path).expanduser(), *self.stored())
+        """Write a checkpoint. It replaces an earlier one, and no other kind of file."""
+        require_replaceable(file := Path(path).expanduser())
+        write_checkpoint(file, *self.stored())
 
     @property
     def catalogue(self) -> Catalogue:

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
-from rp2f.atomic import write_atomically
+from rp2f.atomic import remove_partial_files, write_atomically
 from rp2f.data.layout import among_classes
 from rp2f.data.module import TaskData
 from rp2f.data.origin import Origin, distinct
@@ -95,6 +95,7 @@ class RunFolder:
             raise InputError(f"Cannot use {self.path} as --run_dir: {error.strerror}.") from error
         try:
             with held:
+                remove_partial_files(self.checkpoint.parent)
                 yield
         finally:
             if is_new and not self.holds_run:  # the input was refused: leave nothing behind
