@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 DEVICE, HOST = torch.device("cpu", 1), torch.device("cpu")
 ACROSS = ("copy_", "_has_compatible_shallow_copy_type", "__set__")
+JOINING = ("stack", "hstack", "vstack", "cat", "concat")
 INDEXING = ("__getitem__", "__setitem__", "index_put", "index_put_")
 # These need a value, or a shape that depends on values, so the host waits for the device.
 READING = ("item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "nonzero")
@@ -30,8 +31,8 @@ class Accelerator(TorchFunctionMode):
             return DEVICE if is_away(args[0]) else HOST
         operands = tensors_in(args, kwargs)
         away = [each for each in operands if is_away(each)]
-        # A number may stay on the host.
-        home = [each for each in operands if each.dim() and not is_away(each)]
+        # A number may stay on the host, unless it is joined with others.
+        home = [each for each in operands if (each.dim() or name in JOINING) and not is_away(each)]
         there = bool(away)
         if kwargs.get("device") is not None:
             there = torch.device(kwargs["device"]) == DEVICE

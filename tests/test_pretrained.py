@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import torchvision
+import yaml
 from PIL import Image
 
 from albums import album
@@ -22,11 +23,13 @@ from harness import (
     succeed,
 )
 from rp2f import load
+from rp2f.commands.config_files import shipped_configs
 from rp2f.data.pictures import prepare
 from rp2f.methods import EFT, FAS
 from rp2f.model.predictor import Predictor
 from rp2f.networks import Pretrained
 from rp2f.networks.backbone import Preprocessing
+from rp2f.networks.libraries.timm_models import Timm
 
 VIT = "test_vit.r160_in1k"
 
@@ -230,3 +233,13 @@ def test_torchvisions_own_files_load_and_give_maps_of_several_depths(name):
     torch.testing.assert_close(features, backbone(pixels))
     assert len(maps) >= 3
     assert maps[-1].shape[2:] == ((2, 2) if "vit" in name else (4, 4))
+
+
+def test_the_default_backbone_is_downloaded_at_a_fixed_commit(monkeypatch):
+    def download(repo_id, filename, revision=None, **options):
+        raise OSError(f"asked for {repo_id} at {revision}")
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", download)
+    name = yaml.safe_load(shipped_configs()["folders.yaml"].read_text())["backbone"]["init_args"]
+    with pytest.raises(OSError, match=r"dinov2\.lvd142m at [0-9a-f]{40}"):
+        Timm(name["name"].removeprefix("timm/").partition("@")[0]).weights(None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -10,11 +11,14 @@ import torch
 @contextmanager
 def full_float32() -> Iterator[None]:
     """cuDNN would round to TF32's ten bits, in whichever kernel a batch's size selects."""
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    # Reading the older `allow_tf32` raises an error once a program has set `fp32_precision`.
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = allowed
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
 
 
 @cache

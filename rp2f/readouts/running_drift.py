@@ -26,9 +26,10 @@ class RunningDrift(nn.Module):
         """The statistics after a change of the `encoder` that they were taken with."""
         weight = pairs.drift_map(classes)
         self.encoder.write(encoder)
-        self.statistics.write(known.written())
+        # Like all of a model's buffers, these must be on its device.
+        self.statistics.write({name: t.to(weight.device) for name, t in known.written().items()})
         self.pairs.write(pairs._asdict())
-        self.applied.write({"weight": weight, "classes": torch.tensor(classes)})
+        self.applied.write({"weight": weight, "classes": torch.tensor(classes).to(weight.device)})
         return known.mapped(weight)
 
     def refined(self, known: ClassStatistics, more: Pairs) -> ClassStatistics:

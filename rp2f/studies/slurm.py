@@ -55,12 +55,14 @@ class Array:
 
     def submit(self, jobs: Sequence[Job], at_once: int | None) -> str:
         """Queue the jobs, and return the array's number."""
-        executor = submitit.SlurmExecutor(self.folder)
+        executor, srun_args = submitit.SlurmExecutor(self.folder), ["--kill-on-bad-exit"]
+        if cores := self.options.get("cpus_per_task"):  # some releases of srun do not inherit it
+            srun_args.append(f"--cpus-per-task={cores}")
         executor.update_parameters(
             job_name=self.name,
             array_parallelism=at_once or len(jobs),
             additional_parameters=self.options,
-            srun_args=["--kill-on-bad-exit"],
+            srun_args=srun_args,
             stderr_to_stdout=True,
         )
         try:

@@ -241,6 +241,12 @@ def test_under_slurm_the_runs_are_one_array(slurm, images, finished):
     assert results(RUNS / "a/seed1")["seed"] == 1
 
 
+def test_srun_is_told_the_cores_of_a_task(slurm, images):
+    Path("srun").write_text("#!/bin/sh\n")
+    rp2f(*sweep(images, {"a": None}, slurm={"cpus-per-task": 3}))
+    assert re.search(r"^srun .*--cpus-per-task=3 ", Path("submitted").read_text(), re.M)
+
+
 def test_jobs_that_are_still_queued_are_not_submitted_again(slurm, images):
     Path("queue").write_text("7_0 PENDING")
     outcome = rp2f(*sweep(images, {"a": None}, slurm={}))

@@ -27,6 +27,7 @@ from rp2f.methods.base import Training
     [
         lambda there, here: there + here,
         lambda there, here: torch.cat([there.view(1, 2).T[0], here]),
+        lambda there, here: torch.stack([there.sum(), here.sum()]),
         lambda there, here: here[there.long()],
         lambda there, here: there.index_put((torch.arange(2),), here),
         lambda there, here: torch.nn.Linear(2, 2).to(DEVICE)(here),
@@ -55,8 +56,10 @@ def test_a_method_learns_resumes_and_answers_on_a_device(images, tmp_path, metho
     assert results(tmp_path)["finished"] and device.waits
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("method", ["rp2f", "er", "er-ace", "joint"])
+@pytest.mark.parametrize(
+    "method",
+    ["rp2f", *(pytest.param(name, marks=pytest.mark.slow) for name in ("er", "er-ace", "joint"))],
+)
 def test_a_stream_gives_on_a_device_what_it_gives_on_the_host(images, method):
     stream = (*METHODS[method], *BOTH, "--data.scenario", "blurry", "--data.window", 16)
     stream += ("--method.period", 3) * (method == "rp2f")

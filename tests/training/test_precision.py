@@ -71,14 +71,24 @@ def test_backward_is_outside_autocast_and_only_training_may_use_tf32(images, mon
 
     def watched_forward(layer, inputs):
         if len(inputs) in (7, 8):  # the scored images, or a batch
-            seen.add((layer.training, torch.backends.cudnn.allow_tf32))
+            seen.add((layer.training, torch.backends.cudnn.conv.fp32_precision))
         return forward(layer, inputs)
 
     monkeypatch.setattr(torch.Tensor, "backward", watched_backward)
     monkeypatch.setattr(torch.nn.Conv2d, "forward", watched_forward)
     succeed(*tiny_fit(images, "run", *BF16, "--stop_after_task", 2))
     predicted(Path("run"), images / "test", "--batch_size", 7)
-    assert seen == {("autocast in backward", False), (True, True), (False, False)}
+    assert seen == {("autocast in backward", False), (True, "tf32"), (False, "ieee")}
+
+
+def test_a_program_may_have_used_torchs_newer_switch_for_tf32(finished, images):
+    cudnn, run = torch.backends.cudnn, finished()
+    cudnn.conv.fp32_precision = "ieee"
+    try:
+        assert len(predicted(run, images / "test")) == 21
+        assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("ieee", "tf32")
+    finally:
+        cudnn.conv.fp32_precision = "tf32"
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="its GPU can be used")

@@ -13,6 +13,8 @@ from rp2f.networks.halves import Halves, Layers, plain_layers
 from rp2f.networks.libraries import require_known, require_whole_patches
 
 _VIT = ("timm.models.vision_transformer", "VisionTransformer")
+# The default backbone's commit on Hugging Face, so that a new upload changes nobody's results.
+_REVISIONS = {"vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454"}
 
 
 class Timm:
@@ -44,7 +46,11 @@ class Timm:
 
         if file:  # `create_model` would accept one that holds none of the model's weights
             return timm.models.load_state_dict(str(file), weights_only=True)
-        return timm.create_model(self.model, pretrained=True, num_classes=0).state_dict()
+        revision = _REVISIONS.get(self.model)
+        pinned = {"hf_hub_id": f"timm/{self.model}@{revision}"} if revision else None
+        return timm.create_model(
+            self.model, pretrained=True, pretrained_cfg_overlay=pinned, num_classes=0
+        ).state_dict()
 
     def resize(self, network: Any, side: int) -> None:
         """Fit a transformer's positions or windows to another size, if timm knows how."""
