@@ -31,5 +31,5 @@ gpu-check: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,onnx]'
+	$(BIN)/pip install --editable '.[dev,heic,onnx]'
 	touch $@

@@ -3,6 +3,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
+
+from packaging.requirements import Requirement
 
 from harness import TESTS
 
@@ -50,3 +53,10 @@ def test_a_wheel_holds_all_of_the_code_and_configurations(tmp_path):
     environment = os.environ | {"PYTHONPATH": str(site)}
     found = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert found.startswith(str(site))
+
+
+def test_the_requirements_have_no_gpl_wheel_and_a_filelock_that_works_without_flock():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = {each.name: each for each in map(Requirement, project["dependencies"])}
+    assert "pillow-heif" not in required
+    assert "3.23" not in required["filelock"].specifier

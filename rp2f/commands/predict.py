@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from io import TextIOWrapper
 from itertools import zip_longest
 from pathlib import Path
 
@@ -69,8 +70,8 @@ class Predict:
         if predictions:
             rows = [_row(*pair, options.top_k) for pair in zip(paths, predictions, strict=True)]
             table = as_csv([rows[0].keys(), *(row.values() for row in rows)])
-            if output:
-                write_atomically(output, table.encode(errors="backslashreplace"))
+            if output:  # with a byte-order mark, without which spreadsheets garble accents
+                write_atomically(output, table.encode("utf-8-sig", "backslashreplace"))
                 print(f"Wrote {len(rows):,} predictions to {output}", file=sys.stderr)
             else:
                 _print_whole(table)
@@ -101,6 +102,9 @@ def _device(options: Namespace) -> torch.device:
 
 
 def _print_whole(table: str) -> None:
+    if isinstance(sys.stdout, TextIOWrapper) and not sys.stdout.isatty():
+        # Windows would write a redirected table in its local code page.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         print(table, end="", flush=True)
     except OSError as error:

@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Sequence
+from statistics import median_high
 from typing import BinaryIO
 
 import numpy as np
@@ -11,6 +13,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 from rp2f.errors import InputError
 from rp2f.networks.backbone import BIT_DEPTHS
 
+_HOT_PIXELS, _HOT_SHARE = 3, 1e-4  # a sensor may have this many, or this share if that is more
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -19,17 +22,40 @@ def bits_for(peak: int) -> int:
     return next(bits for bits in BIT_DEPTHS if peak < 2**bits)
 
 
-def eight_bits(values: np.ndarray, bits: int | None) -> np.ndarray:
+def peak_of(values: np.ndarray) -> int:
+    """Return the largest value of a picture, leaving out the few pixels that may be hot."""
+    brightest = (values if values.ndim == 2 else np.maximum.reduce([*values.T])).ravel(order="K")
+    hot = min(max(_HOT_PIXELS, int(_HOT_SHARE * brightest.size)), brightest.size // 16)
+    return int(np.partition(brightest, -1 - hot)[-1 - hot])
+
+
+def common_bits(peaks: Sequence[int]) -> int:
+    """Return the range that training pictures with these peaks were taken in."""
+    bits, usual = bits_for(max(peaks)), bits_for(median_high(peaks))
+    if bits == 16 and usual <= 12:
+        raise InputError(
+            f"Most 16-bit training images fill at most {usual} bits, and some need all 16. If the "
+            f"former are from a camera of {usual} bits, pass --data.bit_depth {usual}. If they are "
+            "only dark, pass --data.bit_depth 16."
+        )
+    return bits
+
+
+def eight_bits(values: np.ndarray, peak: int, bits: int | None) -> np.ndarray:
     """Scale from a range of `bits`. A picture that needs all 16 is from no such camera."""
-    needed = bits_for(peak := int(values.max()))
-    if bits is None or needed == 16:
+    if (needed := bits_for(peak)) == 16:
         bits = 16
+    if bits is None:
+        raise InputError(
+            f"it fills only {needed} of its 16 bits, and the model has no bit depth, as it learnt "
+            "8-bit images alone. Save it with 8 bits, or give `fit` or `learn` a --data.bit_depth"
+        )
     if needed > bits:
         raise InputError(
             f"it has values up to {peak:,}, beyond the {bits} bits that the model reads. "
             f"A model that is fitted with --data.bit_depth {needed} takes it"
         )
-    return (values * (255 / (2**bits - 1))).round().astype(np.uint8)
+    return (values * (255 / (2**bits - 1))).clip(max=255).round().astype(np.uint8)
 
 
 def sixteen_bit_values(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray | None:

@@ -7,15 +7,15 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
-from pillow_heif import register_heif_opener
 
-from rp2f.data.depth import eight_bits, sixteen_bit_values
+from rp2f.data.depth import eight_bits, peak_of, sixteen_bit_values
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Preprocessing
 
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
+FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM"]
+_HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".avif", ".bmp", ".gif", *_HEIC_SUFFIXES, ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".jxl", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
 _UPRIGHT = {
@@ -28,7 +28,11 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 
-register_heif_opener()
+with suppress(ImportError):  # it is an extra, because of its licence
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+    FORMATS.append("HEIF")
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors write long histories
 
 
@@ -42,7 +46,7 @@ class NotAnImage(InputError):
 
 class Picture(NamedTuple):
     pixels: np.ndarray  # uint8 [H, W, 3]
-    peak: int | None  # the largest value, if it had 16 bits
+    peak: int | None  # its `peak_of`, if it had 16 bits
 
 
 def decode(source: str | Path | bytes, preprocessing: Preprocessing) -> Picture:
@@ -53,6 +57,9 @@ def decode(source: str | Path | bytes, preprocessing: Preprocessing) -> Picture:
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             return _decoded(file, preprocessing)
     except UnidentifiedImageError as error:
+        if name.lower().endswith(_HEIC_SUFFIXES) and "HEIF" not in FORMATS:
+            advice = "HEIC photos need rp2f's `heic` extra: pip install pillow-heif"
+            raise BrokenImage(f"Cannot read the image {name}. {advice}") from error
         kind = BrokenImage if name.lower().endswith(SUFFIXES) else NotAnImage
         raise kind(f"{name} is not an image in any of the formats {', '.join(FORMATS)}.") from error
     except Exception as error:  # on damaged data, Pillow's decoders raise almost anything
@@ -81,8 +88,10 @@ def prepare(
     if values is None and image.mode in ("I", "F"):
         raise InputError("its pixels are signed or have 32 bits, so their range is unknown")
     opacity = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    peak = None
     if values is not None:
-        image = Image.fromarray(eight_bits(values, preprocessing.bits))
+        peak = peak_of(values)
+        image = Image.fromarray(eight_bits(values, peak, preprocessing.bits))
     image = _srgb(image, profile)
     if opacity:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), opacity)
@@ -90,7 +99,7 @@ def prepare(
         image = image.transpose(turn)
     if preprocessing.size:
         image = _scaled(image, preprocessing.size[::-1], preprocessing)
-    return Picture(np.asarray(image), None if values is None else int(values.max()))
+    return Picture(np.asarray(image), peak)
 
 
 def _scaled(image: Image.Image, size: tuple[int, int], how: Preprocessing) -> Image.Image:

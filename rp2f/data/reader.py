@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from rp2f.data import digests, images
-from rp2f.data.depth import bits_for
+from rp2f.data.depth import common_bits
 from rp2f.data.digests import Seen
 from rp2f.data.given import Item, file_of, picture_of
 from rp2f.data.images import ImageSet, OnDemand, in_threads
@@ -47,7 +47,7 @@ class Reader:
     lost: list[str] = field(default_factory=list)  # files that broke after they were checked
     warnings: list[str] = field(default_factory=list)  # labelled photos that were left out
     _settling: bool = False
-    _peak: int | None = None
+    _peaks: list[int] = field(default_factory=list)  # of the 16-bit training images
     _left_out: Counter[str] = field(default_factory=Counter)
     _others: Counter[str] = field(default_factory=Counter)
     _notes: list[str] = field(default_factory=list)
@@ -105,10 +105,10 @@ class Reader:
         self._settling = True
         yield
         self._settling = False
-        if self._peak is not None:
+        if self._peaks:
             self.note(
                 f"16-bit images are read with a range of {self.preprocessing.bits} bits. "
-                f"The largest value among the training images is {self._peak:,}."
+                f"The largest value among the training images is {max(self._peaks):,}."
             )
 
     @contextmanager
@@ -120,14 +120,17 @@ class Reader:
 
     def read(self, files: Mapping[str, Sequence[Item]]) -> ImageSet:
         """Decode each class's files."""
+        if not self._settling or self.preprocessing.bits:
+            return self._read(files)
         before = replace(self, broken=[*self.broken], _others=self._others.copy())
+        self.preprocessing = replace(self.preprocessing, bits=16)  # until the peaks are known
         found = self._read(files)
-        if self._settling and self._peak is not None and self.preprocessing.bits is None:
-            self.preprocessing = replace(self.preprocessing, bits=bits_for(self._peak))
-            if self.preprocessing.bits != 16:
-                self.broken, self._others = before.broken, before._others
-                found = self._read(files)
-        return found
+        bits = common_bits(self._peaks) if self._peaks else None
+        self.preprocessing = replace(self.preprocessing, bits=bits)
+        if bits in (None, 16):
+            return found
+        self.broken, self._others = before.broken, before._others
+        return self._read(files)
 
     def unseen(self, scored: ImageSet, *, copies: bool = False) -> ImageSet:
         """What may count in a score: none that is `seen` and, but for `copies`, each image once."""
@@ -212,7 +215,7 @@ class Reader:
             if kept is not None:
                 kept[len(read)] = image
             if self._settling and peak is not None:
-                self._peak = max(peak, self._peak or 0)
+                self._peaks.append(peak)
             found[len(read)] = own_digests
             read.append(position)
         self.refuse_broken("--data.skip_broken true")

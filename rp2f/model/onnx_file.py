@@ -58,7 +58,7 @@ def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
         "crop_mode": preprocessing.crop_mode,
         "border": preprocessing.border,
         "interpolation": preprocessing.interpolation,
-        "bit_depth": preprocessing.bits or 16,
+        "bit_depth": preprocessing.bits,
     }
     if network.familiarity:
         metadata["threshold"] = network.familiarity.threshold

@@ -28,7 +28,7 @@ class Preprocessing:
         interpolation: The name of the Pillow filter that scales it.
         mean: Subtracted from each channel, on a scale of 0 to 1.
         std: Divides each channel after that.
-        bits: How many of a 16-bit file's bits are in use. None is all, until training settles it.
+        bits: How many of a 16-bit file's bits are in use. None until training has settled it.
         crop_mode: As in timm. `center` cuts the longer side, `squash` distorts the picture, and
             `border` pads the shorter side with the mean colour.
     """

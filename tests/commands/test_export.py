@@ -51,6 +51,13 @@ def test_weights_of_a_tasks_own_are_exported(images, tmp_path):
     assert answers.max(1) == pytest.approx([float(row["confidence"]) for row in rows], abs=1e-3)
 
 
+def manuals_recipe():
+    Image.new("RGB", (8, 8)).save("a.jpg")
+    manual = (TESTS.parent / "docs" / "onnx.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], recipe := {})
+    return recipe["predict"]
+
+
 def test_the_manuals_recipe_answers_as_predict_does_on_every_kind_of_photo(images):
     command = ["--data.tasks", 1, "--data.bit_depth", 12, "--config", "finetune"]
     succeed(*folder_fit(images, "run", *command))
@@ -62,17 +69,28 @@ def test_the_manuals_recipe_answers_as_predict_does_on_every_kind_of_photo(image
     for bits in (12, 16):
         in_16_bits(f"photos/grey {bits}.png", photo[..., 0], bits)
         in_16_bits(f"photos/colour {bits}.png", photo, bits)
-    Image.fromarray(photo).save("a.jpg")
+    hot = np.asarray(Image.open("photos/grey 12.png")).copy()
+    hot[20, 20] = 65535
+    Image.fromarray(hot).save("photos/hot pixel.png")
 
-    manual = (TESTS.parent / "docs" / "onnx.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], recipe := {})
+    predict = manuals_recipe()
     rows = predicted(Path("run"), "photos")
-    assert len(rows) == 11
+    assert len(rows) == 12
     for row in rows:
         expected = (row["label"], pytest.approx(float(row["confidence"]), abs=2e-4))
-        assert recipe["predict"](row["path"]) == expected, row["path"]
+        assert predict(row["path"]) == expected, row["path"]
 
 
 def test_a_missing_extra_is_named(run, monkeypatch):
     monkeypatch.setattr("rp2f.model.onnx_file.find_spec", lambda name: None)
     assert "`onnx` extra" in refused("export", "--ckpt_path", checkpoint_of(run), "--output", "m")
+
+
+def test_the_manuals_recipe_rejects_as_predict_does(run, images):
+    succeed("export", "--ckpt_path", run, "--output", "model.onnx", "--reject", 0.5)
+    rows, predict = predicted(run, images / "test", "--reject", 0.5), manuals_recipe()
+    assert 0 < sum(not row["label"] for row in rows) < len(rows)
+    assert [predict(row["path"])[0] for row in rows] == [row["label"] or None for row in rows]
+    in_16_bits("12 bits.png", np.full((8, 8), 200), 12)
+    with pytest.raises(ValueError, match="bit depth"):
+        predict("12 bits.png")

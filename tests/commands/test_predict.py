@@ -1,5 +1,8 @@
+import codecs
 import csv
+import io
 import shutil
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +11,22 @@ import torch
 from PIL import Image
 
 import rp2f as package
-from drawings import turned
+from drawings import COLOUR, from_a_phone, turned
 from harness import (
     CLASSES,
     METHODS,
     checkpoint_of,
     copy_classes,
+    finish,
     folder_fit,
     predicted,
+    python,
     refused,
     results,
     rp2f,
     succeed,
 )
+from rp2f.cli import main
 
 
 def accuracy(rows, classes):
@@ -86,7 +92,7 @@ def test_names_stay_text_in_a_spreadsheet(images, tmp_path):
     for name, folder in zip(names, sorted(root.iterdir()), strict=True):
         shutil.copy(folder / "00.png", Path("@home", name))
     assert predicted(Path("run"), "@home", "--output", "out.csv") == []
-    with Path("out.csv").open(encoding="utf-8", newline="") as file:
+    with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["label"] for row in rows] == ["'=SUM(A1)", '蜂, "bee"']
     assert [row["path"] for row in rows] == [f"./@home/{name}" for name in names]
@@ -118,3 +124,23 @@ def test_a_broken_image_is_named_and_the_others_still_get_rows(images, finished,
 def test_bad_options(images, finished, options, words):
     command = ["predict", "--ckpt_path", checkpoint_of(finished()), "--images", images]
     assert words in refused(*command, *options.split())
+
+
+def test_the_table_is_utf_8_in_a_file_and_on_any_redirected_output(finished, images):
+    succeed("edit", "--ckpt_path", finished(), "--run_dir", "v2", "--rename", "ant", "crème 蟻")
+    command = ["predict", "--ckpt_path", "v2", "--images", images / "test/ant", "--top_k", 6]
+    succeed(*command, "--output", "labels.csv")
+    written = Path("labels.csv").read_bytes()
+    assert written.startswith(codecs.BOM_UTF8) and "crème 蟻".encode() in written
+    with redirect_stdout(on_windows := io.TextIOWrapper(io.BytesIO(), "cp1252", newline="")):
+        assert main([*map(str, command)]) == 0
+    assert codecs.BOM_UTF8 + on_windows.buffer.getvalue() == written
+
+
+def test_without_pillow_heif_only_heic_photos_are_refused(finished, images):
+    shutil.copytree(images / "test/ant", "photos")
+    from_a_phone("photos/phone.heic", COLOUR)
+    code = "import sys; sys.modules['pillow_heif'] = None; import rp2f.__main__"
+    outcome = finish(python("-c", code, "predict", "--ckpt_path", finished(), "--images=photos"))
+    assert (outcome.status, outcome.out.count("photos/0")) == (2, 4)
+    assert "phone.heic. HEIC photos need rp2f's `heic` extra" in outcome.err

@@ -61,3 +61,40 @@ def test_a_photo_beyond_the_range_is_refused_and_not_clipped(images):
     in_16_bits(root / "test" / "ant" / "00.png", np.full((8, 8), 200), 12)
     assert "--data.bit_depth 12" in refused(*folder_fit(root, "run", "--data.tasks", 1))
     assert (read(root, bit_depth=12).scored_set(0).images[0] == 200).all()
+
+
+def with_hot_pixel(file):
+    values = np.asarray(Image.open(file)).copy()
+    values[0, 0] = 65535
+    Image.fromarray(values).save(file)
+
+
+def test_a_hot_pixel_changes_neither_the_range_nor_the_other_pixels(images):
+    root, plain = rewritten(images, Path("d"), "L", 12), rewritten(images, Path("p"), "L", None)
+    for file in root.glob("*/ant/00.png"):
+        with_hot_pixel(file)
+    deep, plain = read(root), read(plain)
+    assert deep.preprocessing.bits == 12
+    for one, other in ((deep.train, plain.train), (deep.scored, plain.scored)):
+        assert torch.equal(one.images[:, 1:], other.images[:, 1:])
+        assert one.images[0, 0, 0, 0] == 255
+
+
+def test_one_photo_of_all_16_bits_does_not_turn_the_others_black(images):
+    root = rewritten(images, Path("deep"), "L", 12)
+    in_16_bits(root / "train" / "ant" / "00.png", np.full((8, 8), 200), 16)
+    assert "--data.bit_depth 12" in refused(*folder_fit(root, "run", "--data.tasks", 1))
+    assert (read(root, bit_depth=12).train.images[0] == 200).all()
+
+
+def test_a_model_of_8_bit_photos_refuses_12_bit_ones_until_it_has_learnt_some(finished):
+    light = np.random.default_rng(0).integers(150, 256, size=(8, 8), dtype=np.uint8)
+    in_16_bits("12.png", light, 12)
+    in_16_bits("16.png", light, 16)
+    assert "12 of its 16 bits" in refused("predict", "--ckpt_path", finished(), "--images=12.png")
+    model = package.load(finished())
+    with pytest.raises(package.InputError, match="bit depth"):
+        model.predict("12.png")
+    assert model.predict("16.png") == model.predict(light)
+    later = model.learn({"light": "12.png"})
+    assert later.predict("12.png") == later.predict(light)
