@@ -1,6 +1,6 @@
 """Measure a model that keeps learning, and write benchmarks/results/own-photos/NAME.csv.
 
-    python -m benchmarks.own_photos few-photos unknowns adapted merging trained-encoder --data DIR
+    python -m benchmarks.own_photos held-out few-photos unknowns adapted --data DIR
 
 DIR holds the sets, each with train/ and test/ class folders, or with domains that hold those.
 """
@@ -83,6 +83,19 @@ def with_five(model: Classifier, others: Album, root: Path) -> list[float]:
     model = model.learn({name: own[:5] for name, own in others.items()})
     right, small = labels(model.predict(files)) == truths, np.isin(truths, [*others])
     return [right[small].mean(), right[~small].mean(), right.mean()]
+
+
+def held_out(root: Path) -> Rows:
+    """What `fit` prints without a test folder, and what the test folder then shows."""
+    train, (files, truths), row = album(root, "train"), flat(album(root, "test")), []
+    for method in (FROZEN, {}):
+        with TemporaryDirectory() as folder:
+            model = rp2f.fit(train, **method, run_dir=folder)
+            printed = read_results(Path(folder, "results.json")).accuracy()[0] / 100
+        true = (labels(model.predict(files)) == truths).mean()
+        refused = rejected(model.predict(files, reject=0.05)).mean()
+        row += [printed, true, abs(printed - true), refused]
+    yield row
 
 
 def few_photos(root: Path) -> Rows:
@@ -181,6 +194,15 @@ def trained_encoder(root: Path) -> Rows:
 
 
 TABLES = {
+    "held-out": (
+        held_out,
+        SETS,
+        [
+            f"{method}: {column}"
+            for method in ("Frozen", "Default")
+            for column in ("printed", "on test images", "distance", "rejected")
+        ],
+    ),
     "few-photos": (few_photos, SETS, ["Classes of five", "The other classes", "All"]),
     "unknowns": (
         unknowns,

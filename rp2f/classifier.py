@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from rp2f.data.corrections import require_classes_kept
 from rp2f.data.given import Given, each_image, picture_of
 from rp2f.data.intake import by_class, take_in
 from rp2f.data.photos import Photos, listed
@@ -21,7 +23,7 @@ from rp2f.data.reader import Reader
 from rp2f.data.tasks import Division
 from rp2f.formats.checkpoint import read_checkpoint
 from rp2f.model.model import Model
-from rp2f.model.predictor import Prediction, Predictor
+from rp2f.model.predictor import Prediction, Predictor, are_guesses
 from rp2f.model.updating import absorb, require_finished
 from rp2f.options.data import DataOptions
 from rp2f.options.settings import Settings, as_flags, each_setting
@@ -48,26 +50,30 @@ class Classifier(Model):
         pixels = (picture_of(each, how).pixels for each in each_image(images))
         return predictor.classify(pixels, batch_size, top_k)
 
-    def learn(self, photos: Photos, **options: Any) -> "Classifier":
+    def learn(self, photos: Photos, *, relabel: bool = False, **options: Any) -> "Classifier":
         """A new model that knows these photos too. The keywords are `rp2f learn`'s options."""
         require_finished(self, "The model")
         if options:
-            return self._trained(photos, options)
+            return self._trained(photos, options | {"relabel": relabel})
         about, known = self.description, self.catalogue
         data, reader = DataOptions("folders", **about.settings["data"]), Reader(about.preprocessing)
         listing = listed(photos, data, known.names, reader)
         frozen = about.settings["method"]["class_path"] == "rp2f.methods.Frozen"
-        trains = not (frozen and self.by_statistics)
-        if trains and len(by_class(listing.train, known, reader).keys() - {*known.classes}) > 1:
-            return self._trained(
-                photos if isinstance(photos, str | os.PathLike) else listing.train, {}
-            )
+        new = by_class(listing.train, known, Reader()).keys() - {*known.classes}
+        if not (frozen and self.by_statistics) and len(new) > 1:
+            if not isinstance(photos, str | os.PathLike):  # an iterator can be listed only once
+                photos = listing.train
+                _warn(reader.warnings())
+            return self._trained(photos, {"relabel": relabel})
         with without_bars():
-            intake, model = take_in(listing, known, reader, data), deepcopy(self)
-            tasks = Division(1, None).of(intake.new_classes(known), known)
+            intake = take_in(listing, known, reader, data, are_guesses=partial(are_guesses, self))
+            grown = intake.added_to(known, Division(1, None).of(intake.new_classes(known), known))
+            if not relabel:
+                require_classes_kept(known, grown)
+            model = deepcopy(self)
             model.description.preprocessing = reader.preprocessing
-            absorb(model, intake.added_to(known, tasks), intake.images)
-        _warn(reader.warnings)
+            absorb(model, grown, intake.images)
+        _warn(reader.warnings())
         return model
 
     def _trained(self, photos: Photos, options: Settings) -> "Classifier":

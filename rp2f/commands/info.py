@@ -7,9 +7,8 @@ from rp2f.atomic import write_atomically
 from rp2f.commands.config_files import with_configs_located
 from rp2f.commands.outputs import add_checkpoint_arguments, add_output_arguments, output_file
 from rp2f.commands.parsing import Parser, parsed
-from rp2f.data.catalogue import after
 from rp2f.errors import counted
-from rp2f.formats.checkpoint import FORMAT, Checkpoint, read_checkpoint
+from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
 
 
 class Info:
@@ -50,7 +49,7 @@ def _facts(checkpoint: Checkpoint) -> dict[str, Any]:
     known = checkpoint.catalogue.with_tasks(about.tasks[: about.learnt or None])
     counts, ledger = known.counts(), known.ledger
     held = ledger.labels[~ledger.learnt].bincount(minlength=len(counts)).tolist()
-    edits = {old: after(about.edits, old) for old, _ in about.edits}
+    edits = {old: known.after_edits(old) for old, _ in about.edits}
     return {
         "classes": counts,
         "held_out": {
@@ -62,5 +61,5 @@ def _facts(checkpoint: Checkpoint) -> dict[str, Any]:
         "input_size": about.preprocessing.size,
         "method": about.method,
         "readout": about.readouts[0],
-        "format": 1 if checkpoint.folder else FORMAT,
+        "format": checkpoint.format,
     }

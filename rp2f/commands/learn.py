@@ -10,7 +10,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from rp2f.commands.config_files import setting_in_configs
 from rp2f.commands.fit import Fit
-from rp2f.commands.outputs import add_checkpoint_arguments
+from rp2f.commands.outputs import add_checkpoint_arguments, add_switch
 from rp2f.errors import InputError, reported
 from rp2f.model.model import Model
 from rp2f.model.trust import trusting
@@ -23,6 +23,8 @@ class Learn(Fit):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         help = "The model to start from. Its settings are the defaults, and it is left as it is."
         add_checkpoint_arguments(parser, help)
+        relabel = "Go ahead with an update that empties a class or moves much of one."
+        add_switch(parser, "--relabel", relabel)
         super().add_arguments_to_parser(parser)
         parser.set_defaults({"data.root": ""})
 

@@ -29,10 +29,10 @@ from rp2f.model.predictor import MAX_TOP_K
 from rp2f.options.data import DataOptions
 from rp2f.options.settings import require_ranges
 from rp2f.reports.mistakes import mistakes_page
-from rp2f.results.answers import Answer, top_accuracy
+from rp2f.results.answers import Answer, each_class, top_accuracy
 from rp2f.results.inputs import SCORED
 from rp2f.results.record import Record
-from rp2f.results.tables import own_summary, summary
+from rp2f.results.tables import accuracy, own_summary, summary
 from rp2f.training import announce
 from rp2f.training.folder import Saved
 from rp2f.training.scoring import AccuracyMatrices, Answers, Scoring
@@ -46,6 +46,9 @@ class Test(Command):
         add_output_arguments(parser, "A file for the results: FILE.json, or a page FILE.html.")
         add("--data.root", type=str | None, help="Class folders, a CSV file, or the moved data.")
         add_columns_argument(parser)
+        add("--data.images", type=str | None, help="The folder that holds a CSV file's images.")
+        case = "Take `A` and `a` for two classes. Null does as the model does."
+        add("--data.case_sensitive", type=bool | None, help=case)
         add("--top_k", type=int, default=1, help="Also count the label among this many answers.")
         add("--data.skip_broken", type=bool | None, help="Leave out images that cannot be read.")
         add("--data.eval_batch_size", type=int | None, help="Images that are scored at once.")
@@ -60,7 +63,8 @@ class Test(Command):
     def execute(self) -> None:
         options, saved = self.config, Saved.read(self.config.ckpt_path)
         model = open_model(options, saved.checkpoint)
-        roots = [options.data.root, *(o.root for o in saved.origins if o.dataset != "digits")]
+        roots = [options.data.root, options.data.images]
+        roots += [origin.root for origin in saved.origins if origin.dataset != "digits"]
         inputs = [Path(root).expanduser() for root in roots if root]
         is_page = str(options.output).lower().endswith((".html", ".htm"))
         suffix = ".html" if is_page else ".json"
@@ -80,7 +84,8 @@ class Test(Command):
             record = replace(record, **{k: vars(run.record)[k] for k in of_training + of_inputs})
         record.config, record.seconds = saved.settings, round(time.monotonic() - began, 3)
         record.inputs = (record.inputs or {}) | {SCORED: data.scored_fingerprint()}
-        record.batch_statistics = options.batch_statistics
+        record.batch_statistics, record.left_out = options.batch_statistics, data.lacking
+        record.held_out = model.holding_out(data.scored.keys)
         announce.lost(data.reader)
         whole = data.dataset != "folders" and record.acc("class_il") is not None
         print(summary(record) if whole else own_summary(record))
@@ -91,7 +96,7 @@ class Test(Command):
                 output, _page(data, answers.found, record, top_k).encode(errors="replace")
             )
         elif output:
-            write_results(output, record)
+            write_results(output, record, classes=each_class(model.classes, answers.found))
         if output:
             print(f"\nResults: {output}")
 
@@ -100,6 +105,8 @@ class Test(Command):
         own = {
             "skip_broken": bool(was.get("skip_broken")),
             "eval_batch_size": was["eval_batch_size"],
+            "holdout": saved.checkpoint.model.settings["data"].get("holdout", 0),
+            "case_sensitive": known.case_sensitive,
         }
         own |= {key: value for key, value in given.items() if value is not None}
         require_ranges({"data": own})
@@ -108,7 +115,8 @@ class Test(Command):
         data = TaskData(
             DataOptions(saved.origins[-1].dataset if saved.origins else "folders", **own)
         )
-        data.catalogue, data.reader.seen = known, Seen([seen])
+        data.catalogue = replace(known, case_sensitive=data.options.case_sensitive)
+        data.reader.seen = Seen([seen])
         data.prepare_like(saved.checkpoint.model.preprocessing)
         if given.root is None:
             data.read_for_testing(saved.origins)
@@ -129,7 +137,7 @@ def _page(data: TaskData, answers: list[Answer], record: Record, top_k: int) -> 
         image = data.scored_set(answer.task).take(torch.tensor([answer.row]))
         return image.names[0], Image.fromarray(image.images[0].numpy())
 
-    notes = data.reader.notes()
+    notes = [accuracy(record), *data.reader.notes()]
     if record.batch_statistics:
         notes.append("Scored with each test batch's statistics: answers depend on their batch.")
     return mistakes_page(data.catalogue.classes, answers, picture, top_k, notes)

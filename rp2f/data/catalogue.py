@@ -24,13 +24,13 @@ class Edit(NamedTuple):
     new: str | None
 
 
-def after(edits: Sequence[Edit], name: str) -> str | None:
+def after(edits: Sequence[Edit], name: str, case_sensitive: bool) -> str | None:
     """What a name from before these edits stands for now."""
     now: str | None = name
     for old, new in edits:
-        if old == new and reading(old) == reading(name):
+        if old == new and reading(old, case_sensitive) == reading(name, case_sensitive):
             now = name
-        elif now is not None and reading(old) == reading(now):
+        elif now is not None and reading(old, case_sensitive) == reading(now, case_sensitive):
             now = new
     return now
 
@@ -64,6 +64,7 @@ class Catalogue:
     ledger: Ledger = field(default_factory=Ledger.empty)
     edits: list[Edit] = field(default_factory=list)
     unrecorded: frozenset[str] = frozenset()
+    case_sensitive: bool = False
 
     @cached_property
     def classes(self) -> list[str]:
@@ -84,13 +85,22 @@ class Catalogue:
 
     def spelt(self, name: str) -> str:
         """As the class that reads alike is, if there is one."""
-        return name if name in self else self._spellings.get(reading(name), name)
+        return name if name in self else self._spellings.get(self.reading(name), name)
+
+    def reading(self, name: str) -> str:
+        """Equal for the names that mean one class to this model."""
+        return reading(name, self.case_sensitive)
+
+    def after_edits(self, name: str) -> str | None:
+        return after(self.edits, name, self.case_sensitive)
 
     def with_tasks(self, tasks: list[list[str]], rename: Renaming = str) -> "Catalogue":
         """Classes that these tasks lack are erased."""
         labels = labels_among([*chain(*tasks)], map(rename, self.classes))
         unrecorded = frozenset(filter(None, map(rename, self.unrecorded))) & {*chain(*tasks)}
-        return Catalogue(tasks, self.ledger.relabelled(labels), self.edits, unrecorded)
+        return replace(
+            self, tasks=tasks, ledger=self.ledger.relabelled(labels), unrecorded=unrecorded
+        )
 
     def including(self, photos: Ledger, classes: Sequence[str]) -> "Catalogue":
         """With photos that are at hand, whose labels are positions in `classes`."""
@@ -104,4 +114,4 @@ class Catalogue:
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        return {reading(name): name for name in self.classes} | {n: n for n in self.classes}
+        return {self.reading(name): name for name in self.classes} | {n: n for n in self.classes}

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 from torch import Tensor
 
-from rp2f.data.pictures import Picture, decode, prepare
+from rp2f.data.pictures import FORMATS, Picture, decode, prepare
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Preprocessing
 
@@ -41,8 +42,33 @@ def file_of(image: Given) -> str | bytes | None:
     """Its path or content, if it is a file, or a Pillow image that is still as its file has it."""
     if isinstance(image, str | os.PathLike | bytes):
         return image if isinstance(image, bytes) else str(os.fspath(image))
-    unread = isinstance(image, Image.Image) and getattr(image, "tile", None) and image.tell() == 0
-    return (getattr(image, "filename", None) or None) if unread else None
+    if not (isinstance(image, ImageFile.ImageFile) and image.tile and image.fp):
+        return None
+    if image.fp.closed or image.tell() or image.format not in (*FORMATS, "MPO"):
+        return None
+    # Its name may lead to another file by now, so this reads the one that Pillow has open.
+    position = image.fp.tell()
+    image.fp.seek(0)
+    content = image.fp.read()
+    image.fp.seek(position)
+    return content
+
+
+def snapshot(image: Given) -> Given:
+    """Return an image as it is now, safe from a program that goes on to reuse its buffer."""
+    if (file := file_of(image)) is not None:
+        return file
+    if isinstance(image, Tensor):
+        return image.detach().clone()
+    return image.copy() if isinstance(image, np.ndarray) or _is_loaded(image) else image
+
+
+def _is_loaded(image: object) -> TypeGuard[Image.Image]:
+    return isinstance(image, Image.Image) and not _was_closed_unread(image)
+
+
+def _was_closed_unread(image: Image.Image) -> bool:
+    return isinstance(image, ImageFile.ImageFile) and bool(image.tile) and not image.fp
 
 
 def picture_of(image: Given, preprocessing: Preprocessing) -> Picture:
@@ -53,6 +79,10 @@ def picture_of(image: Given, preprocessing: Preprocessing) -> Picture:
     if not isinstance(image, Image.Image):
         raise InputError(
             f"An image is a path, bytes, a Pillow image or an array, not {type(image).__name__}."
+        )
+    if _was_closed_unread(image):
+        raise InputError(
+            "A Pillow image was closed before it was read. Call its `load` first, or give its path."
         )
     try:
         return prepare(image, preprocessing)

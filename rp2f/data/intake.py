@@ -1,23 +1,27 @@
 """What a listing holds that is news to a model."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import torch
 from torch import Tensor
 
-from rp2f.data.catalogue import Catalogue, after, labels_among
+from rp2f.data.catalogue import Catalogue, labels_among
+from rp2f.data.corrections import are_corrections, are_relabelled
 from rp2f.data.digests import FILE, Seen
 from rp2f.data.given import Item
 from rp2f.data.images import ImageSet
 from rp2f.data.ledger import Ledger, Use, lots, positions
-from rp2f.data.names import reading
 from rp2f.data.photos import Files, Listing
 from rp2f.data.reader import Reader
 from rp2f.errors import InputError, counted, some
 from rp2f.options.data import DataOptions
+
+# Marks the images whose label is what a model answers, given each one's `task` cell.
+GuessTest = Callable[[ImageSet, list[str]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,11 @@ class Intake:
     def take(self, chosen: Tensor) -> "Intake":
         return replace(self, images=self.images.take(chosen), rows=self.rows.take(chosen))
 
+    def with_use(self, use: Use, chosen: Tensor) -> "Intake":
+        """Give the chosen photos this use, unless they have a later one."""
+        uses = torch.where(chosen, self.rows.uses.clamp(min=use), self.rows.uses)
+        return replace(self, rows=replace(self.rows, uses=uses))
+
 
 def take_in(
     listing: Listing,
@@ -59,14 +68,23 @@ def take_in(
     reader: Reader,
     options: DataOptions,
     only: Collection[str] = (),
+    are_guesses: GuessTest | None = None,
 ) -> Intake:
-    """A photo that the model knows under the same label is hashed, and not decoded."""
-    files = by_class(listing.train, model, reader, only)
+    """A photo that the model knows under the same label is hashed, and not decoded.
+
+    A correction is never held out. Nor is any row of a file that `predict` wrote.
+    """
+    files, predicted = by_class(listing.train, model, reader, only), listing.predicted
     holdout = 0 if listing.test else options.holdout
+    use_of = partial(_uses, holdout=holdout) if predicted is None else _no_new_use
     with reader.training():
-        own, found = _news(files, model, reader, lambda digests: _uses(digests, holdout))
+        own, found = _news(files, model, reader, use_of)
     if empty := [repr(name) for name in files if name not in found and name not in model]:
         raise InputError(f"{listing.name} has no training images of the class {some(empty)}.")
+    if predicted is not None:
+        own = _without_guesses(own, model, predicted, are_guesses, reader) if are_guesses else own
+        return own.with_use(Use.TAUGHT, torch.ones(len(own.rows), dtype=torch.bool))
+    own = own.with_use(Use.TAUGHT, are_corrections(own.images, model))
     if options.validation:
         return _with_validation(own, model.ledger, options.validation)
     if not listing.test:
@@ -75,7 +93,7 @@ def take_in(
     files = by_class(listing.test(), so_far, reader, so_far.classes)
     taught = model.ledger.digests[model.ledger.uses > Use.TEST]
     reader.seen = Seen([taught, own.rows.digests])
-    test, _ = _news(files, model, reader, lambda digests: torch.full_like(digests, Use.TEST))
+    test, _ = _news(files, model, reader, _no_new_use)
     reader.seen = Seen()
     images = ImageSet.joined([own.images, test.images])
     rows = replace(Ledger.joined([own.rows, test.rows]), labels=images.labels)
@@ -87,26 +105,30 @@ def by_class(
 ) -> dict[str, list[Item]]:
     """Under the names that their labels stand for, after the model's edits."""
     usual = sorted(files, key=lambda label: (-len(files[label]), label), reverse=True)
-    spelling, wanted = {reading(label): label for label in usual}, set(only)
-    found, removed, others = dict[str, list[Item]](), [], []
+    spelling, wanted = {model.reading(label): label for label in usual}, set(only)
+    found, removed, others, respelt = dict[str, list[Item]](), [], [], []
     for label, items in files.items():
-        own = label if label in model else spelling[reading(label)]
+        own = label if label in model else spelling[model.reading(label)]
         if (name := _meaning(own, items, model, reader)) is None:
             removed.append(repr(label))
         elif wanted and name not in wanted:
             others.append(label)
         else:
             found.setdefault(name, []).extend(items)
+            if label != name and model.spelt(label) == name:
+                respelt.append(f"{label!r} for {name!r}")
+    if respelt:
+        reader.warn(f"Took {some(respelt)}, as the model spells it.")
     if removed:
         reader.warn(f"Left out the removed {some(removed)}, until `rp2f edit --forget NAME`.")
     if others:
-        reader.note(f"Left out {counted(len(others), 'other class')}: {some(others)}.")
+        reader.warn(f"Left out {counted(len(others), 'other class')}: {some(others)}.")
     return found
 
 
 def _meaning(label: str, items: Collection[Item], model: Catalogue, reader: Reader) -> str | None:
     """If another class has taken over an old name, the photos must show which one is meant."""
-    itself, edited = model.spelt(label), after(model.edits, label)
+    itself, edited = model.spelt(label), model.after_edits(label)
     if (edited := edited and model.spelt(edited)) == itself or itself not in model:
         return edited
     rows = positions(reader.file_digests([*items]), model.ledger.digests[:, FILE])
@@ -123,6 +145,31 @@ def _meaning(label: str, items: Collection[Item], model: Catalogue, reader: Read
 def _uses(files: Tensor, holdout: float) -> Tensor:
     """Each file's own digest is its lot, so that none changes sides when others come or go."""
     return torch.where(lots(files) < holdout, Use.SPARE, Use.TAUGHT)
+
+
+def _no_new_use(files: Tensor) -> Tensor:
+    """The earliest of all uses, so that each known photo keeps the one that it has."""
+    return torch.full_like(files, Use.TEST)
+
+
+def _without_guesses(
+    own: Intake,
+    model: Catalogue,
+    predicted: Mapping[str, str],
+    are_guesses: GuessTest,
+    reader: Reader,
+) -> Intake:
+    """Leave out the rows in which the model's own answer would overrule a stored label."""
+    moved = are_relabelled(own.images, model)
+    images = own.images.take(moved)
+    guesses = moved.masked_scatter(moved, are_guesses(images, [predicted[n] for n in images.names]))
+    if count := int(guesses.sum()):
+        reader.warn(
+            f"Kept the stored label of {counted(count, 'photo')} for which the file has the "
+            f"model's own answer: {some(own.images.take(guesses).names)}. To give them that label, "
+            "list them in a file without a `confidence` column."
+        )
+    return replace(own.take(~guesses), known=own.known + count)
 
 
 def _news(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rp2f.data.listing import loose_files, subfolders
+from rp2f.data.listing import is_hidden, loose_files, subfolders
 from rp2f.data.names import TRAIN, SplitName, reading, split_name
 from rp2f.data.pictures import SUFFIXES
 from rp2f.errors import InputError, some
@@ -52,7 +52,28 @@ def among_classes(path: Path, root: Path) -> bool:
     splits, real = [split for split in (layout.train, layout.test) if split], path.resolve()
     read = [folder.resolve() for split in splits for folder in (split, *subfolders(split))]
     below = [real.relative_to(folder).parts for folder in read if real.is_relative_to(folder)]
-    return any(all(part[0] != "." for part in parts) for parts in below)
+    return any(not any(map(is_hidden, parts)) for parts in below)
+
+
+def refuse_wrappers(split: Path, known: Collection[str]) -> None:
+    """Stop at a would-be class that only wraps class folders, as unpacking an archive leaves one.
+
+    Such a folder is the only one and has no images of its own, or it holds a known class.
+    """
+    folders, classes = subfolders(split), {*map(reading, known)}
+    for folder in (each for each in folders if reading(each.name) not in classes):
+        inner = folder
+        while len(names := _names_in(inner)) == 1 and not (names & classes or has_images(inner)):
+            inner = subfolders(inner)[0]
+        below = (f for f in subfolders(inner) if split_name(f.name)) if names else ()
+        holds_known = classes & names.union(*map(_names_in, below))
+        if holds_known or (len(folders) == 1 and _names_in(folder) and not has_images(folder)):
+            place = inner if names else inner.parent
+            raise InputError(
+                f"{folder} would be one class, but {place} seems to hold the classes "
+                f"({some(sorted(holds_known or _names_in(place)))}). Point --data.root at {place}. "
+                f"If {folder.name!r} is a class, pass --data.layout classes."
+            )
 
 
 def _splits(inside: _Inside) -> dict[Path, SplitName]:
@@ -104,9 +125,12 @@ def _refuse_doubt(root: Path, inside: _Inside) -> None:
 
 
 def _holds_classes(folder: Path, inside: _Inside) -> bool:
-    return len(inside[folder]) > 1 and not any(
-        name.lower().endswith(SUFFIXES) for name in loose_files(folder)
-    )
+    return len(inside[folder]) > 1 and not has_images(folder)
+
+
+def has_images(folder: Path) -> bool:
+    """Whether any lie in the folder itself, and not in its sub-folders."""
+    return any(name.lower().endswith(SUFFIXES) for name in loose_files(folder))
 
 
 def _names_in(folder: Path) -> set[str]:

@@ -116,12 +116,21 @@ class Ledger:
             kept |= self._lowest(have & (self.uses == use), SAMPLE)
         return replace(self, learnt=torch.where(have, wanted, self.learnt), kept=kept)
 
+    def sample(self) -> "Ledger":
+        """The training photos that stand for each class, whether they are learnt or held out."""
+        return self.take(self._lowest(self.kept & (self.uses >= Use.SPARE), SAMPLE))
+
+    @property
+    def held_out(self) -> Tensor:
+        """The keys of the photos that came for training, and are kept from it for the score."""
+        return self.keys[(self.uses == Use.SPARE) & ~self.learnt]
+
     def calibrating(self) -> "Ledger":
         """The photos that measure confidence. None is from a test folder.
 
         Those that have shaped the encoder flatter it, so they count only if the others are too few.
         """
-        sample = self.take(self._lowest(self.kept & (self.uses >= Use.SPARE), SAMPLE))
+        sample = self.sample()
         if not (sample.uses == Use.TRAINED).any():
             return sample
         fair = self.take(self.kept & (self.uses > Use.TEST) & (self.uses < Use.TRAINED))

@@ -1,6 +1,7 @@
 """Listing class folders and the files in them. Nothing is opened here."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +14,7 @@ _SYSTEM_NAMES = {
     *("__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found"),
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
 }
+_OF_PROGRAMS = re.compile(r"\.(_|@|apple|ipynb_checkpoints|picasa|sync|thumb|trash)", re.I)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -24,7 +26,7 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in paths if not real.is_relative_to(path.resolve())]
 
 
-def class_folders(folder: Path) -> dict[str, Path]:
+def class_folders(folder: Path, *, may_read_alike: bool = False) -> dict[str, Path]:
     """By class name, in sorted order."""
     classes: dict[str, Path] = {}
     first: dict[str | Path, Path] = {}
@@ -32,7 +34,7 @@ def class_folders(folder: Path) -> dict[str, Path]:
         name = class_name(path.name)
         if name.encode(errors="replace").decode() != name:
             raise InputError(f"The name of the folder {os.fsencode(path)!r} is not UTF-8.")
-        if (twin := first.setdefault(reading(name), path)) != path:
+        if (twin := first.setdefault(name if may_read_alike else reading(name), path)) != path:
             raise InputError(
                 f"{folder} has two folders whose names read alike, {twin.name!r} and {name!r}. "
                 "Merge them, or rename one."
@@ -41,6 +43,18 @@ def class_folders(folder: Path) -> dict[str, Path]:
             raise InputError(f"{twin} and {path} are one folder, through a link. Remove the link.")
         classes[name] = path
     return dict(sorted(classes.items()))
+
+
+def is_hidden(name: str) -> bool:
+    """A name such as `.308` is a class's, as no program hides its files under one."""
+    return (name[0] == "." and not name[1:2].isdecimal()) or name.lower() in _SYSTEM_NAMES
+
+
+def hidden_folders(folder: Path) -> list[Path]:
+    """Return the hidden sub-folders, except those that programs are known to leave."""
+    with os.scandir(folder) as entries:
+        hidden = [Path(e.path) for e in entries if e.name[0] == "." and _is_folder(e)]
+    return sorted(p for p in hidden if is_hidden(p.name) and not _OF_PROGRAMS.match(p.name))
 
 
 def loose_files(folder: Path) -> list[str]:
@@ -114,5 +128,5 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        shown = [e for e in entries if e.name[0] != "." and e.name.lower() not in _SYSTEM_NAMES]
+        shown = [e for e in entries if not is_hidden(e.name)]
     return sorted(shown, key=lambda entry: class_name(entry.name))

@@ -14,13 +14,14 @@ from rp2f.data.batches import Batch, Lesson, batch_sizes
 from rp2f.data.catalogue import Catalogue
 from rp2f.data.digests import FILE, PIXELS, Seen, fingerprint
 from rp2f.data.images import ImageSet
-from rp2f.data.intake import Intake, take_in
+from rp2f.data.intake import GuessTest, Intake, take_in
 from rp2f.data.ledger import Ledger, positions
 from rp2f.data.origin import Origin, images_to_score
 from rp2f.data.photos import Listing, Photos, listed
 from rp2f.data.reader import Reader
 from rp2f.data.sources.unrelated import DOWNLOADS, read_unrelated, require_apart
 from rp2f.data.splits import Split, folder_split, public_split, require_images, whole_intake
+from rp2f.data.table_paths import ImagesGone
 from rp2f.data.tasks import Division
 from rp2f.data.transforms import augmentation_of
 from rp2f.errors import InputError, some
@@ -59,6 +60,8 @@ class TaskData(LightningDataModule):
         self.intake = whole_intake(self.train, self.scored)
         self.catalogue = Catalogue()  # the model's, once it has learnt all of this
         self.origins: list[Origin] = []
+        self.are_guesses: GuessTest | None = None  # asks the model that `learn` starts from
+        self.lacking = 0  # how many test photos are of classes that the model does not have
         self._counts: dict[str, int] = {}
         self.fingerprints: dict[str, str] = {}
         self.lesson: Lesson | None = None
@@ -122,7 +125,8 @@ class TaskData(LightningDataModule):
 
         A run that continues splits its images as it did when they became `resumed`.
         """
-        known, own = known or Catalogue(), Origin(self.dataset, None, self.options.columns)
+        known = replace(known or Catalogue(), case_sensitive=self.options.case_sensitive)
+        own = Origin(self.dataset, None, self.options.columns, images=self.options.images)
         own = replace(resumed if resumed and resumed.unrecorded else own, root=str(self.root))
         if self.dataset != "folders":
             self._read_split(public_split(self.dataset, self.root, self.reader), known)
@@ -149,22 +153,23 @@ class TaskData(LightningDataModule):
         allowed, reader.may_download = reader.may_download, False
         reader.seen = reader.seen or Seen([self.catalogue.ledger.seen])
         for origin in origins:
-            broken = len(reader.broken)
             try:
-                images = origin.test_images(self.catalogue, reader)
+                images, lacking = origin.test_images(self.catalogue, reader, self.options.holdout)
+                self.lacking += lacking
                 found.append(
                     images.take(~torch.isin(images.keys, torch.cat([s.keys for s in found])))
                 )
+            except ImagesGone as error:
+                reader.gone += error.count
             except (InputError, OSError) as error:
-                del reader.broken[broken:]
                 reader.note(f"No test images from {origin.root or 'an earlier run'}: {error}")
         reader.may_download, reader.seen = allowed, Seen()
         self.scored = ImageSet.joined(found).select(self.catalogue.classes)
 
     def read_for_testing_in(self, root: Path, origins: Sequence[Origin]) -> None:
         """Read whichever of the classes a folder or a table holds, but for what is `seen`."""
-        columns = self.options.columns
-        self.scored = images_to_score(root, columns, self.catalogue, origins, self.reader)
+        found = images_to_score(root, self.options, self.catalogue, origins, self.reader)
+        self.scored, self.lacking = found
 
     def scored_fingerprint(self) -> str:
         return self._fingerprint(self.scored)
@@ -238,7 +243,7 @@ class TaskData(LightningDataModule):
 
     def _read_photos(self, known: Catalogue) -> None:
         listing, only = self._listing(known.names), [*chain(*self.division.listed)]
-        intake = take_in(listing, known, self.reader, self.options, only)
+        intake = take_in(listing, known, self.reader, self.options, only, self.are_guesses)
         place = {name: index for index, name in reversed([*enumerate(listing.order)])}
         new = sorted(intake.new_classes(known), key=lambda name: place.get(name, len(place)))
         self._include(intake, known, self.division.of(new, known))

@@ -40,9 +40,10 @@ def usable_name(text: str) -> str:
 
 
 @lru_cache(2**17)
-def reading(name: str) -> str:
+def reading(name: str, case_sensitive: bool = False) -> str:
     """Equal for names that people take for one: whatever their case, spaces or invisible marks."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold())
+    folded = unicodedata.normalize("NFKC", name)
+    folded = folded if case_sensitive else unicodedata.normalize("NFKC", folded.casefold())
     return " ".join("".join(c for c in folded if unicodedata.category(c) != "Cf").split())
 
 

@@ -3,21 +3,28 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
-from rp2f.data.catalogue import Catalogue, after
-from rp2f.data.digests import Seen
+import torch
+
+from rp2f.data.catalogue import Catalogue
+from rp2f.data.digests import FILE, Seen
 from rp2f.data.images import ImageSet
 from rp2f.data.intake import by_class
-from rp2f.data.photos import table_files
+from rp2f.data.ledger import lots, positions
+from rp2f.data.photos import Files, Listing, listed_for_scoring
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS, is_official
-from rp2f.data.sources.folders import holds_any, scored_folder
+from rp2f.data.sources.folders import holds_any
 from rp2f.errors import InputError
 from rp2f.options.data import DataOptions, DatasetName
 
-Files = dict[str, list[str]]
+
+class Scorable(NamedTuple):
+    images: ImageSet
+    lacking: int  # how many more there are, of classes that the model does not have
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Origin:
         unrecorded: Its classes, if format 1 learnt them and so recorded no digests.
         held_out: What format 1 has instead: the path and CRC-32 of each file that was held out of
             a training folder, by its position there. None in later formats.
+        images: The folder of a CSV file's images, if one was given.
     """
 
     dataset: DatasetName
@@ -36,20 +44,36 @@ class Origin:
     columns: Sequence[str] = DataOptions.columns
     unrecorded: list[str] = field(default_factory=list)
     held_out: dict[str, int] | None = None
+    images: str | None = None
 
     @property
     def is_gone(self) -> bool:
         return self.dataset == "folders" and not (self.root and Path(self.root).exists())
 
-    def test_images(self, model: Catalogue, reader: Reader) -> ImageSet:
-        """A photo whose label was corrected since counts with the new one."""
+    def test_images(self, model: Catalogue, reader: Reader, holdout: float) -> Scorable:
+        """Read what is left here. A photo whose label was corrected counts with the new one.
+
+        Of a class that the model has lost, the `holdout` share of the training photos counts.
+        """
         if self.root is None and self.dataset != "digits":
             raise InputError("only that run's folder says where they are.")
         if self.dataset != "folders":
             return _public(self.dataset, Path(self.root or ""), model, reader)
-        images = _labelled(Path(self.root or ""), self.columns, model, [self], reader)
+        options = DataOptions("folders", columns=self.columns, images=self.images)
+        options.case_sensitive = model.case_sensitive
+        # Whatever the listing leaves out was reported when the photos were learnt.
+        listing, has_test = listed_for_scoring(
+            Path(self.root or ""), options, model.names, Reader()
+        )
+        if listing.predicted is not None:
+            return Scorable(ImageSet.empty(model.classes), 0)
+        with reader.forgiving():
+            images, others = _labelled(listing, model, [self], reader)
         known = model.ledger.labels_of(images.keys)
-        return replace(images, labels=known.where(known >= 0, images.labels))
+        lacking = (lots(others.digests[:, FILE]) < (1 if has_test else holdout)).sum()
+        return Scorable(
+            replace(images, labels=known.where(known >= 0, images.labels)), int(lacking)
+        )
 
     def unlearnt(self, folder: Path, files: Files, reader: Reader) -> Files:
         """The files that are worth reading. The reader leaves out those that were `seen`."""
@@ -77,30 +101,43 @@ def public_test_images(dataset: str, root: Path, reader: Reader) -> ImageSet:
 
 
 def images_to_score(
-    root: Path, columns: Sequence[str], model: Catalogue, origins: Sequence[Origin], reader: Reader
-) -> ImageSet:
+    root: Path, options: DataOptions, model: Catalogue, origins: Sequence[Origin], reader: Reader
+) -> Scorable:
     """From a place that the user names: labelled photos, or the public data set in a new place."""
     if origins and (first := origins[0].dataset) != "folders" and not root.is_file():
         moved = not origins[1:] and first.startswith("cifar") and (root / "test").is_dir()
         if moved or not holds_any(root, model.names):
             return _public(first, root, model, reader)
-    return _labelled(root, columns, model, origins, reader)
+    listing, _ = listed_for_scoring(root, options, model.names, reader)
+    if listing.predicted is not None:
+        raise InputError(
+            f"`rp2f predict` wrote {root}, so its labels are a model's own answers and give no "
+            "score. Once every row has been checked, delete its `confidence` column."
+        )
+    images, others = _labelled(listing, model, origins, reader)
+    return Scorable(images, len(others))
 
 
-def _public(dataset: str, root: Path, model: Catalogue, reader: Reader) -> ImageSet:
-    images = public_test_images(dataset, root, reader)
-    return images.select(model.classes, partial(after, model.edits))
+def _public(dataset: str, root: Path, model: Catalogue, reader: Reader) -> Scorable:
+    everything = public_test_images(dataset, root, reader)
+    images = everything.select(model.classes, model.after_edits)
+    return Scorable(images, len(everything) - len(images))
 
 
 def _labelled(
-    root: Path, columns: Sequence[str], model: Catalogue, origins: Sequence[Origin], reader: Reader
-) -> ImageSet:
-    if root.is_file():
-        folder, files = root, table_files(root, columns, model.names, reader)
-    else:
-        folder = scored_folder(root, model.names)
-        files = reader.list_classes(folder, model.names)
+    listing: Listing, model: Catalogue, origins: Sequence[Origin], reader: Reader
+) -> tuple[ImageSet, ImageSet]:
+    """Return the unseen images of the model's classes, and those of all other classes."""
+    files = listing.train
     for origin in origins:
-        files = origin.unlearnt(folder, files, reader)
-    images = reader.read(by_class(files, model, reader, model.classes))
-    return reader.unseen(images).select(model.classes)
+        files = origin.unlearnt(listing.place or Path(), files, reader)
+    own = by_class(files, model, reader, model.classes)
+    images = reader.unseen(reader.read(own)).select(model.classes)
+    # The others are only counted, so they are read at the smallest size and may be broken.
+    counter = Reader(replace(reader.preprocessing, size=(16, 16)), skip_broken=True)
+    taken = {*chain(*own.values())}
+    rest = {name: [file for file in listed if file not in taken] for name, listed in files.items()}
+    others = counter.read(rest)
+    digests = others.digests[:, FILE]
+    is_first = positions(digests, digests) == torch.arange(len(digests))
+    return images, others.take(is_first & ~reader.seen.among(others.digests[:, [FILE]]))

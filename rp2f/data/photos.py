@@ -1,23 +1,24 @@
 """Labelled photos as users give them: class folders, a CSV file, a mapping or a torch Dataset."""
 
-import operator
 import os
-from bisect import bisect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
-from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
+from torch.utils.data import Dataset
 
-from rp2f.data.given import Given, InMemory, Item, each_image
-from rp2f.data.layout import Layout
-from rp2f.data.listing import class_folders, files_under
-from rp2f.data.names import reading, usable_name
+from rp2f.data.given import Item
+from rp2f.data.in_python import by_label, class_order
+from rp2f.data.labels import with_slips_joined, without_unlabelled
+from rp2f.data.layout import Layout, refuse_wrappers
+from rp2f.data.listing import loose_files, subfolders
+from rp2f.data.names import reading
 from rp2f.data.reader import Reader
 from rp2f.data.table import read_table
-from rp2f.errors import InputError, counted, reported, some
+from rp2f.errors import InputError, reported, some
 from rp2f.options.data import DataOptions
 
 
@@ -41,115 +42,112 @@ class Listing:
     train: Files
     test: Callable[[], Files] | None = None
     order: Sequence[str] = ()  # of the classes, if not by name
+    predicted: Mapping[str, str] | None = None  # as a `Table` has it
+    place: Path | None = None  # the table, or the folder of the training classes' folders
 
 
 def listed(photos: Photos, options: DataOptions, known: Collection[str], reader: Reader) -> Listing:
-    """`known` are names that are sure to be those of classes."""
+    """List photos to learn from. `known` are names that are sure to be those of classes."""
     if isinstance(photos, Datasets):
-        return _of_datasets(photos)
-    if not isinstance(photos, str | os.PathLike):
-        return Listing("the input", _from_python(photos))
-    if (root := Path(photos).expanduser()).is_file():
-        return Listing(str(root), table_files(root, options.columns, known, reader))
+        given = _of_datasets(photos)
+    elif isinstance(photos, str | os.PathLike):
+        given = _on_disk(Path(photos).expanduser(), options, known, reader)
+    else:
+        files = by_label(photos)
+        files = files if options.layout == "classes" else without_unlabelled(files, known, reader)
+        given = Listing("the input", files)
+    train, listed_test = _cleaned(given.train, options, known, reader), given.test
+    if not train:
+        raise InputError(f"{given.name} has no labelled photos for training.")
+    if listed_test is None:
+        return replace(given, train=train)
+
+    def test() -> Files:
+        files = _cleaned(listed_test(), options, known, reader)
+        trained = {reading(name, options.case_sensitive) for name in (*train, *known)}
+        if missing := [repr(n) for n in files if reading(n, options.case_sensitive) not in trained]:
+            raise InputError(
+                f"{given.place or given.name} lacks classes that the test images have: "
+                f"{some(missing)}."
+            )
+        return files
+
+    return replace(given, train=train, test=test)
+
+
+def listed_for_scoring(
+    root: Path, options: DataOptions, known: Collection[str], reader: Reader
+) -> tuple[Listing, bool]:
+    """List a place's test photos under `train` or, if it has none, all. Also say which it was."""
+    if root.is_file():
+        table = read_table(root, options, known, reader)
+        place, files, predicted = root, table.test or table.train, table.predicted
+        has_test = bool(table.test)
+    else:
+        layout, predicted = Layout.of(root, known), None
+        place, has_test = layout.test or layout.train or root, bool(layout.test)
+        files = _in_folders(place, options, known, reader)
+    own = _cleaned(files, options, known, reader)
+    return Listing(str(root), own, predicted=predicted, place=place), has_test
+
+
+def _cleaned(files: Files, options: DataOptions, known: Collection[str], reader: Reader) -> Files:
+    return with_slips_joined(files, {*known}, options.case_sensitive, reader)
+
+
+def _on_disk(root: Path, options: DataOptions, known: Collection[str], reader: Reader) -> Listing:
+    if root.is_file():
+        table = read_table(root, options, known, reader)
+        test = (lambda: table.test) if table.test else None
+        return Listing(str(root), table.train, test, predicted=table.predicted, place=root)
+    if options.images:
+        raise InputError(f"--data.images is for a CSV file's images, and {root} is no file.")
     layout = Layout(root) if options.layout == "classes" else Layout.of(root, known)
     if layout.train is None:
         raise InputError(f"{root} has no train/ folder.")
     if layout.unused:
-        reader.note(f"Not using {some([str(folder) for folder in layout.unused])}.")
-    train = reader.list_classes(layout.train)
-    if not (test := layout.test):
-        return Listing(str(root), train)
-    trained = {*map(reading, [*train, *known])}
-    if missing := [repr(name) for name in class_folders(test) if reading(name) not in trained]:
-        raise InputError(f"{layout.train} lacks classes that {test} has: {some(missing)}.")
-    return Listing(str(root), train, lambda: reader.list_classes(test))
+        reader.warn(f"Not using {some([str(folder) for folder in layout.unused])}.")
+    train = _in_folders(layout.train, options, known, reader)
+    listed_test = partial(_in_folders, layout.test, options, known, reader) if layout.test else None
+    return Listing(str(root), train, listed_test, place=layout.train)
 
 
-def table_files(
-    file: Path, columns: Sequence[str], known: Collection[str], reader: Reader
+def _in_folders(
+    split: Path, options: DataOptions, known: Collection[str], reader: Reader
 ) -> dict[str, list[str]]:
-    files, unlabelled = read_table(file, columns, set(known))
-    if unlabelled:
-        reader.note(f"Left out {counted(unlabelled, 'row')} without a label in {file}.")
-    return files
+    if options.layout == "auto":
+        _refuse_labels_in_a_table(split, known)
+        refuse_wrappers(split, known)
+    files = reader.list_classes(split, may_read_alike=True)
+    return files if options.layout == "classes" else without_unlabelled(files, known, reader)
+
+
+def _refuse_labels_in_a_table(split: Path, known: Collection[str]) -> None:
+    """Stop if a table beside the folders labels their photos, and with none of their names."""
+    folders = {reading(folder.name) for folder in subfolders(split)}
+    for file in (split / name for name in loose_files(split)):
+        advice = None
+        if file.name.lower() in ("metadata.jsonl", "metadata.parquet"):
+            advice = "Save it as a CSV file with the columns path and label, and point at that."
+        elif file.suffix.lower() in (".csv", ".tsv"):
+            with suppress(InputError, OSError):
+                table = read_table(file, DataOptions("folders"), known, Reader())
+                if folders.isdisjoint(map(reading, table.train | table.test)):
+                    advice = "Point --data.root at that file."
+        if advice and not folders & {*map(reading, known)}:
+            raise InputError(
+                f"The labels of the photos in {split} seem to be in {file}, and not in the "
+                f"folders' names. {advice} If the folders are classes, pass --data.layout classes."
+            )
 
 
 def _of_datasets(given: Datasets) -> Listing:
     with reported("data.train cannot be read"):
-        train = _from_python(given.train)
+        train = by_label(given.train)
 
     def test() -> Files:
         with reported("data.test cannot be read"):
-            files = _from_python(given.test)
-        if missing := [repr(name) for name in files if name not in train]:
-            raise InputError(f"data.train lacks classes that data.test has: {some(missing)}.")
-        return files
+            return by_label(given.test)
 
-    numbers = sorted(filter(str.isdecimal, train), key=int)
-    order = [*map(_name, map(str, _classes_of(given.train, 0))), *numbers]
+    order = class_order(given.train, train)
     return Listing("data.train", train, None if given.test is None else test, order)
-
-
-def _from_python(photos: Any) -> dict[str, list[Item]]:
-    files: dict[str, list[Item]] = {}
-    if isinstance(photos, Mapping):
-        for label, images in photos.items():
-            own = files.setdefault(name := _name(label), [])
-            for number, image in enumerate(each_image(images), start=1):
-                own += _items(image, f"image {number} of {name!r}")
-    elif isinstance(photos, Dataset):
-        for label, item in _examples(photos):
-            files.setdefault(label, []).append(item)
-    else:
-        raise InputError(
-            "Photos are a folder, a CSV file, a mapping from names to images or a torch Dataset, "
-            f"not {type(photos).__name__}."
-        )
-    if not files:
-        raise InputError("The input holds no photos.")
-    return files
-
-
-def _items(image: Given | InMemory, name: str) -> Iterable[Item]:
-    if isinstance(image, InMemory):
-        return [image]
-    if not isinstance(image, str | os.PathLike):
-        return [InMemory(name, lambda: image)]
-    return files_under(path) if (path := Path(image).expanduser()).is_dir() else [str(path)]
-
-
-def _examples(dataset: Any) -> Iterator[tuple[str, Item]]:
-    """A number is looked up in `classes`, as torchvision's data sets have them."""
-    lock, streams = Lock(), isinstance(dataset, IterableDataset)
-
-    def example(index: int) -> Any:
-        with lock:  # images are read in threads, which a Dataset need not expect
-            return dataset[index]
-
-    def item(index: int, image: Given) -> Item:
-        held = [image] if streams else []
-        return InMemory(f"item {index}", lambda: (held or example(index))[0])
-
-    for index, pair in enumerate(dataset if streams else map(example, range(len(dataset)))):
-        if not (isinstance(pair, tuple | list) and len(pair) >= 2):
-            raise InputError(f"Item {index} of the Dataset is no pair of an image and a label.")
-        yield _name(pair[1], _classes_of(dataset, index)), item(index, pair[0])
-
-
-def _classes_of(dataset: Any, index: int) -> Sequence[Any]:
-    if isinstance(dataset, Subset):
-        return _classes_of(dataset.dataset, dataset.indices[index])
-    if isinstance(dataset, ConcatDataset):
-        part = bisect(dataset.cumulative_sizes, index)
-        return _classes_of(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
-    return getattr(dataset, "classes", ())
-
-
-def _name(label: Any, classes: Sequence[Any] = ()) -> str:
-    if not isinstance(label, str):
-        try:
-            number = operator.index(label)
-        except TypeError:
-            raise InputError(f"A label is a name or a whole number, unlike {label!r}.") from None
-        label = str(classes[number] if 0 <= number < len(classes) else number)
-    return usable_name(label)

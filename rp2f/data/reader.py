@@ -1,7 +1,8 @@
 """Reading image files into an `ImageSet`, and accounting for those that are left out."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,9 +18,9 @@ from rp2f.data.depth import common_bits
 from rp2f.data.digests import Seen
 from rp2f.data.given import Item, file_of, picture_of
 from rp2f.data.images import ImageSet, OnDemand, in_threads
+from rp2f.data.layout import has_images
 from rp2f.data.ledger import lots
-from rp2f.data.listing import Fence, class_folders, loose_files
-from rp2f.data.names import reading
+from rp2f.data.listing import Fence, class_folders, hidden_folders, loose_files
 from rp2f.data.pictures import BrokenImage, NotAnImage, Picture, decode, prepare
 from rp2f.data.progress import progress
 from rp2f.errors import InputError, counted, some
@@ -45,7 +46,8 @@ class Reader:
     seen: Seen = field(default_factory=Seen)  # these images are left out of whatever is read
     broken: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)  # files that broke after they were checked
-    warnings: list[str] = field(default_factory=list)  # labelled photos that were left out
+    gone: int = 0  # how many photos of earlier runs were looked for in vain
+    _warnings: list[str] = field(default_factory=list)
     _settling: bool = False
     _peaks: list[int] = field(default_factory=list)  # of the 16-bit training images
     _left_out: Counter[str] = field(default_factory=Counter)
@@ -57,46 +59,48 @@ class Reader:
             self._notes.append(text)
 
     def warn(self, text: str) -> None:
-        self.warnings += [text] * (text not in self.warnings)
+        self._warnings += [text] * (text not in self._warnings)
 
     def notes(self) -> list[str]:
-        """What the user should know of the files that were left out."""
-        notes = [
-            *self._notes,
-            *self.warnings,
-            *(f"Skipped: {message}" for message in self.broken[:10]),
-        ]
-        if len(self.broken) > 10:
-            notes.append(f"Skipped {len(self.broken):,} broken images in all.")
-        if self._others:
-            kinds = some([f"{count:,} {suffix}" for suffix, count in self._others.most_common()])
-            notes.append(f"Passed over {counted(self._others.total(), 'non-image file')}: {kinds}.")
+        """Return all that a command says about its input."""
+        notes = [*self._notes, *self.warnings()]
         if seen := self._left_out["seen"]:
             notes.append(f"Not scoring {counted(seen, 'image')} that the model learnt or tuned on.")
-        if copies := self._left_out["copies"]:
-            notes.append(f"Left out {counted(copies, 'duplicate')} of other images.")
+        if self.gone:
+            photos = counted(self.gone, "earlier photo")
+            notes.append(f"Not scoring {photos} that can no longer be read.")
         return notes
 
-    def list_classes(self, folder: Path, only: Iterable[str] | None = None) -> dict[str, list[str]]:
-        """The files under each class folder, sub-folders included, by its name as `only` has it."""
-        classes = class_folders(folder)
+    def warnings(self) -> list[str]:
+        """Return what was left out or read in another way, of which Python programs are warned."""
+        found = [*self._warnings, *(f"Skipped: {message}" for message in self.broken[:10])]
+        if len(self.broken) > 10:
+            found.append(f"Skipped {len(self.broken):,} broken images in all.")
+        if self._others:
+            kinds = some([f"{count:,} {suffix}" for suffix, count in self._others.most_common()])
+            found.append(f"Passed over {counted(self._others.total(), 'non-image file')}: {kinds}.")
+        if copies := self._left_out["copies"]:
+            found.append(f"Left out {counted(copies, 'duplicate')} of other images.")
+        return found
+
+    def list_classes(self, folder: Path, *, may_read_alike: bool = False) -> dict[str, list[str]]:
+        """The files under each class folder, sub-folders included."""
+        classes = class_folders(folder, may_read_alike=may_read_alike)
+        if hidden := [repr(each.name) for each in hidden_folders(folder) if _may_be_class(each)]:
+            self.warn(
+                f"Passed over the images in the hidden {some(hidden)} in {folder}. To learn such a "
+                "class, drop its folder's dot, or list its photos in a CSV file."
+            )
         if not classes:
             raise InputError(f"{folder} has no class folders: put each class's images in one.")
         if loose := len(loose_files(folder)):
-            self.note(
+            self.warn(
                 f"Passed over {counted(loose, 'file')} in {folder}, outside any class folder."
             )
-        wanted = list(classes if only is None else only)
-        spelt = {reading(name): name for name in wanted} | {name: name for name in wanted}
-        names = {name: spelt.get(name, spelt.get(reading(name))) for name in classes}
-        if others := [name for name in classes if names[name] is None]:
-            self.note(
-                f"Left out {counted(len(others), 'other class')} in {folder}: {some(others)}."
-            )
         fence = Fence(folder)
-        files = {own: fence.files_of(classes[name]) for name, own in names.items() if own}
+        files = {name: fence.files_of(own) for name, own in classes.items()}
         if links := [str(link) for link in fence.stopped]:
-            self.note(f"Not following links that lead to other classes: {some(links)}.")
+            self.warn(f"Not following links that lead to other classes: {some(links)}.")
         return files
 
     @contextmanager
@@ -117,6 +121,16 @@ class Reader:
         before = self._left_out.copy()
         yield
         self._left_out = before
+
+    @contextmanager
+    def forgiving(self) -> Iterator[None]:
+        """Meanwhile, files that cannot be read are only counted as `gone`, as old ones may be."""
+        allowed, self.skip_broken, before = self.skip_broken, True, len(self.broken)
+        try:
+            yield
+        finally:
+            self.skip_broken, self.gone = allowed, self.gone + len(self.broken) - before
+            del self.broken[before:]
 
     def read(self, files: Mapping[str, Sequence[Item]]) -> ImageSet:
         """Decode each class's files."""
@@ -271,9 +285,13 @@ class Reader:
             return decode(item, self.preprocessing), item
         try:
             file = file_of(image := item.get())
-            return picture_of(image, self.preprocessing), file
+            return picture_of(image if file is None else file, self.preprocessing), file
         except InputError as error:
             raise BrokenImage(f"Cannot read {item}. {error}") from error
+
+
+def _may_be_class(folder: Path) -> bool:
+    return os.access(folder, os.R_OK) and has_images(folder)
 
 
 def _require_few(items: Sequence[Item]) -> None:

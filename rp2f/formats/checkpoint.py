@@ -17,10 +17,10 @@ from rp2f.data import digests
 from rp2f.data.catalogue import Catalogue
 from rp2f.errors import InputError
 from rp2f.formats.inspection import inspect, require_bounded
-from rp2f.formats.migrations.checkpoint import checkpoint_from_format_1
+from rp2f.formats.migrations.checkpoint import migrated_checkpoint
 from rp2f.formats.schema import Description, RunState, ledger_in
 
-FORMAT = 2
+FORMAT = 3
 _KEY = "rp2f"
 
 
@@ -34,6 +34,7 @@ class Checkpoint:
     run: RunState | None
     lightning: dict[str, Any]  # its loops and optimisers, if a phase was under way
     folder: dict[str, Any] | None  # what format 1 held in place of a run's folder
+    format: int  # the one that the file has
 
     @property
     def catalogue(self) -> Catalogue:
@@ -86,7 +87,7 @@ def read_checkpoint(place: str | os.PathLike[str]) -> Checkpoint:
         own, tensors = content.pop(_KEY), content.pop("state_dict")
         model, run = Description.read(own["model"]), own["run"] and RunState.read(own["run"])
         inspect(model, run, tensors)
-        return Checkpoint(path, model, tensors, run, content, own.get("folder"))
+        return Checkpoint(path, model, tensors, run, content, own.get("folder"), own["format"])
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from error
     except PermissionError:
@@ -105,4 +106,4 @@ def _load(path: Path) -> dict[str, Any]:
     if (stated := content[_KEY]["format"]) > FORMAT:
         raise InputError(f"It has format {stated}, which needs a newer rp2f.")
     require_bounded(content[_KEY], content["state_dict"].values(), unpacked)
-    return checkpoint_from_format_1(content) if stated < 2 else content
+    return migrated_checkpoint(content, stated)

@@ -13,6 +13,7 @@ from rp2f.data.origin import Origin
 from rp2f.errors import InputError
 from rp2f.formats.checkpoint import FORMAT, Checkpoint
 from rp2f.formats.migrations.origin import OriginWithoutDigests
+from rp2f.formats.migrations.settings import settings_from_format_2
 from rp2f.options.data import DatasetName
 from rp2f.options.settings import Settings, decisive
 
@@ -23,6 +24,7 @@ _FIELDS: dict[str, Any] = {
     "columns": list | tuple,
     "unrecorded": list,
     "held_out": dict | None,
+    "images": str | None,
 }
 
 
@@ -44,6 +46,7 @@ def read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[Orig
             if not (stored and _leads_to(model.tasks, stored["tasks"])):
                 return None
         settings, origins = stored["settings"], [origin_of(**place) for place in stored["places"]]
+        settings = settings_from_format_2(settings) if stored["format"] < 3 else settings
         whole, own = decisive(settings), decisive(model.settings)
         operator.index(settings["data"]["eval_batch_size"])
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

@@ -6,10 +6,11 @@ from typing import Any
 
 from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
-from rp2f.formats.migrations.results import results_from_format_1
+from rp2f.formats.migrations.results import results_from_format_1, results_from_format_2
 from rp2f.results.record import SETTINGS, Record
+from rp2f.results.scores import interval
 
-FORMAT = 2
+FORMAT = 3
 MAX_BYTES = 2**28
 
 _FIELDS: dict[str, Any] = {
@@ -17,6 +18,8 @@ _FIELDS: dict[str, Any] = {
     "seed": int,
     "finished": bool,
     "split": str,
+    "held_out": str | None,
+    "left_out": int | None,
     "batch_statistics": bool,
     "scored": list,
     "seconds": int | float,
@@ -41,7 +44,9 @@ def results_of(record: Record) -> dict[str, Any]:
         readouts[name] = {k: {**record.measures(k, name), "matrix": m} for k, m in matrices.items()}
         readouts[name]["class_il"] |= {"top5s": record.top5[name], "running": record.running[name]}
     fields = {key: getattr(record, key) for key in _FIELDS}
-    own = {"accuracy": record.accuracy()[0], **readouts[record.readout]}
+    accuracy, images = record.accuracy()
+    own: dict[str, Any] = {"accuracy": accuracy, "interval": interval(accuracy, images)}
+    own |= {"accuracy_on_all": record.accuracy_on_all(), **readouts[record.readout]}
     return {"format": FORMAT, **own, "readouts": readouts, **fields}
 
 
@@ -63,8 +68,8 @@ def record_of(stored: dict[str, Any]) -> Record:
     return record
 
 
-def write_results(path: Path, record: Record) -> None:
-    write_atomically(path, (json.dumps(results_of(record), indent=2) + "\n").encode())
+def write_results(path: Path, record: Record, **more: Any) -> None:
+    write_atomically(path, (json.dumps(results_of(record) | more, indent=2) + "\n").encode())
 
 
 def read_results(path: Path) -> Record:
@@ -74,7 +79,9 @@ def read_results(path: Path) -> Record:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             raise InputError(f"{path} has format {stored['format']}, which needs a newer rp2f.")
-        record = record_of(results_from_format_1(stored) if stored["format"] < 2 else stored)
+        stated = stored["format"]
+        stored = results_from_format_1(stored) if stated < 2 else stored
+        record = record_of(results_from_format_2(stored) if stated < 3 else stored)
         if not record.learnt:
             raise ValueError("its matrices are empty")
     except (

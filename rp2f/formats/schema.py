@@ -50,6 +50,10 @@ class Description:
         return len(self.tasks) > self.learnt
 
     @property
+    def case_sensitive(self) -> bool:
+        return bool(self.settings["data"]["case_sensitive"])
+
+    @property
     def encoder(self) -> str:
         backbone = self.settings["backbone"]
         options, kind = backbone.get("init_args", {}), str(backbone["class_path"])
@@ -62,7 +66,8 @@ class Description:
 
     def catalogue(self, ledger: Ledger) -> Catalogue:
         unrecorded = frozenset(name for source in self.sources for name in source.unrecorded)
-        return Catalogue(self.tasks, ledger, self.edits, unrecorded & {*chain(*self.tasks)})
+        unrecorded &= {*chain(*self.tasks)}
+        return Catalogue(self.tasks, ledger, self.edits, unrecorded, self.case_sensitive)
 
     def written(self) -> dict[str, Any]:
         return {

@@ -141,6 +141,23 @@ class Discriminant:
         own = gaps.square().sum(dim=1) + gain * (gaps * residuals).sum(dim=1).square()
         return found.index_put((rows[learnt], learnt_as[learnt]), own[learnt])
 
+    def distances_without(self, points: Tensor, group: Tensor, label: int) -> Tensor:
+        """[N, C], as if the sums had never had a `group` of one class. Both are `whitened`.
+
+        The group leaves its class's mean, and the covariance by Woodbury's identity.
+        """
+        residuals, left = group - self._own_means[label], self.counts[label] - len(group)
+        total = residuals.sum(dim=0)
+        removed = torch.cat([residuals, total[None] / left.sqrt()]) * self._image_share**0.5
+        shares, axes = torch.linalg.eigh(removed @ removed.T)
+        directions = (axes / (1 - shares).clamp(min=1e-9).sqrt()).T @ removed
+        along = (points @ directions.T)[:, None] - self.means @ directions.T
+        found = squared_distances(points, self.means, self.squared_lengths)
+        found += along.square().sum(dim=2)
+        gaps = points - self.means[label] + self._trust[label] * total / left
+        found[:, label] = gaps.square().sum(dim=1) + (gaps @ directions.T).square().sum(dim=1)
+        return found
+
 
 def shrinkage(covariance: Tensor, freedom: float) -> float:
     """How far a covariance is pulled towards a sphere; far, if there are few images.

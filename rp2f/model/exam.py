@@ -72,7 +72,7 @@ class Exam:
         usable = ~(statistics.drifted & torch.isin(statistics.keys, self.images.keys))
         supply = supply.including(statistics.keys[usable], statistics.features[usable])
         for rows, features in supply(keys, remember=True):
-            yield rows, model.fitted.gaussians(features.to(model.device)).cpu()
+            yield rows, model.scored_features(keys[rows], features.to(model.device)).cpu()
         self.supply.known = supply.known[1:]
 
     def answers(self, model: Model, keys: Tensor) -> Tensor:
@@ -93,7 +93,11 @@ def change(before: Exam, earlier: Model, after: Exam) -> dict[str, Any]:
     answers = after.answers(model, keys)
     there = after.still_there(keys)
     keys, labels, answers = keys[there], labels[there], answers[there]
-    was_label = labels_among(earlier.classes, model.classes)[labels]
+    # The earlier model is judged by the label that it had, or a wrong relabelling would be a gain.
+    was_label = earlier.ledger.labels_of(keys)
+    was_label = was_label.where(
+        was_label >= 0, labels_among(earlier.classes, model.classes)[labels]
+    )
     is_old, right = was_label >= 0, answers == labels
     fair = is_old & ~torch.isin(keys, earlier.ledger.keys[earlier.ledger.learnt])
     was = torch.full_like(keys, -1).masked_scatter(fair, before.answers(earlier, keys[fair]))
@@ -114,6 +118,7 @@ def change(before: Exam, earlier: Model, after: Exam) -> dict[str, Any]:
     lost = torch.bincount(
         labels[fair], was_right[fair].double() - right[fair].double(), len(counts)
     )
+    lost *= lost > 1  # one photo says nothing about its class
     worst = (lost / counts.clamp(min=1)).argsort(descending=True, stable=True)[:_MOST_LOSERS]
     drifted = model.statistics and model.statistics.drifted
     return {

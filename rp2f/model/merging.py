@@ -35,7 +35,8 @@ def merge(
     if len(depths) > 1:
         raise InputError(f"The models read 16-bit photos with different bit depths: {depths}.")
     models, ancestor = [model for _, model in named], base.catalogue if base else Catalogue()
-    edits, renamings, from_base = _edits(named, ancestor)
+    case_sensitive = any(model.description.case_sensitive for model in models)
+    edits, renamings, from_base = _edits(named, ancestor, case_sensitive)
     tasks = regrouped(_renamed_tasks(models, renamings), str)
     own = len(models[0].tasks)
     require_within_limits(tasks := [*tasks[:own], *filter(None, tasks[own:])])
@@ -46,7 +47,7 @@ def merge(
         _require_nothing_lost(name, model.catalogue, rename, ancestor.ledger)
         ledgers[index, name] = model.catalogue.with_tasks(tasks, rename).ledger
     ledger = _photos(ledgers, ancestor.with_tasks(tasks, from_base).ledger, bool(base))
-    merged = Catalogue(tasks, ledger, edits).pruned()
+    merged = Catalogue(tasks, ledger, edits, case_sensitive=case_sensitive).pruned()
 
     if images is not None and not all(model.encodes_as(models[0]) for _, model in everyone):
         fuse_encoders(models, base, images)
@@ -58,6 +59,7 @@ def merge(
     first.description.preprocessing = replace(
         first.description.preprocessing, bits=next(iter(depths), None)
     )
+    first.description.settings["data"]["case_sensitive"] = case_sensitive
     first.fitted.heads.write({})
     try:
         adopt(first, merged, parts, rename=renamings[0])
@@ -107,28 +109,31 @@ def _encoding(model: Model) -> dict[str, object]:
 
 
 def _edits(
-    named: Sequence[tuple[str, Model]], base: Catalogue
+    named: Sequence[tuple[str, Model]], base: Catalogue, case_sensitive: bool
 ) -> tuple[list[Edit], list[Renaming], Renaming]:
     """All of them; how those of the others rename each model's classes; and the base's."""
+    edited = partial(after, case_sensitive=case_sensitive)
     news = []
     for _, model in named:
         own = _without(model.description.edits, base.edits)
         if not base.tasks:  # a name that is in use means that class
-            own = [e for e in own if e.old not in model.catalogue and after(own, e.old) != e.old]
+            own = [e for e in own if e.old not in model.catalogue and edited(own, e.old) != e.old]
         news.append(own)
     union: list[Edit] = []
     for own in news:
         union += _without(own, union)
     others = [[e for e in _without(union, own) if e.old != e.new] for own in news]
     for name in base.classes or [each.old for each in union]:
-        ends = {_then(own, rest, name) for own, rest in zip(news, others, strict=True)}
+        firsts = (edited([each for each in own if each.old != each.new], name) for own in news)
+        ends = {now and edited(rest, now) for now, rest in zip(firsts, others, strict=True)}
         if len(ends) > 1:
             fates = some(sorted("removed" if end is None else repr(end) for end in ends))
             raise InputError(f"The models' edits disagree on {name!r}: {fates}. Edit them alike.")
     spellings: dict[str, str] = {}
 
     def renamed(edits: list[Edit], name: str) -> str | None:
-        return (new := after(edits, name)) and spellings.setdefault(reading(new), new)
+        new = edited(edits, name)
+        return new and spellings.setdefault(reading(new, case_sensitive), new)
 
     everything = [each for each in union if each.old != each.new]
     logs = [*base.edits, *union] if base.tasks else named[0][1].description.edits + others[0]
@@ -141,12 +146,6 @@ def _without(edits: Sequence[Edit], known: Sequence[Edit]) -> list[Edit]:
         left[each] -= 1
         found += [each] * (left[each] < 0)
     return found
-
-
-def _then(own: list[Edit], others: list[Edit], name: str) -> str | None:
-    return (now := after([each for each in own if each.old != each.new], name)) and after(
-        others, now
-    )
 
 
 def _renamed_tasks(models: Sequence[Model], renamings: Sequence[Renaming]) -> list[list[str]]:

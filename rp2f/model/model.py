@@ -116,6 +116,41 @@ class Model(nn.Module):
         return self.description.readouts[0] == "fitted" and self.statistics is not None
 
     @property
+    def in_series(self) -> bool:
+        """Whether its photos may come in series: a user's own, and not a public data set's."""
+        return not self.description.sources
+
+    @property
+    def leaves_series_out(self) -> bool:
+        """Whether its scores can. With a second read-out, which could not, neither does."""
+        return self.in_series and self.by_statistics and len(self.readouts) == 1
+
+    def holding_out(self, scored: Tensor) -> str | None:
+        """Say how the photos with these keys are held out, as `results.json` does."""
+        if not torch.isin(scored, self.ledger.held_out).any():
+            return None
+        return "series" if self.leaves_series_out else "photos"
+
+    def scored_features(self, keys: Tensor, features: Tensor) -> Tensor:
+        """Return the Gaussian head's logits as a score counts them, for photos with these keys."""
+        head = self.fitted.gaussians
+        return (
+            head.without_series(self.ledger, keys, features)
+            if self.leaves_series_out
+            else head(features)
+        )
+
+    def scored_logits(self, keys: Tensor, inputs: Tensor, task: int, readout: str) -> Logits:
+        """Return `logits` as a score counts them: with each held-out photo's series left out."""
+        if self.holding_out(keys) != "series":
+            return self.logits(inputs, task, readout)
+        about, features = self.description, self.fitted.features(self.method, inputs)
+        logits = self.scored_features(keys, features)
+        if about.lessons == about.tasks and self.fitted.has_task_heads:
+            return Logits(logits, self.fitted.task_logits(self.method, features, task))
+        return Logits(logits, self.within(logits, task))
+
+    @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 

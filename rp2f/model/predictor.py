@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rp2f.data.images import ImageSet
 from rp2f.data.ledger import Use
 from rp2f.errors import InputError, require_range
 from rp2f.model.model import Model
@@ -106,3 +107,23 @@ class Predictor(nn.Module):
                 "The encoder has trained on, or since, the photos that measured the share, so the "
                 "model may reject more of the known classes' images than that."
             )
+
+
+def are_guesses(model: Model, images: ImageSet, tasks: list[str]) -> Tensor:
+    """Mark the images whose label is the model's answer, among all classes or in their row's task.
+
+    `tasks` are the cells that `predict` wrote, which may have run with `--task`.
+    """
+    found = torch.zeros(len(images), dtype=torch.bool)
+    labels = [images.classes[label] for label in images.labels.tolist()]
+    numbers = dict(model.choices(None))
+    asked: dict[int | None, list[int]] = {None: [*range(len(images))]}
+    for row, (label, task) in enumerate(zip(labels, tasks, strict=True)):
+        if len(model.tasks) > 1 and task == str(numbers.get(label)):
+            asked.setdefault(numbers[label], []).append(row)
+    for number, rows in asked.items():
+        pixels = (images[torch.tensor([row])][0].numpy() for row in rows)
+        answers = Predictor(model, number, None).classify(pixels, batch_size=32, top_k=1)
+        for row, answer in zip(rows, answers, strict=True):
+            found[row] |= answer.label == labels[row]
+    return found

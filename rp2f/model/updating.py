@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from rp2f.data.catalogue import MAX_EDITS, Catalogue, Edit, Renaming, after, labels_among, regrouped
+from rp2f.data.catalogue import MAX_EDITS, Catalogue, Edit, Renaming, labels_among, regrouped
 from rp2f.data.images import ImageSet
-from rp2f.data.names import reading, usable_name
+from rp2f.data.names import usable_name
 from rp2f.errors import InputError, require_range, some
 from rp2f.model.model import Model
 from rp2f.readouts.class_statistics import Part, following
@@ -65,7 +65,7 @@ def adopt(
         supply = model.supply(ImageSet.empty([]) if photos is None else photos)
         statistics = following(catalogue.ledger, len(catalogue.classes), parts, supply)
         model.fitted.drift.end()  # an unfinished stream's copy of the statistics
-        model.fitted.gaussians.fit(statistics, catalogue.ledger, model.device)
+        model.fitted.gaussians.fit(statistics, catalogue.ledger, model.device, model.in_series)
 
     def now(name: str | None) -> str | None:
         return new if name and (new := rename(name)) and new in catalogue else None
@@ -107,14 +107,14 @@ def _apply(model: Model, change: Edit, *, refit: bool) -> None:
 
 def _forget(model: Model, name: str) -> str:
     about = model.description
-    if after(about.edits, name) == name:
+    if model.catalogue.after_edits(name) == name:
         raise InputError(f"The model remembers no edit of {name!r}.")
     model.description = replace(about, edits=[*about.edits, Edit(name, name)])
     return f"Photos that are labelled {name!r} will be learnt under that name."
 
 
 def _require_combinable(known: Catalogue, old: str, new: str, later: Sequence[Edit]) -> None:
-    if reading(new) in (reading(each.old) for each in later if each.old != each.new):
+    if known.reading(new) in (known.reading(each.old) for each in later if each.old != each.new):
         raise InputError(
             f"{old!r} would be combined with {new!r}, which is edited afterwards. If that is "
             f"meant, edit {new!r} first. To swap two names, go by way of a third."

@@ -64,6 +64,8 @@ class DataOptions:
             download those, or `photos` for patches of two bundled photographs.
         layout: `classes` takes every folder in `root` for a class, whatever it looks like.
         columns: The headers of the paths and of the labels, if `root` is a CSV file.
+        images: The folder that holds that CSV file's images, if its paths do not lead to them.
+        case_sensitive: Take `A` and `a` for two classes. The model remembers it.
         bit_depth: How many bits of 16-bit files are in use. Null asks the training images.
     """
 
@@ -96,6 +98,8 @@ class DataOptions:
     unrelated: Annotated[str | None, HARMLESS | PRIVATE] = None
     layout: Annotated[Literal["auto", "classes"], HARMLESS | LOCAL] = "auto"
     columns: Annotated[Sequence[str], HARMLESS | LOCAL] = ("path", "label")
+    images: Annotated[str | None, HARMLESS | LOCAL | PRIVATE] = None
+    case_sensitive: bool = False
     bit_depth: Literal[8, 10, 12, 14, 16] | None = None
 
     @property

@@ -100,6 +100,7 @@ class TrainerOptions:
 class AllOptions(RunOptions):
     """Any option that is not declared, here or in one of these groups, is local."""
 
+    relabel: Annotated[bool, HARMLESS | LOCAL]
     data: DataOptions
     backbone: Annotated[Any, LASTING]
     method: Any

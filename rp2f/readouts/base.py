@@ -23,6 +23,7 @@ class Material(NamedTuple):
     ledger: Ledger  # of all classes so far
     images: ImageSet  # the photos at hand, held-out ones included
     keys: Tensor  # of the lesson's images
+    in_series: bool = False  # whether near twins are to be expected among them
 
 
 class Readout(nn.Module):

@@ -95,7 +95,12 @@ class Fitted(Readout):
             return Logits(among_all, among_all)
         if state := self.state_for(task):
             told = self.features(network, images, state)
-        return Logits(among_all, F.linear(told, heads["weight"][columns], heads["bias"][columns]))
+        return Logits(among_all, self.task_logits(network, told, task))
+
+    def task_logits(self, network: Network, features: Tensor, task: int) -> Tensor:
+        return F.linear(
+            features, **{n: t[network.columns(task)] for n, t in self.heads.read().items()}
+        )
 
     def _add_classes(self, material: Material, supply: Supply, device: torch.device) -> None:
         ledger, known = material.ledger, self.gaussians.statistics
@@ -104,7 +109,8 @@ class Fitted(Readout):
         summed = (ledger.labels < len(labels)) & ~torch.isin(ledger.keys, material.keys)
         part = Part(known, ledger.take(summed), labels)
         classes = int(ledger.labels.max()) + 1
-        self.gaussians.fit(following(ledger, classes, [part], supply), ledger, device)
+        statistics = following(ledger, classes, [part], supply)
+        self.gaussians.fit(statistics, ledger, device, material.in_series)
 
     def _state(self) -> dict[str, Tensor]:
         return self.before.read() | self.statistics.read()

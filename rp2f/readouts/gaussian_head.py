@@ -12,6 +12,7 @@ from rp2f.maths.calibration import temperature
 from rp2f.maths.gaussian import familiarity, squared_distances
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
+from rp2f.readouts.series import Series
 
 _MOST_PHOTOS = 2000
 _MOST_DISTANCES = 2**23
@@ -22,20 +23,50 @@ class GaussianHead(TensorStore):
     """Linear discriminant analysis. Its `statistics` stay on the CPU, in float64."""
 
     statistics: ClassStatistics | None = None
+    _series: tuple[ClassStatistics, Series] | None = None
 
     def forward(self, features: Tensor) -> Tensor:
         return F.linear(features, self.get_buffer("weight"), self.get_buffer("bias"))
 
-    def fit(self, statistics: ClassStatistics, ledger: Ledger, device: torch.device) -> None:
-        """Solve the head, and calibrate it on the ledger's sample as if none of that was learnt."""
+    def series(self, ledger: Ledger) -> Series:
+        """Find the series once for each state of the statistics, whose `ledger` this is."""
+        assert self.statistics
+        if self._series is None or self._series[0] is not self.statistics:
+            self._series = self.statistics, Series(self.statistics, ledger)
+        return self._series[1]
+
+    def without_series(self, ledger: Ledger, keys: Tensor, features: Tensor) -> Tensor:
+        """Return the logits, with each held-out photo's series left out of the statistics."""
+        logits = self(features)
+        if len(held := torch.isin(keys, ledger.held_out).nonzero().flatten()):
+            asked = keys[held], features.cpu()[held], ledger.labels_of(keys[held])
+            rows, distances = self.series(ledger).distances(*asked)
+            scale = 2 * self.get_buffer("log_temperature").exp()
+            logits[held[rows]] = -distances.to(logits) / scale
+        return logits
+
+    def fit(
+        self, statistics: ClassStatistics, ledger: Ledger, device: torch.device, in_series: bool
+    ) -> None:
+        """Solve the head, and calibrate it on the ledger's sample as if none of that was learnt.
+
+        If photos may come `in_series`, familiarity is measured with those left out whole.
+        """
         self.statistics, solved = statistics, statistics.solved
         scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
         if measured := _distances(statistics, ledger.calibrating()):
-            scale = _log_temperature(*measured)
+            scale = _log_temperature(measured[0], measured[1].labels)
         if (ledger.uses == Use.TEST).any():
             measured = _distances(statistics, ledger.familiar())
         if measured:
-            familiar = familiarity(measured[0])
+            distances, sample = measured
+            if in_series and len(own := (sample.uses > Use.TEST).nonzero().flatten()):
+                keys, labels = sample.keys[own], sample.labels[own]
+                rows, apart = self.series(ledger).distances(
+                    keys, statistics.features_of(keys), labels
+                )
+                distances[own[rows]] = apart
+            familiar = familiarity(distances)
         weight, bias = (part / scale.exp().item() for part in solved.linear())
         tensors = {"weight": weight, "bias": bias, "log_temperature": scale}
         tensors["familiarities"] = familiar.sort().values
@@ -66,15 +97,15 @@ class Familiarity(nn.Module):
         return familiarity(squared_distances(points, self.means, self.squared_lengths))
 
 
-def _distances(statistics: ClassStatistics, sample: Ledger) -> tuple[Tensor, Tensor] | None:
-    """With the labels. A class's only photo cannot be left out of it."""
+def _distances(statistics: ClassStatistics, sample: Ledger) -> tuple[Tensor, Ledger] | None:
+    """With the photos that they are of. A class's only photo cannot be left out of it."""
     solved, classes = statistics.solved, len(statistics.moments.counts)
     usable = (~sample.learnt | (solved.counts[sample.labels] > 1)) & (classes > 1)
     most = min(_MOST_PHOTOS, max(100, _MOST_DISTANCES // max(classes, 1)))
     if not len(sample := sample.take(usable.nonzero().flatten()[:most])):
         return None
     features = statistics.features_of(sample.keys).double()
-    return solved.distances(features, sample.labels.where(sample.learnt, -1)), sample.labels
+    return solved.distances(features, sample.labels.where(sample.learnt, -1)), sample
 
 
 def _log_temperature(distances: Tensor, labels: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _OF_PROTOCOL = (
     *("protocol", "data.", "backbone.", "trainer.max_epochs", "trainer.limit_train_batches"),
-    *("split", "batch_statistics", "scenario", DOMAINS, *IMAGES),
+    *("split", "held_out", "batch_statistics", "scenario", DOMAINS, *IMAGES),
 )
 _FEWEST_SWEPT_VALUES = 3
 
@@ -143,7 +143,11 @@ def _settings(record: Record) -> Settings:
     settings |= {"revision": "+".join(map(str, record.revisions)), **(record.inputs or {})}
     if record.unrelated:
         settings["unrelated"] = record.unrelated
-    return settings | {"split": record.split, "batch_statistics": record.batch_statistics}
+    return settings | {
+        "split": record.split,
+        "held_out": record.held_out,
+        "batch_statistics": record.batch_statistics,
+    }
 
 
 def _protocol_settings(record: Record) -> Settings:
@@ -172,6 +176,7 @@ def _protocol_name(record: Record) -> str:
     name = str(settings.get("protocol") or settings.get("data.dataset") or "unnamed protocol")
     name += "" if record.scenario == "classes" else f", {record.scenario}"
     name += "" if record.split == "test" else f", {record.split} images"
+    name += f", held-out {printable(record.held_out)}" if record.held_out else ""
     return name + (", test-batch statistics" if record.batch_statistics else "")
 
 

@@ -1,17 +1,19 @@
 """One page, without scripts or other files, that shows where a model is wrong."""
 
 import io
+import math
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from rp2f.errors import counted
-from rp2f.results.answers import Answer, top_accuracy
+from rp2f.results.answers import Answer, each_class, top_accuracy
 
 _MOST_IN_MATRIX = 30
 _MOST_PAIRS = 20
@@ -72,7 +74,7 @@ def mistakes_page(
         "<ul>" * bool(notes)
         + "".join(f"<li>{escape(n)}</li>" for n in notes)
         + "</ul>" * bool(notes),
-        *_each_class(names, pairs),
+        *_each_class(names, [*each_class(classes, answers).values()]),
         *(_confused(names, pairs) if wrong else ()),
         *_matrix(names, pairs),
         *(_thumbnails(names, wrong, picture) if wrong else ()),
@@ -80,28 +82,30 @@ def mistakes_page(
     return "\n".join([*parts, "</html>\n"])
 
 
-def _each_class(names: Sequence[str], pairs: Pairs) -> Iterable[str]:
-    images, given = _totals(pairs, 0), _totals(pairs, 1)
-
+def _each_class(names: Sequence[str], scores: Sequence[dict[str, Any]]) -> Iterable[str]:
     def recall(label: int) -> float:
-        return pairs[label, label] / images[label] if images[label] else 2
+        return scores[label]["recall"] if scores[label]["images"] else math.inf
+
+    def cells(own: dict[str, Any]) -> list[str]:
+        shares = (own["recall"], own["precision"])
+        return [
+            f"{own['images']:,}",
+            *("\N{EN DASH}" if s is None else f"{s:.1f}%" for s in shares),
+        ]
 
     yield "<h2>Each class</h2>"
     yield (
         "<p>The weakest come first. Recall is the share of a class's images that got its label. "
         "Precision is the share of the images with that label that are of the class.</p>"
     )
-    rows = (
-        [names[c], f"{images[c]:,}", _share(pairs[c, c], images[c]), _share(pairs[c, c], given[c])]
-        for c in sorted(range(len(names)), key=recall)
-    )
+    rows = ([names[c], *cells(scores[c])] for c in sorted(range(len(names)), key=recall))
     yield _table(["Class", "Images", "Recall", "Precision"], rows, names=1)
 
 
 def _confused(names: Sequence[str], pairs: Pairs) -> Iterable[str]:
-    images = _totals(pairs, 0)
+    images = _images_by_class(pairs)
     rows = (
-        [names[truth], names[label], f"{count:,}", _share(count, images[truth])]
+        [names[truth], names[label], f"{count:,}", f"{count / images[truth]:.1%}"]
         for (truth, label), count in _mistakes(pairs)[:_MOST_PAIRS]
     )
     yield "<h2>The most confused pairs</h2>"
@@ -111,7 +115,7 @@ def _confused(names: Sequence[str], pairs: Pairs) -> Iterable[str]:
 def _matrix(names: Sequence[str], pairs: Pairs) -> Iterable[str]:
     yield "<h2>Confusion matrix</h2>"
     yield "<p>Rows are the true classes, and columns the model's answers.</p>"
-    shown, images = [*range(len(names))], _totals(pairs, 0)
+    shown, images = [*range(len(names))], _images_by_class(pairs)
     if len(names) > _MOST_IN_MATRIX:
         worst = dict.fromkeys(label for pair, _ in _mistakes(pairs) for label in pair)
         shown = sorted([*worst][:_MOST_IN_MATRIX])
@@ -135,7 +139,7 @@ def _matrix(names: Sequence[str], pairs: Pairs) -> Iterable[str]:
 
 def _overview(classes: int, pairs: Pairs) -> Iterable[str]:
     """Each cell shows the largest share in its block, so that no pair fades among many classes."""
-    step, images = -(-classes // _OVERVIEW_CELLS), _totals(pairs, 0)
+    step, images = -(-classes // _OVERVIEW_CELLS), _images_by_class(pairs)
     right, wrong = np.zeros((2, *[-(-classes // step)] * 2))
     for (truth, label), count in pairs.items():
         own, at = right if truth == label else wrong, (truth // step, label // step)
@@ -175,12 +179,8 @@ def _mistakes(pairs: Pairs) -> list[tuple[tuple[int, int], int]]:
     return [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]]
 
 
-def _totals(pairs: Pairs, side: int) -> Counter[int]:
-    return Counter(pair[side] for pair in pairs.elements())
-
-
-def _share(count: int, total: int) -> str:
-    return f"{count / total:.1%}" if total else "\N{EN DASH}"
+def _images_by_class(pairs: Pairs) -> Counter[int]:
+    return Counter(truth for truth, _ in pairs.elements())
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]], names: int) -> str:

@@ -36,6 +36,8 @@ class Record:
     config: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     finished: bool = False
+    held_out: str | None = None  # `photos` or `series`, if training folders gave scored images
+    left_out: int | None = None  # how many test images are of classes that the model lacks
     batch_statistics: bool = False
     stored_numbers: int = 0
     singular_values: list[float] | None = None
@@ -125,6 +127,18 @@ class Record:
         right = sum((cell or 0) * count for cell, count in zip(cells, counts, strict=True))
         return right / sum(counts) if any(counts) else None, sum(counts)
 
+    def accuracy_on_all(self) -> float | None:
+        """Return the accuracy if each image of a class that the model lacks counts as wrong."""
+        share, images = self.accuracy()
+        if share is None or not self.left_out:
+            return share
+        return share * images / (images + self.left_out)
+
+    @property
+    def scored_noun(self) -> str:
+        """What a scored image is called."""
+        return "held-out photo" if self.held_out else f"{self.split} image"
+
     def note_release(self, release: str, revision: int) -> None:
         """Of rp2f and of the method, before they train."""
         self.releases = [*dict.fromkeys([*self.releases, release])]
@@ -134,6 +148,7 @@ class Record:
         if not set() < self.readouts.keys() <= {*get_args(ReadoutName)}:
             raise ValueError("its read-outs are unknown")
         sizes = [self.seconds, self.stored_numbers, *(self.singular_values or []), *self.revisions]
+        sizes.append(self.left_out or 0)
         for tasks in self.analyses.values():
             if not all(0 < int(task) <= len(self.tasks) for task in dict.keys(tasks)):
                 raise ValueError("its analyses are of tasks that it lacks")

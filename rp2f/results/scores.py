@@ -1,8 +1,9 @@
 """Scores from accuracy matrices. ACC and BWT follow Lopez-Paz and Ranzato (2017)."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import fmean
+from statistics import NormalDist, fmean
 
 # A row holds the accuracies, in percent, on every task learnt by then; None where not measured.
 Row = list[float | None]
@@ -12,6 +13,16 @@ Matrix = list[Row]
 def acc(matrix: Matrix, images: Sequence[int] | None = None) -> float | None:
     """The mean of the last row: over its tasks or, given each one's number of them, over images."""
     return _mean(matrix[-1], images) if matrix else None
+
+
+def interval(accuracy: float | None, images: int) -> list[float] | None:
+    """Return the 95% interval of Wilson (1927) for an accuracy on this many images, in percent."""
+    if accuracy is None or not images:
+        return None
+    share, spread = accuracy / 100, NormalDist().inv_cdf(0.975) ** 2 / images
+    reach = math.sqrt(spread * max(0, share * (1 - share)) + spread**2 / 4)
+    ends = ((share + spread / 2 + side) / (1 + spread) for side in (-reach, reach))
+    return [100 * min(1, max(0, end)) for end in ends]
 
 
 def bwt(matrix: Matrix) -> float | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rp2f.errors import counted
 from rp2f.results.record import MEASURES, SETTINGS, TITLES, TOP5, Record
-from rp2f.results.scores import Matrix, bwt
+from rp2f.results.scores import Matrix, bwt, interval
 
 _MOST_TASKS = 20
 _MARK = ", WITH TEST-BATCH STATISTICS: predictions depend on the rest of the batch"
@@ -19,7 +19,7 @@ def summary(record: Record) -> str:
     blocks = []
     for key, title in SETTINGS.items():
         matrix = record.matrices[key]
-        heading = f"{title} accuracy (%) on the {record.split} images"
+        heading = f"{title} accuracy (%) on the {record.scored_noun}s"
         if key == "class_il" and record.scored[-1] is None:
             heading += ", with ACC as rp2f 0.1 had it: a mean over tasks"
         if record.batch_statistics:
@@ -30,11 +30,13 @@ def summary(record: Record) -> str:
         blocks.append(
             "\n".join([heading, *_rows(matrix), f"{headline(record, key)}   {more}".strip()])
         )
+    if record.left_out:
+        blocks.append(accuracy(record))
     return "\n\n".join([*blocks, *_other_readouts(record)])
 
 
 def _of_one_task(record: Record) -> str:
-    lines = [f"Accuracy (%) on the {record.split} images"]
+    lines = [f"Accuracy (%) on the {record.scored_noun}s"]
     if record.domains:
         lines += [f"Domains: {', '.join(f'{n} {own}' for n, own in enumerate(record.domains, 1))}"]
         lines += _rows(record.matrices["class_il"], "domain")
@@ -58,6 +60,8 @@ def _other_readouts(record: Record) -> Iterator[str]:
 def own_summary(record: Record) -> str:
     """For a user's own photos, where the choice is among all classes."""
     own = _changes(record) if record.change else _among_all(record)
+    if record.held_out == "photos":
+        own += "\nHeld-out photos from the same series as learnt ones flatter this model."
     return "\n\n".join([own, *_other_readouts(record)])
 
 
@@ -75,8 +79,20 @@ def accuracy(record: Record) -> str:
     classes = record.classes
     if share is None:
         return f"The model has {classes:,} classes. {_UNMEASURED}"
-    where = f" of {counted(images, f'{record.split} image')}" if images else ""
-    return f"Accuracy among all {classes:,} classes: {share:.1f}%{where}"
+    line = f"Accuracy among all {classes:,} classes: {share:.1f}%"
+    if images:
+        line += f" of {counted(images, record.scored_noun)} ({interval_text(share, images)})"
+    if record.left_out:
+        line += (
+            f", or {record.accuracy_on_all():.1f}% with the {counted(record.left_out, 'photo')} "
+            "of classes that the model lacks"
+        )
+    return line
+
+
+def interval_text(share: float | None, images: int) -> str:
+    ends = interval(share, images)
+    return f"95% interval {ends[0]:.1f} to {ends[1]:.1f}" if ends else ""
 
 
 def _changes(record: Record) -> str:
@@ -84,10 +100,11 @@ def _changes(record: Record) -> str:
     everything, old, new = (record.change[key] for key in ("all", "old", "new"))
     if not everything["images"]:
         return accuracy(record)
+    reach = interval_text(everything["after"], everything["images"])
     lines = [
-        f"Accuracy among all {sum(map(len, record.tasks)):,} classes, on {record.split} images",
+        f"Accuracy among all {sum(map(len, record.tasks)):,} classes, on {record.scored_noun}s",
         f"{'before':>9}{'after':>8}{'images':>8}",
-        _line(everything | {"before": old["before"]}, "all classes"),
+        _line(everything | {"before": old["before"]}, f"all classes ({reach})"),
     ]
     if old["images"] != everything["images"]:
         lines += [
@@ -101,7 +118,7 @@ def _changes(record: Record) -> str:
         lines.append("Old classes that lost most")
         lines += [_line(own, f"{own['class']}, mostly to {own['mostly_to']}") for own in lost]
     else:
-        lines.append("No old class lost accuracy.")
+        lines.append("No old class lost more than one photo.")
     if estimated := record.change["estimated"]:
         lines.append(
             f"Of {estimated:,} images only the features are left, from before the encoder trained. "

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 import torch
 
-from rp2f.data.catalogue import Catalogue, labels_among
+from rp2f.data.catalogue import Catalogue
+from rp2f.data.corrections import are_relabelled
 from rp2f.data.digests import PIXELS
 from rp2f.data.ledger import Use
 from rp2f.data.module import Process, TaskData
@@ -26,7 +27,8 @@ def images(data: TaskData, parent: Model | None) -> None:
     before = parent.catalogue if parent else Catalogue()
     if data.dataset == "folders":
         trained, split = data.train.counts(), "validation" if data.options.validation else "test"
-        scored = data.scored.counts()
+        scored, ledger = data.scored.counts(), data.catalogue.ledger
+        split = "held out" if split == "test" and not (ledger.uses == Use.TEST).any() else split
         for number, task in list(enumerate(data.tasks, start=1))[len(before.tasks) :]:
             print(f"Task {number}, {counted(len(task), 'class')}:")
             print(f"{'train':>9} {split:>10}  class")
@@ -45,7 +47,7 @@ def images(data: TaskData, parent: Model | None) -> None:
 def _news(data: TaskData, before: Catalogue) -> Iterator[str]:
     taught = data.intake.take(data.intake.rows.uses > Use.TEST)
     was, images = before.ledger.labels_of(taught.rows.keys), taught.images
-    moved = (was >= 0) & (was != labels_among(before.classes, images.classes)[images.labels])
+    moved = are_relabelled(images, before)
     if taught.known:
         yield f"Passed over {counted(taught.known, 'photo')} that the model already knows."
     if not len(images):
@@ -110,7 +112,7 @@ def unmeasured(data: TaskData, kept: Collection[str] = ()) -> None:
     """`kept` are the classes that the model has held-out features of."""
     counts = data.scored.counts()
     if missing := [repr(n) for n in data.catalogue.classes if not counts.get(n) and n not in kept]:
-        note(f"Not measured, for lack of test images: {some(missing)}.")
+        note(f"Not measured, for lack of test or held-out photos: {some(missing)}.")
 
 
 def lost(reader: Reader) -> None:

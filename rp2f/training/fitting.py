@@ -44,7 +44,7 @@ def fit(specification: Specification) -> Outcome:
     fitting = _Fitting(specification)
     try:
         with fitting.signals.handled(), fitting.folder.locked() if fitting.leads else nullcontext():
-            record, warnings = fitting.complete(), fitting.data.reader.warnings
+            record, warnings = fitting.complete(), fitting.data.reader.warnings()
             return Outcome(record, fitting.folder, warnings, fitting.leads)
     except torch.OutOfMemoryError as error:
         raise RunError(

@@ -20,7 +20,7 @@ from rp2f.data.origin import Origin, distinct
 from rp2f.errors import InputError
 from rp2f.formats import CONFIG_MARK, RUN_FILES, SET_ASIDE
 from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
-from rp2f.formats.migrations.settings import settings_from_format_1
+from rp2f.formats.migrations.settings import settings_from_format_1, settings_from_format_2
 from rp2f.formats.places import origin_of, read_places, write_places
 from rp2f.formats.schema import RunState
 from rp2f.model.model import Model
@@ -78,8 +78,8 @@ class RunFolder:
     def _runs(self, config: Settings) -> bool:
         with suppress(OSError, yaml.YAMLError, AttributeError, TypeError):
             stored = yaml.safe_load(self.config.read_bytes())
-            old = stored.get("format") == 1
-            return not differences(settings_from_format_1(stored) if old else stored, config)
+            stored = settings_from_format_1(stored) if stored.get("format") == 1 else stored
+            return not differences(settings_from_format_2(stored), config)
         return False
 
     @contextmanager

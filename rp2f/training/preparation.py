@@ -1,7 +1,9 @@
 """Before any training: settings, checked; images, listed; lessons, planned."""
 
 from dataclasses import replace
+from functools import partial
 
+from rp2f.data.corrections import require_classes_kept
 from rp2f.data.module import TaskData
 from rp2f.data.origin import distinct
 from rp2f.data.scenarios import data_module
@@ -9,6 +11,7 @@ from rp2f.data.transforms import augmentation_of
 from rp2f.errors import InputError
 from rp2f.model.building import build_method, describe
 from rp2f.model.model import Model
+from rp2f.model.predictor import are_guesses
 from rp2f.networks.backbone import require_fitting
 from rp2f.options.data import DataOptions
 from rp2f.readouts.fitted import Fitted
@@ -59,8 +62,12 @@ class Preparation:
         resumed = saved.origins[-1] if saved and saved.origins else None
         if resumed and parent and resumed.unrecorded in [o.unrecorded for o in parent.origins]:
             resumed = None
+        if before := self.specification.before:
+            data.are_guesses = partial(are_guesses, before)
         data.read_for_training(parent.checkpoint.catalogue if parent else None, resumed)
         if parent:
+            if not self.settings["relabel"]:
+                require_classes_kept(parent.checkpoint.catalogue, data.catalogue)
             earlier = distinct(parent.origins)
             data.origins = distinct([*earlier, *data.origins])
             if not (data.options.validation or self._keeps_its_test_photos()):

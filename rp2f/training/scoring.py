@@ -1,6 +1,7 @@
 """One row of each read-out's accuracy matrices."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ class Scoring(LightningModule):
         self.model, self.data, self.process = model, data, process
         self.batch_statistics = batch_statistics
         self.columns = data.to_score(len(model.tasks))
+        self._keys = cache(lambda column: data.scored_set(column).keys)
 
     def run(self, trainer: Trainer) -> None:
         with full_float32():
@@ -42,11 +44,14 @@ class Scoring(LightningModule):
 
     def test_step(self, step: tuple[int, Batch]) -> dict[str, Tensor]:
         """How many of the batch's images each read-out gets right, in each setting."""
-        column, (images, labels, _) = step
-        task = self.columns[column]
+        column, (images, labels, rows) = step
+        task, keys = self.columns[column], self._keys(column)[rows.cpu()]
         truths = {"task_il": labels, "class_il": labels + self.model.description.first_label(task)}
         with torch.autocast(self.device.type, enabled=False):
-            found = {name: self.model.logits(images, task, name) for name in self.model.readouts}
+            found = {
+                name: self.model.scored_logits(keys, images, task, name)
+                for name in self.model.readouts
+            }
         right = {
             f"{name}/{key}": (getattr(logits, key).argmax(dim=1) == truths[key]).sum()
             for name, logits in found.items()

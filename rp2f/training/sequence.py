@@ -99,7 +99,7 @@ def _train_method(run: Run, lesson: Lesson, recipe: Recipe, trainers: Trainers) 
 def _update_readouts(run: Run, lesson: Lesson) -> None:
     run.agree(f"{run.data.noun} {lesson.number}")
     taught = run.data.training_images(lesson.span)
-    material = Material(run.model.ledger, run.data.intake.images, taught.keys)
+    material = Material(run.model.ledger, run.data.intake.images, taught.keys, run.model.in_series)
     for readout in run.readouts:
         run.reseed("readout", alike=True)
         readout.end_task(run.method, lesson, material)
@@ -126,6 +126,7 @@ def _record_scores(run: Run, trainers: Trainers, lesson: Lesson | None = None) -
         record.add_row({"fitted": rows}, counts)
         if trainers.has_own_callbacks:  # whose test hooks expect the images
             scoring.run(trainers.for_scoring([run.signals], run.loggers))
+    record.held_out = None if data.options.validation else model.holding_out(model.ledger.keys)
     if is_last:
         record.change = run.change()
     if isinstance(data, Stream) and lesson and lesson.streams:

@@ -43,7 +43,7 @@ class Specification:
     def places(self) -> list[Path]:
         """Where the run reads from."""
         data, backbone = self.settings["data"], self.settings["backbone"].get("init_args", {})
-        named = (data["root"], data["unrelated"], backbone.get("weights"))
+        named = (data["root"], data["images"], data["unrelated"], backbone.get("weights"))
         names = [*named, self.settings.get("ckpt_path")]
         paths = (Path(name).expanduser() for name in names if isinstance(name, str))
         return [Path.cwd(), *filter(Path.exists, paths)]
@@ -58,6 +58,7 @@ def settled(given: Settings) -> Settings:
     require_ranges(given := given | {"optimizer": _optimizer(given["optimizer"])})
     data, trainer = dict(given["data"]), dict(given["trainer"])
     data["root"] = str(Path(data["root"]).expanduser().absolute())
+    data["images"] = data["images"] and str(Path(data["images"]).expanduser().absolute())
     if data["train"]:
         data["dataset"] = "folders"
     elif data["test"]:

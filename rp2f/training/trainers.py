@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
@@ -155,9 +155,12 @@ def trainer_on_first(accelerator: str, devices: Any, *callbacks: Callback) -> Tr
 
 
 def _for_scoring(options: Mapping[str, Any], loggers: Sequence[Logger] = ()) -> Trainer:
-    quiet = ("enable_progress_bar", "enable_model_summary", "enable_checkpointing")
-    off = dict.fromkeys((*quiet, "inference_mode"), False)
-    return _construct({**options, **off, "logger": [*loggers] or False})
+    off = dict.fromkeys(("enable_progress_bar", "enable_model_summary", "inference_mode"), False)
+    # Lightning refuses to switch checkpointing off beside a user's own Checkpoint callback.
+    saves = any(isinstance(callback, Checkpoint) for callback in options["callbacks"])
+    return _construct(
+        {**options, **off, "enable_checkpointing": saves, "logger": [*loggers] or False}
+    )
 
 
 def _construct(options: Mapping[str, Any]) -> Trainer:

@@ -158,7 +158,7 @@ def test_unfinished_and_repeated_runs_are_listed_and_not_counted(finished, no_fi
         (lambda text: text.replace("80, ", "", 1), "impossible"),
         (lambda text: text.replace("seed", "Seed"), "lacks 'seed'"),
         (lambda text: text.replace('"seed": 1', '"seed": "1"'), "seed is of the wrong kind"),
-        (lambda text: text.replace('"format": 1', '"format": 3'), "a newer rp2f"),
+        (lambda text: text.replace('"format": 1', '"format": 99'), "a newer rp2f"),
     ],
 )
 def test_a_damaged_file_is_named_and_the_rest_is_still_reported(damage, cause):

@@ -105,3 +105,20 @@ def test_with_one_image_a_class_the_nearest_decides():
 def test_familiarity_compares_the_two_nearest_classes():
     distances = torch.tensor([[8.0, 2.0, 9.0], [5.0, 5.0, 50.0], [0.0, 3.0, 1.0]])
     assert familiarity(distances).tolist() == [0.75, 0, 1]
+
+
+def test_leaving_a_group_out_equals_solving_again_with_the_same_pull():
+    features, labels = (
+        torch.randn(60, 7).double() @ torch.randn(7, 7).double(),
+        torch.arange(60) % 3,
+    )
+    whole = Moments.zeros(3, 7).with_images(features, labels, torch.ones(60))
+    group, asked, solved = features[1:16:3], torch.randn(4, 7).double(), Discriminant(whole)
+    rest = [features[labels == 0], features[16::3], features[labels == 2]]
+    covariance = whole.scatter() / 57
+    share, sphere = shrinkage(covariance, 57), covariance.diagonal().mean() * torch.eye(7)
+    scatter = sum(own.T.cov() * (len(own) - 1) for own in rest)
+    precision = ((1 - share) * scatter / 57 + share * sphere).inverse()
+    gaps = asked[:, None] - torch.stack([own.mean(dim=0) for own in rest])
+    found = solved.distances_without(solved.whitened(asked), solved.whitened(group), 1)
+    torch.testing.assert_close(found, (gaps @ precision * gaps).sum(dim=2))

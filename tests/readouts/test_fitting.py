@@ -40,7 +40,7 @@ def head_of(features, labels, held_out=0.0):
     supply = Supply(ImageSet.empty([]), None).including(digests[:, 1], features.float())
     nothing = Part(ClassStatistics.empty(features.shape[1]), Ledger.empty(), labels[:0])
     statistics = following(ledger, int(labels.max()) + 1, [nothing], supply)
-    (head := GaussianHead()).fit(statistics, ledger, torch.device("cpu"))
+    (head := GaussianHead()).fit(statistics, ledger, torch.device("cpu"), in_series=False)
     return head
 
 

@@ -38,7 +38,7 @@ def test_the_rejected_share_stays_true_as_the_model_learns(run):
     assert roc_auc_score(truths, [answer.familiarity for answer in own + strange]) > 0.65
 
 
-def test_a_test_folder_sets_the_share_where_the_training_photos_are_near_copies():
+def test_the_share_holds_for_training_photos_that_are_near_copies_with_or_without_a_test_folder():
     for kind in KNOWN:
         (folder := Path("photos/train", kind)).mkdir(parents=True)
         for number in range(30):
@@ -50,8 +50,7 @@ def test_a_test_folder_sets_the_share_where_the_training_photos_are_near_copies(
         succeed(*fit(root, run := f"run {len(shares)}"))
         answers = load(run).predict(unseen(*KNOWN, count=100), reject=0.1)
         shares.append(np.mean([answer.label is None for answer in answers]))
-    assert shares[0] == pytest.approx(0.1, abs=0.06)
-    assert shares[1] > 0.3
+    assert shares == pytest.approx([0.1, 0.1], abs=0.06)
 
 
 def test_predict_adds_its_columns_after_the_four(run):

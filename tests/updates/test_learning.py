@@ -35,7 +35,7 @@ def test_a_class_of_five_learns_from_all_five_and_a_class_may_be_one_photo(v1):
     succeed(*learn(v1, album("a", dog=5), "v2", "--data.holdout", 0.9))
     succeed(*learn("v2", album("b", eel=1), "v3"))
     found = info("v3")
-    assert (found["classes"]["dog"], found["classes"]["eel"], found["format"]) == (5, 1, 2)
+    assert (found["classes"]["dog"], found["classes"]["eel"], found["format"]) == (5, 1, 3)
     assert found["tasks"] == [["ant", "bee", "cat"], ["dog"], ["eel"]]
     assert found["classes"]["ant"] + found["held_out"]["ant"] == 40
 
@@ -53,19 +53,19 @@ def test_a_grown_folder_is_decoded_and_learnt_only_where_it_is_new(v1, monkeypat
     assert_same_model("v3", "v2")
 
 
-def test_a_photo_under_another_label_moves(v1):
-    album("all", ant=40, bee=40, cat=40)
+def test_a_photo_under_another_label_moves():
+    succeed(*fit(album("all", ant=40, bee=40, cat=40), "v1", "--data.holdout", 0))
     for number in range(6):
         Path(f"all/ant/ant{number}.png").rename(f"all/bee/ant{number}.png")
-    assert "6 corrections: 6 from 'ant' to 'bee'" in succeed(*learn(v1, "all", "v2")).out
-    succeed(*fit("all", "whole"))
+    assert "6 corrections: 6 from 'ant' to 'bee'" in succeed(*learn("v1", "all", "v2")).out
+    succeed(*fit("all", "whole", "--data.holdout", 0))
     assert_same_model("v2", "whole")
 
 
 def test_a_class_whose_folder_was_renamed_moves_whole(v1):
     Path(album("all", ant=40, bee=40, cat=40), "ant").rename("all/emmet")
     Path("all/bee").rename("all/wasp")
-    assert "No photo is left of 'ant', 'bee'" in succeed(*learn(v1, "all", "v2")).out
+    assert "No photo is left of 'ant', 'bee'" in succeed(*learn(v1, "all", "v2", "--relabel")).out
     succeed(*fit("all", "whole"))
     assert_same_model("v2", "whole")
 
@@ -145,7 +145,7 @@ def test_a_trained_encoder_takes_every_kind_of_update_and_trains_only_on_new_cla
     rows = predicted(Path("v3"), images / "test" / "eel", "--task", 3)
     assert {(row["task"], row["label"]) for row in rows} == {("3", "eel")}
     Path(copy_classes(images, Path("d"), ["ant"], ["train"]), "ant").rename("d/bee")
-    succeed(*learn("v3", "d", "v4"))
+    succeed(*learn("v3", "d", "v4", "--relabel"))
     assert info("v4")["classes"]["bee"] > 18
 
 
@@ -155,7 +155,7 @@ def test_a_correction_after_a_drift_moves_the_means_and_leaves_the_scatter(image
     succeed(*folder_fit(images, "v1", "--data.tasks", 2))
     model = load("v1")
     assert model.ledger.kept.sum() == 12
-    moved = model.learn({"bee": sorted(images.glob("train/ant/*"))[:11]})
+    moved = model.learn({"bee": sorted(images.glob("train/ant/*"))[:11]}, relabel=True)
     assert moved.statistics.moments.counts[:2].tolist() == [1, 23]
     spectrum = torch.linalg.eigvalsh(moved.statistics.moments.scatter())
     assert spectrum.min() > -1e-5 * spectrum.max()

@@ -27,7 +27,9 @@ def grouped(photos):
     "seed", [pytest.param(seed, marks=pytest.mark.slow if seed > 5 else ()) for seed in range(60)]
 )
 def test_any_history_gives_the_model_of_one_fit(seed):
-    rng = random.Random(seed)
+    """A correction is never held out, so histories with corrections hold nothing out."""
+    rng, corrects = random.Random(seed), seed % 2
+    options = FIXED | {"data": {"holdout": 0 if corrects else 0.2}}
     everything = [(k, n, k) for k in KINDS for n in range(rng.choice([1, 3, 5, 7, 20, 70]))]
     rng.shuffle(waiting := [*everything])
 
@@ -35,12 +37,12 @@ def test_any_history_gives_the_model_of_one_fit(seed):
         own = [waiting.pop()]
         while len({kind for kind, *_ in own}) < 2:
             own.append(waiting.pop())
-        return package.fit(grouped(own), **FIXED)
+        return package.fit(grouped(own), **options)
 
     model, other = start(), start()
     while waiting:
         lesson = [waiting.pop() for _ in range(min(len(waiting), rng.choice([1, 1, 4, 25])))]
-        step = rng.choice(["learn", "site", "branch", "correct", "combine"])
+        step = rng.choice(["learn", "site", "branch", "combine", *["correct"] * corrects])
         if step == "site":
             other = other.learn(grouped(lesson))
         elif step == "branch":
@@ -48,7 +50,7 @@ def test_any_history_gives_the_model_of_one_fit(seed):
             model = merging.merge([("", each) for each in (*branches, deepcopy(model))], model)
         elif step == "correct":
             wrong = [(kind, number, model.classes[0]) for kind, number, _ in lesson[:3]]
-            model = model.learn(grouped(wrong)).learn(grouped(lesson))
+            model = model.learn(grouped(wrong)).learn(grouped(lesson), relabel=True)
         elif step == "combine":
             (kind, number, _), alias = lesson[0], f"alias {len(waiting)}"
             model = model.learn(grouped([(kind, number, alias)]))
@@ -57,7 +59,7 @@ def test_any_history_gives_the_model_of_one_fit(seed):
         else:
             model = model.learn(grouped(lesson))
     merged = merging.merge([("", model), ("", other)])
-    assert_same_model(merged, package.fit(grouped(everything), **FIXED))
+    assert_same_model(merged, package.fit(grouped(everything), **options))
 
 
 def test_the_commands_keep_the_promise_with_every_folder_deleted():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import rp2f as package
@@ -34,7 +34,6 @@ def test_every_form_of_photos_gives_the_same_model_and_nothing_is_printed(model,
         {name: root / name for name in files},
         {name: [file.read_bytes() for file in own] for name, own in files.items()},
         {name: map(Image.open, own) for name, own in files.items()},
-        {"bee": [photo("bee", n) for n in range(30, 34)]} | arrays(cat=6),
         folder,
         ConcatDataset([Subset(folder, range(3)), Subset(folder, range(3, 10))]),
     ]
@@ -42,9 +41,12 @@ def test_every_form_of_photos_gives_the_same_model_and_nothing_is_printed(model,
     assert expected.catalogue.counts() == {"ant": 30, "bee": 34, "cat": 6}
     for form in forms:
         assert_same_model(model.learn(form), expected)
+    # An array has no file's digest, so other photos are kept to measure the threshold on.
+    in_arrays = {"bee": [photo("bee", n) for n in range(30, 34)]} | arrays(cat=6)
+    assert_same_model(model.learn(in_arrays), expected, reject=0)
     assert_same_model(expected.learn(arrays(cat=6)), expected)
     assert_same_model(
-        package.fit(arrays(ant=30, bee=34, cat=6), **FIXED, data={"holdout": 0}), expected
+        package.fit(arrays(ant=30, bee=34, cat=6), **FIXED, data={"holdout": 0}), expected, reject=0
     )
     assert model.predict(unseen("cat")) == before
     assert capfd.readouterr() == ("", "")
@@ -90,3 +92,58 @@ def test_a_saved_model_learns_without_lightning(finished):
     )
     assert (outcome := finish(python("-c", code))).status == 0, outcome.err
     assert load("owl.ckpt").classes[-1] == "owl"
+
+
+def test_all_that_is_left_out_is_a_warning(model):
+    album("new", cat=2)
+    Path("new/cat/raw.cr3").write_bytes(b"from a camera")
+    Path("labels.csv").write_text("path,label\nnew/cat/cat0.png,cat\nnew/cat/cat1.png,\n")
+    for photos, words in [
+        ("new", r"1 non-image file: 1 \.cr3"),
+        ("labels.csv", "1 row without a label"),
+        ({"cat": [photo("cat", 0)] * 3}, "2 duplicates"),
+    ]:
+        for options in ({}, {"variant": "through the command"}):
+            with pytest.warns(UserWarning, match=words):
+                model.learn(photos, **options)
+
+
+def frames_in_one_buffer(kind):
+    buffer = photo(kind, 0)
+    for number in range(12):
+        buffer[:] = photo(kind, number)
+        yield buffer
+
+
+class Camera(IterableDataset):
+    def __iter__(self):
+        return ((torch.from_numpy(x).permute(2, 0, 1), "cat") for x in frames_in_one_buffer("cat"))
+
+
+def test_frames_that_share_a_buffer_are_photos_of_their_own(model):
+    expected = model.learn(arrays(cat=12))
+    assert_same_model(model.learn({"cat": frames_in_one_buffer("cat")}), expected)
+    assert_same_model(model.learn(Camera()), expected)
+
+
+def test_an_unloaded_image_is_the_file_that_was_opened(model):
+    frames = []
+    for kind in ("ant", "bee"):
+        Image.fromarray(photo(kind, 0)).save("next.png")
+        frames.append(Image.open(Path("next.png").replace("frame.png")))
+    assert model.predict(frames) == model.predict([photo("ant", 0), photo("bee", 0)])
+    assert model.learn({"ant": frames[:1]}).catalogue.counts() == model.catalogue.counts()
+    with Image.open("frame.png") as closed:
+        pass
+    with pytest.raises(package.InputError, match="closed before it was read"):
+        model.predict(closed)
+
+
+def test_a_target_transform_must_leave_the_numbers_alone_or_give_names(model):
+    root = album("new", cat=3, dog=3)
+    swapped = ImageFolder(root, target_transform=lambda number: 1 - number)
+    with pytest.raises(package.InputError, match="target_transform changes"):
+        model.learn(Subset(swapped, range(6)))
+    for transform in (torch.tensor, ["cat", "dog"].__getitem__):
+        learnt = model.learn(ImageFolder(root, target_transform=transform))
+        assert_same_model(learnt, model.learn(root))

@@ -4,16 +4,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from rp2f.data.layout import Layout
-from rp2f.data.listing import class_folders
+from rp2f.data.listing import subfolders
 from rp2f.data.names import reading
 
 
-def scored_folder(root: Path, classes: Collection[str]) -> Path:
-    """The folder under `root` whose class folders are scored."""
-    layout = Layout.of(root, classes)
-    return layout.test or layout.train or root
-
-
 def holds_any(root: Path, classes: Collection[str]) -> bool:
-    found = class_folders(scored_folder(root, classes)) if root.is_dir() else {}
-    return not set(map(reading, classes)).isdisjoint(map(reading, found))
+    """Whether the folder that would be scored has a folder for any of these classes."""
+    if not root.is_dir():
+        return False
+    layout = Layout.of(root, classes)
+    found = subfolders(layout.test or layout.train or root)
+    return not set(map(reading, classes)).isdisjoint(reading(folder.name) for folder in found)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from rp2f.data.ledger import Ledger
-from rp2f.formats.migrations.results import readout_of, results_from_format_1
+from rp2f.formats.migrations.results import readout_of, results_from_format_1, results_from_format_2
+from rp2f.formats.migrations.settings import settings_from_format_2
 from rp2f.formats.schema import STATISTICS, ledger_tensors
 from rp2f.maths.gaussian import Moments
 from rp2f.options.settings import selected, travels
@@ -18,8 +19,20 @@ _OWN_WAY = ("EFT", "FAS", "MIND", "DCPOC")
 _FOUR_STAGES = (10, 18, 34)
 
 
-def checkpoint_from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Today's content, and under `folder` what today's checkpoints leave in their run's."""
+def migrated_checkpoint(checkpoint: dict[str, Any], stated: int) -> dict[str, Any]:
+    """Return today's content for that of the `stated` format, which it still names."""
+    checkpoint = _from_format_1(checkpoint) if stated < 2 else checkpoint
+    own = checkpoint["rp2f"]
+    if stated < 3:
+        own["model"]["settings"] = settings_from_format_2(own["model"]["settings"])
+        if own["run"]:
+            own["run"]["results"] = results_from_format_2(own["run"]["results"])
+    own["format"] = stated
+    return checkpoint
+
+
+def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """Format 2's content, and under `folder` what later checkpoints leave in their run's."""
     state, tensors = checkpoint["rp2f"]["state"], checkpoint["state_dict"]
     scores = {key: {"matrix": matrix} for key, matrix in state["record"]["matrices"].items()}
     results = results_from_format_1(state["record"] | scores)
@@ -76,7 +89,7 @@ def checkpoint_from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
         }
         for each in origins
     ]
-    folder = {"settings": config, "places": places}
+    folder = {"format": 2, "settings": config, "places": places}
     return checkpoint | {
         "rp2f": {"model": model, "run": run | {"results": results}, "folder": folder}
     }

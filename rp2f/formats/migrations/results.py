@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rp2f.formats.migrations.settings import settings_from_format_1
+from rp2f.formats.migrations.settings import settings_from_format_1, settings_from_format_2
 
 # What the earliest files lack.
 _LATER = {
@@ -35,6 +35,12 @@ def results_from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
         "releases": ["0.1.0"],
         "revisions": [1],
     }
+
+
+def results_from_format_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 called held-out photos test images, and did not count those of other classes."""
+    config = settings_from_format_2(stored["config"])
+    return {"held_out": None, "left_out": None} | stored | {"config": config}
 
 
 def readout_of(config: dict[str, Any]) -> str:

@@ -69,6 +69,13 @@ def settings_from_format_1(stored: Settings) -> Settings:
     }
 
 
+def settings_from_format_2(stored: Settings) -> Settings:
+    """A run's or a model's. Format 2 took no notice of a label's case."""
+    if not isinstance(data := stored.get("data"), dict):
+        return stored
+    return stored | {"data": {"case_sensitive": False} | data}
+
+
 def ignored_its_seed(config: Settings) -> bool:
     """Listed tasks were taken in their own order, whatever `class_order_seed` said."""
     data = config.get("data")
