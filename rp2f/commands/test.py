@@ -88,7 +88,7 @@ class Test(Command):
         record.held_out = model.holding_out(data.scored.keys)
         announce.lost(data.reader)
         whole = data.dataset != "folders" and record.acc("class_il") is not None
-        print(summary(record) if whole else own_summary(record))
+        print(f"{summary(record)}\n\n{accuracy(record)}" if whole else own_summary(record))
         if (top_k := options.top_k) > 1:
             print(f"Top-{top_k} accuracy: {top_accuracy(answers.found, top_k):.1f}%")
         if output and is_page:
@@ -105,7 +105,7 @@ class Test(Command):
         own = {
             "skip_broken": bool(was.get("skip_broken")),
             "eval_batch_size": was["eval_batch_size"],
-            "holdout": saved.checkpoint.model.settings["data"].get("holdout", 0),
+            "holdout": saved.checkpoint.model.settings["data"]["holdout"],
             "case_sensitive": known.case_sensitive,
         }
         own |= {key: value for key, value in given.items() if value is not None}

@@ -85,7 +85,7 @@ def with_slips_joined(
     if rivals:
         advice = "" if case_sensitive else " If case matters, pass --data.case_sensitive true."
         raise InputError(
-            f"These labels read alike, and are too common for typing slips: {some(sorted(rivals))}. "
-            f"Spell each class in one way.{advice}"
+            "These labels read alike, and are too common for typing slips: "
+            f"{some(sorted(rivals))}. Spell each class in one way.{advice}"
         )
     return joined

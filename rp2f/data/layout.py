@@ -70,9 +70,9 @@ def refuse_wrappers(split: Path, known: Collection[str]) -> None:
         if holds_known or (len(folders) == 1 and _names_in(folder) and not has_images(folder)):
             place = inner if names else inner.parent
             raise InputError(
-                f"{folder} would be one class, but {place} seems to hold the classes "
-                f"({some(sorted(holds_known or _names_in(place)))}). Point --data.root at {place}. "
-                f"If {folder.name!r} is a class, pass --data.layout classes."
+                f"{folder.name!r} would be learnt as one class, but it seems to hold the classes "
+                f"{some(sorted(holds_known or _names_in(place)))}. Point --data.root at {place}. "
+                "If it is one class, pass --data.layout classes."
             )
 
 

@@ -61,7 +61,8 @@ def rows_of(file: Path, columns: Sequence[str]) -> list[Row]:
         raise _lacks_columns(file, text, columns)
     label, one_hot = sheet.column(columns[1]), sheet.one_hot_columns()
     if label is None and len(one_hot) < max(2, len([*filter(None, sheet.header)]) - 1):
-        raise _lacks_columns(file, text, columns)
+        hint = " If its columns of 0 and 1 are the classes, delete all others but the paths."
+        raise InputError(f"{_lacks_columns(file, text, columns)}{hint if one_hot else ''}")
     exclusive = all(len(sheet.marked(cells, one_hot)) == 1 for _, cells in sheet.rows)
     if not usual and label in one_hot and exclusive:
         names = some([repr(sheet.header[at].strip()) for at in one_hot])

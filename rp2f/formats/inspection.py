@@ -46,6 +46,9 @@ def inspect(model: Description, run: RunState | None, tensors: Mapping[str, Tens
     _require(all(isinstance(group, dict) for group in groups), "It lacks some settings.")
     numbers = (model.settings["seed_everything"], model.settings["data"]["eval_batch_size"])
     _require(all(type(number) is int for number in numbers), "It lacks some settings.")
+    data = model.settings["data"]
+    typed = type(data["case_sensitive"]) is bool and isinstance(data["holdout"], int | float)
+    _require(typed, "It lacks some settings.")
     if run:
         require_within_limits(run.record.tasks)
         record, tasks, learnt = run.record, run.record.tasks, run.record.learnt

@@ -30,8 +30,6 @@ def summary(record: Record) -> str:
         blocks.append(
             "\n".join([heading, *_rows(matrix), f"{headline(record, key)}   {more}".strip()])
         )
-    if record.left_out:
-        blocks.append(accuracy(record))
     return "\n\n".join([*blocks, *_other_readouts(record)])
 
 

@@ -34,19 +34,19 @@ def test_every_form_of_photos_gives_the_same_model_and_nothing_is_printed(model,
         {name: root / name for name in files},
         {name: [file.read_bytes() for file in own] for name, own in files.items()},
         {name: map(Image.open, own) for name, own in files.items()},
-        folder,
-        ConcatDataset([Subset(folder, range(3)), Subset(folder, range(3, 10))]),
     ]
     expected = model.learn(root)
     assert expected.catalogue.counts() == {"ant": 30, "bee": 34, "cat": 6}
     for form in forms:
         assert_same_model(model.learn(form), expected)
-    # An array has no file's digest, so other photos are kept to measure the threshold on.
-    in_arrays = {"bee": [photo("bee", n) for n in range(30, 34)]} | arrays(cat=6)
-    assert_same_model(model.learn(in_arrays), expected, reject=0)
+    # Decoded images have no file's digest, so other photos are kept to measure the threshold on.
+    decoded = model.learn({"bee": [photo("bee", n) for n in range(30, 34)]} | arrays(cat=6))
+    assert_same_model(decoded, expected, reject=0)
+    for form in (folder, ConcatDataset([Subset(folder, range(3)), Subset(folder, range(3, 10))])):
+        assert_same_model(model.learn(form), decoded)
     assert_same_model(expected.learn(arrays(cat=6)), expected)
     assert_same_model(
-        package.fit(arrays(ant=30, bee=34, cat=6), **FIXED, data={"holdout": 0}), expected, reject=0
+        package.fit(arrays(ant=30, bee=34, cat=6), **FIXED, data={"holdout": 0}), decoded
     )
     assert model.predict(unseen("cat")) == before
     assert capfd.readouterr() == ("", "")

@@ -10,8 +10,9 @@ from PIL import Image
 from scipy.stats import binomtest
 
 import rp2f as package
+from accelerator import pretending
 from albums import FIXED, TRUST, album, assert_same_model, edit, fit, learn, load, photo, unseen
-from harness import results, succeed
+from harness import folder_fit, results, succeed
 from rp2f.readouts.series import grouped
 from rp2f.results.scores import interval
 
@@ -71,6 +72,14 @@ def test_series_keep_the_promise_of_a_frozen_model():
     for start in (2, 1):
         model = model.learn({kind: own[start::3] for kind, own in photos.items()})
     assert_same_model(model, package.fit(photos, **FIXED))
+
+
+def test_series_are_left_out_on_a_device_and_after_training_too():
+    root = in_folders("photos", {kind: frames(kind) for kind in KINDS})
+    with pretending():
+        succeed(*folder_fit(root, "v1", "--data.tasks", 2))
+        found = scores("v1")[1]
+    assert (found["held_out"], found["accuracy"]) == ("series", results(Path("v1"))["accuracy"])
 
 
 def test_groups_do_not_chain():
