@@ -15,7 +15,7 @@ from rp2f.readouts.class_statistics import ClassStatistics
 
 # Photos are of one series if their mean squared distance is under this share of the upper quartile
 # in their class. An encoder that has trained on a series keeps it apart less, and remembers it.
-_REACH, _REACH_AFTER_TRAINING = 0.5, 0.75
+_REACH, _REACH_AFTER_TRAINING = 0.5, 0.7
 
 
 class Series:
