@@ -10,6 +10,7 @@ from rp2f.data.catalogue import labels_among
 from rp2f.data.images import ImageSet
 from rp2f.data.ledger import positions
 from rp2f.model.model import Model
+from rp2f.readouts.series import Asked
 from rp2f.results.record import SETTINGS, TOP5
 from rp2f.results.scores import Row
 
@@ -32,7 +33,7 @@ class Exam:
         tasks = torch.repeat_interleave(torch.tensor([len(task) for task in self.model.tasks]))
         keys, labels = self.questions(estimates=False)
         right = {key: torch.zeros_like(labels) for key in (*SETTINGS, TOP5)}
-        for rows, logits in self.logits(self.model, keys):
+        for rows, logits in self.logits(self.model, Asked.of(keys, labels, self.model.ledger)):
             told = logits.masked_fill(tasks != tasks[labels[rows], None], -torch.inf)
             for key, own in (("task_il", told), ("class_il", logits)):
                 right[key][rows] = (own.argmax(dim=1) == labels[rows]).long()
@@ -63,22 +64,22 @@ class Exam:
         return ~torch.isin(keys, self.images.keys[lost])
 
     @torch.no_grad()
-    def logits(self, model: Model, keys: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def logits(self, model: Model, photos: Asked) -> Iterator[tuple[Tensor, Tensor]]:
         """Of this exam's model, or of another with the same encoder."""
-        supply, statistics = self.supply, model.statistics
+        supply, statistics, keys = self.supply, model.statistics, photos.keys
         if not (model.by_statistics and statistics):
             yield from supply(keys)
             return
         usable = ~(statistics.drifted & torch.isin(statistics.keys, self.images.keys))
         supply = supply.including(statistics.keys[usable], statistics.features[usable])
         for rows, features in supply(keys, remember=True):
-            yield rows, model.scored_features(keys[rows], features.to(model.device)).cpu()
+            yield rows, model.scored_features(features.to(model.device), photos.take(rows)).cpu()
         self.supply.known = supply.known[1:]
 
-    def answers(self, model: Model, keys: Tensor) -> Tensor:
+    def answers(self, model: Model, photos: Asked) -> Tensor:
         """The label that a model gives each photo, or -1 if it has no way to see it."""
-        found = torch.full_like(keys, -1)
-        for rows, logits in self.logits(model, keys):
+        found = torch.full_like(photos.keys, -1)
+        for rows, logits in self.logits(model, photos):
             found[rows] = logits.argmax(dim=1)
         return found
 
@@ -90,7 +91,7 @@ def among_best(logits: Tensor, labels: Tensor, count: int) -> Tensor:
 def change(before: Exam, earlier: Model, after: Exam) -> dict[str, Any]:
     """What an update did, on the photos that neither model has learnt. See docs/formats.md."""
     model, (keys, labels) = after.model, after.questions(estimates=True)
-    answers = after.answers(model, keys)
+    answers = after.answers(model, Asked.of(keys, labels, model.ledger))
     there = after.still_there(keys)
     keys, labels, answers = keys[there], labels[there], answers[there]
     # The earlier model is judged by the label that it had, or a wrong relabelling would be a gain.
@@ -100,7 +101,8 @@ def change(before: Exam, earlier: Model, after: Exam) -> dict[str, Any]:
     )
     is_old, right = was_label >= 0, answers == labels
     fair = is_old & ~torch.isin(keys, earlier.ledger.keys[earlier.ledger.learnt])
-    was = torch.full_like(keys, -1).masked_scatter(fair, before.answers(earlier, keys[fair]))
+    asked = Asked.of(keys, was_label, model.ledger).take(fair)  # new held-out photos have twins too
+    was = torch.full_like(keys, -1).masked_scatter(fair, before.answers(earlier, asked))
     fair, was_right = was >= 0, was == was_label
 
     def scores(chosen: Tensor, **hits: Tensor) -> dict[str, Any]:

@@ -29,6 +29,7 @@ from rp2f.networks.normalisation import eval_mode
 from rp2f.readouts.base import Logits
 from rp2f.readouts.class_statistics import ClassStatistics
 from rp2f.readouts.fitted import Fitted
+from rp2f.readouts.series import Asked
 
 _NEVER = -1e30  # the logit of a class that a read-out cannot answer
 
@@ -131,21 +132,19 @@ class Model(nn.Module):
             return None
         return "series" if self.leaves_series_out else "photos"
 
-    def scored_features(self, keys: Tensor, features: Tensor) -> Tensor:
-        """Return the Gaussian head's logits as a score counts them, for photos with these keys."""
+    def scored_features(self, features: Tensor, photos: Asked) -> Tensor:
+        """Return the Gaussian head's logits as a score counts them."""
         head = self.fitted.gaussians
-        return (
-            head.without_series(self.ledger, keys, features)
-            if self.leaves_series_out
-            else head(features)
-        )
+        if self.leaves_series_out:
+            return head.without_series(self.ledger, features, photos)
+        return head(features)
 
-    def scored_logits(self, keys: Tensor, inputs: Tensor, task: int, readout: str) -> Logits:
+    def scored_logits(self, inputs: Tensor, photos: Asked, task: int, readout: str) -> Logits:
         """Return `logits` as a score counts them: with each held-out photo's series left out."""
-        if self.holding_out(keys) != "series":
+        if not (self.leaves_series_out and (photos.held_as >= 0).any()):
             return self.logits(inputs, task, readout)
         about, features = self.description, self.fitted.features(self.method, inputs)
-        logits = self.scored_features(keys, features)
+        logits = self.scored_features(features, photos)
         if about.lessons == about.tasks and self.fitted.has_task_heads:
             return Logits(logits, self.fitted.task_logits(self.method, features, task))
         return Logits(logits, self.within(logits, task))

@@ -12,7 +12,7 @@ from rp2f.maths.calibration import temperature
 from rp2f.maths.gaussian import familiarity, squared_distances
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
-from rp2f.readouts.series import Series
+from rp2f.readouts.series import Asked, Series
 
 _MOST_PHOTOS = 2000
 _MOST_DISTANCES = 2**23
@@ -35,11 +35,11 @@ class GaussianHead(TensorStore):
             self._series = self.statistics, Series(self.statistics, ledger)
         return self._series[1]
 
-    def without_series(self, ledger: Ledger, keys: Tensor, features: Tensor) -> Tensor:
+    def without_series(self, ledger: Ledger, features: Tensor, photos: Asked) -> Tensor:
         """Return the logits, with each held-out photo's series left out of the statistics."""
         logits = self(features)
-        if len(held := torch.isin(keys, ledger.held_out).nonzero().flatten()):
-            asked = keys[held], features.cpu()[held], ledger.labels_of(keys[held])
+        if len(held := (photos.held_as >= 0).nonzero().flatten()):
+            asked = photos.keys[held], features.cpu()[held], photos.held_as[held]
             rows, distances = self.series(ledger).distances(*asked)
             scale = 2 * self.get_buffer("log_temperature").exp()
             logits[held[rows]] = -distances.to(logits) / scale

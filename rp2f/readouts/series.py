@@ -5,6 +5,7 @@ knows the others far better than it will know next week's photos.
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,20 @@ from rp2f.readouts.class_statistics import ClassStatistics
 # Photos are of one series if their mean squared distance is under this share of the upper quartile
 # in their class. An encoder that has trained on a series keeps it apart less, and remembers it.
 _REACH, _REACH_AFTER_TRAINING = 0.5, 0.7
+
+
+class Asked(NamedTuple):
+    """Photos that a score counts."""
+
+    keys: Tensor
+    held_as: Tensor  # the label of each that is held out of the training photos, or else -1
+
+    @classmethod
+    def of(cls, keys: Tensor, labels: Tensor, ledger: Ledger) -> "Asked":
+        return cls(keys, labels.where(torch.isin(keys, ledger.held_out), -1))
+
+    def take(self, chosen: Tensor) -> "Asked":
+        return Asked(self.keys[chosen], self.held_as[chosen])
 
 
 class Series:

@@ -15,6 +15,7 @@ from rp2f.model.exam import among_best
 from rp2f.model.model import Model
 from rp2f.networks.normalisation import batch_norms
 from rp2f.networks.precision import full_float32
+from rp2f.readouts.series import Asked
 from rp2f.results.answers import Answer
 from rp2f.results.record import SETTINGS, TOP5, Record
 
@@ -32,7 +33,7 @@ class Scoring(LightningModule):
         self.model, self.data, self.process = model, data, process
         self.batch_statistics = batch_statistics
         self.columns = data.to_score(len(model.tasks))
-        self._keys = cache(lambda column: data.scored_set(column).keys)
+        self._photos = cache(self._photos_of)
 
     def run(self, trainer: Trainer) -> None:
         with full_float32():
@@ -45,11 +46,11 @@ class Scoring(LightningModule):
     def test_step(self, step: tuple[int, Batch]) -> dict[str, Tensor]:
         """How many of the batch's images each read-out gets right, in each setting."""
         column, (images, labels, rows) = step
-        task, keys = self.columns[column], self._keys(column)[rows.cpu()]
+        task, photos = self.columns[column], self._photos(column).take(rows.cpu())
         truths = {"task_il": labels, "class_il": labels + self.model.description.first_label(task)}
         with torch.autocast(self.device.type, enabled=False):
             found = {
-                name: self.model.scored_logits(keys, images, task, name)
+                name: self.model.scored_logits(images, photos, task, name)
                 for name in self.model.readouts
             }
         right = {
@@ -60,6 +61,11 @@ class Scoring(LightningModule):
         for name, logits in found.items():
             right[f"{name}/{TOP5}"] = among_best(logits.class_il, truths["class_il"], 5).sum()
         return right | {"logits": next(iter(found.values())).class_il}
+
+    def _photos_of(self, column: int) -> Asked:
+        images = self.data.scored_set(column)
+        labels = images.labels + self.model.description.first_label(self.columns[column])
+        return Asked.of(images.keys, labels, self.data.catalogue.ledger)
 
     def _batches(self) -> Iterator[tuple[int, Batch]]:
         for column in range(len(self.columns)):

@@ -82,6 +82,14 @@ def test_series_are_left_out_on_a_device_and_after_training_too():
     assert (found["held_out"], found["accuracy"]) == ("series", results(Path("v1"))["accuracy"])
 
 
+def test_more_frames_of_known_series_are_no_loss():
+    photos = {kind: frames(kind, 5, 8) for kind in KINDS}
+    succeed(*fit(in_folders("a", {kind: own[::2] for kind, own in photos.items()}), "v1"))
+    succeed(*learn("v1", in_folders("b", {kind: own[1::2] for kind, own in photos.items()}), "v2"))
+    old = results(Path("v2"))["change"]["old"]
+    assert old["before"] == pytest.approx(old["after"], abs=12)
+
+
 def test_groups_do_not_chain():
     places = torch.tensor([[0.0], [1.0], [2.1], [3.3], [9.0]])
     assert grouped(torch.cdist(places, places), reach=1.5).tolist() == [0, 0, 2, 2, 4]
