@@ -24,7 +24,7 @@ from rp2f.data.tasks import Division
 from rp2f.formats.checkpoint import read_checkpoint
 from rp2f.model.model import Model
 from rp2f.model.predictor import Prediction, Predictor, are_guesses
-from rp2f.model.updating import absorb, require_finished
+from rp2f.model.updating import absorb, require_changeable
 from rp2f.options.data import DataOptions
 from rp2f.options.settings import Settings, as_flags, each_setting
 
@@ -52,7 +52,7 @@ class Classifier(Model):
 
     def learn(self, photos: Photos, *, relabel: bool = False, **options: Any) -> "Classifier":
         """A new model that knows these photos too. The keywords are `rp2f learn`'s options."""
-        require_finished(self, "The model")
+        require_changeable(self, "The model")
         if options:
             return self._trained(photos, options | {"relabel": relabel})
         about, known = self.description, self.catalogue
@@ -114,7 +114,9 @@ def _modules(settings: Settings) -> list[str]:
     own = each_setting(
         {str(n): each for n, each in enumerate([*named, *settings["data"]["transforms"]])}, None
     )
-    return [each.value.rpartition(".")[0] for each in own if each.path[-1] == "class_path"]
+    paths = [each.value for each in own if each.path[-1] == "class_path"]
+    paths += [name for name in settings["readouts"] or [] if "." in name]
+    return [path.rpartition(".")[0] for path in paths]
 
 
 def _warn(texts: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ COMMANDS = {
     "info": "Show a model's classes, encoder and method.",
     "predict": "Label images, as CSV.",
     "export": "Write a checkpoint's model as one ONNX file.",
+    "rescore": "Fit and score other read-outs on a run that kept its tasks, without training.",
     "sweep": "Run a study's variants with each of its seeds, or continue doing so.",
     "report": "Turn finished runs into tables and figures.",
 }

@@ -10,7 +10,7 @@ from rp2f.model.model import Model
 from rp2f.training.folder import RunFolder, Saved
 
 
-class _Parser(ArgumentParser):
+class PlainParser(ArgumentParser):
     """Class names are text, which jsonargparse would read as YAML."""
 
     def error(self, message: str) -> NoReturn:
@@ -19,7 +19,7 @@ class _Parser(ArgumentParser):
 
 class Derived:
     def __init__(self, name: str, description: str, args: list[str]) -> None:
-        parser = _Parser(prog=f"rp2f {name}", description=description, allow_abbrev=False)
+        parser = PlainParser(prog=f"rp2f {name}", description=description, allow_abbrev=False)
         self.add_arguments(parser)
         add = parser.add_argument
         add("--run_dir", required=True, metavar="DIR", help="A new folder for the result.")

@@ -6,7 +6,7 @@ from typing import Any
 from rp2f.commands.derived import Derived
 from rp2f.data.catalogue import Edit as Change
 from rp2f.errors import InputError
-from rp2f.model.updating import edit, require_finished
+from rp2f.model.updating import edit, require_changeable
 
 
 class _InOrder(Action):
@@ -34,5 +34,5 @@ class Edit(Derived):
         if not self.config.edits:
             raise InputError("Pass --rename OLD NEW, --remove NAME or --forget NAME.")
         saved, model = self.open(self.config.ckpt_path)
-        require_finished(model, saved.checkpoint.path)
+        require_changeable(model, saved.checkpoint.path)
         self.write(model, [saved], edit(model, self.config.edits))

@@ -29,7 +29,8 @@ from rp2f.training.provenance import changed_inputs, inputs_of
 STUDY_FORMAT = 1
 _FOR_FIT = (
     *("--data", "--backbone", "--method", "--readout", "--optimizer", "--lr_scheduler"),
-    *("--recipe", "--bfloat16", "--label_smoothing", "--feature_cache", "--trainer"),
+    *("--recipe", "--bfloat16", "--label_smoothing", "--feature_cache", "--keep_tasks"),
+    "--trainer",
 )
 
 

@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from rp2f.errors import InputError
+from rp2f.errors import InputError, reported
 from rp2f.formats.schema import Description
 from rp2f.networks import Backbone
 from rp2f.networks.copies import building
 from rp2f.networks.network import Network
 from rp2f.options.instantiation import instantiated
-from rp2f.options.readout import ReadoutName, ReadoutOptions
+from rp2f.options.readout import ORACLE, ReadoutOptions, is_readout_name
 from rp2f.options.settings import Settings, each_setting, require_ranges, selected, travels
 from rp2f.readouts.base import Readout
 from rp2f.readouts.fitted import Fitted
 from rp2f.readouts.native import Native
+from rp2f.readouts.oracle import Oracle
+from rp2f.readouts.own import FeatureReadout
 
 if TYPE_CHECKING:
     from rp2f.methods import Method
@@ -51,26 +53,50 @@ def build_network(model: Description, *, to_learn: bool) -> Network:
 
 
 def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
-    given = {"readouts": model.readouts, "readout": model.readout}
-    parts = instantiated(given, readouts=list[ReadoutName], readout=ReadoutOptions)
-    options: ReadoutOptions = parts.readout
-    if not network.shares_encoder and ("fitted" in model.readouts or options.task_statistics):
+    _require_names(model.readouts)
+    options: ReadoutOptions = instantiated(
+        {"readout": model.readout}, readout=ReadoutOptions
+    ).readout
+    if not network.shares_encoder and (model.readouts != ["native"] or options.task_statistics):
         raise InputError(
-            f"{model.method} has no encoder that all tasks share, which the fitted read-out and "
-            "readout.task_statistics need. Pass --readouts '[native]'."
+            f"{model.method} has no encoder that all tasks share, which every read-out but the "
+            "native one needs, as does readout.task_statistics. Pass --readouts '[native]'."
         )
     # For a method with no way to predict, the plain one is to solve heads on the last features.
     plain = Fitted(replace(options, grids=[], unit_length=False, mirror=False, gaussian_head=False))
     predicts = network.trains_heads or type(network).forward is not Network.forward
-    kinds = {"native": Native(options) if predicts else plain, "fitted": Fitted(options)}
-    return {name: kinds[name] for name in parts.readouts}
+    kinds: dict[str, Readout] = {
+        "native": Native(options) if predicts else plain,
+        "fitted": Fitted(options),
+    }
+    kinds[ORACLE] = Oracle(options)
+    return {n: kinds[n] if n in kinds else _own_readout(n, options) for n in model.readouts}
+
+
+def _own_readout(class_path: str, options: ReadoutOptions) -> Readout:
+    with reported(
+        f"readouts: {class_path} is no subclass of rp2f.readouts.FeatureReadout that builds"
+    ):
+        readout = instantiated({"own": {"class_path": class_path}}, own=FeatureReadout).own
+    readout.options = options
+    return readout
+
+
+def _require_names(names: list[str]) -> None:
+    if not names or len(set(names)) < len(names) or not all(map(is_readout_name, names)):
+        raise InputError(
+            "readouts must list native, fitted, oracle or class paths like my.Readout, each once."
+        )
+    if names[0] == ORACLE:
+        raise InputError(
+            "oracle reads the old tasks' images again, so it is never the read-out that predicts. "
+            "Pass --readouts '[fitted, oracle]'."
+        )
 
 
 def describe(method: "Method", settings: Settings) -> Description:
     """A model that has learnt nothing yet."""
     names = [method.usual_readout] if settings["readouts"] is None else settings["readouts"]
-    if not names or len(set(names)) < len(names):
-        raise InputError("readouts must list native, fitted or both, each once.")
     options = ReadoutOptions(**settings["readout"])
     grids = method.extractor.grids if options.grids is None else options.grids
     options.grids = list(grids) if options.wide_features else []

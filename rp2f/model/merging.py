@@ -16,7 +16,7 @@ from rp2f.data.tasks import require_within_limits
 from rp2f.errors import InputError, counted, require_range, some
 from rp2f.model.fusing import LEAST_IMAGES, can_fuse, fuse_encoders
 from rp2f.model.model import Model
-from rp2f.model.updating import adopt, part_of, require_finished
+from rp2f.model.updating import adopt, part_of, require_changeable
 
 _BASE = "--base"
 
@@ -71,7 +71,7 @@ def merge(
 def _require_alike(
     name: str, model: Model, first_name: str, first: Model, *, may_fuse: bool
 ) -> None:
-    require_finished(model, name)
+    require_changeable(model, name)
     try:
         model.require_statistics("Merging")
         model.require_recorded("Merging")

@@ -1,7 +1,7 @@
 """An encoder, its read-outs, classes by name, preprocessing and the method's memory."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -41,7 +41,9 @@ class Model(nn.Module):
         super().__init__()
         self.description = description
         self.method = method
-        self.readouts = nn.ModuleDict(build_readouts(description, method))
+        self.readouts = nn.ModuleDict(
+            {_key(name): each for name, each in build_readouts(description, method).items()}
+        )
         self.ledger = Ledger.empty()
         self.memory: dict[str, Tensor] = {}  # the method's, while only its network is built
 
@@ -80,10 +82,14 @@ class Model(nn.Module):
                 self.fitted.gaussians.statistics = ClassStatistics.read(statistics)
         except (RuntimeError, KeyError, AssertionError) as error:
             raise unfit from error
-        for name, weight in method.named_parameters():
-            weight.requires_grad_(bool(saved.trainable.get(name, weight.requires_grad)))
+        self.set_trainable(saved.trainable)
         self.description = replace(saved, settings=self.description.settings)
         channels_last(self)
+
+    def set_trainable(self, trainable: Mapping[str, bool]) -> None:
+        """Freeze and thaw the method's weights as loading a pretrained backbone once did."""
+        for name, weight in self.method.named_parameters():
+            weight.requires_grad_(bool(trainable.get(name, weight.requires_grad)))
 
     def stored(self) -> tuple[Description, dict[str, Tensor]]:
         copies = copies_in(self.method) if type(self.method) is not Network else {}
@@ -194,7 +200,7 @@ class Model(nn.Module):
 
     def logits(self, inputs: Tensor, task: int | None = None, readout: str = "") -> Logits:
         """For normalised images and a task counted from 0, by default from the first read-out."""
-        about, own = self.description, self.readouts[readout or self.description.readouts[0]]
+        about, own = self.description, self.readouts[_key(readout or self.description.readouts[0])]
         as_taught = about.lessons == about.tasks
         if as_taught and own.has_task_heads:
             found = own(self.method, inputs, task)
@@ -249,7 +255,7 @@ class Model(nn.Module):
         """A read-out's tensors are stored in any shape, so only a pass shows that they fit."""
         image, tasks = torch.zeros(1, 3, *self.method.image_size), self.tasks
         with eval_mode(self):
-            for name in self.readouts:
+            for name in self.description.readouts:
                 widths = [each.shape[1] for each in self.logits(image, len(tasks) - 1, name)]
                 if widths != [len(self.classes), len(tasks[-1])]:
                     raise ValueError("it has no output for each of its classes.")
@@ -258,3 +264,8 @@ class Model(nn.Module):
             kept = self.ledger.keys[self.ledger.kept & (self.ledger.labels < len(self.classes))]
             if not torch.isin(kept, self.statistics.keys).all():
                 raise ValueError("it lacks the features that it says it keeps.")
+
+
+def _key(readout: str) -> str:
+    """A module's name cannot have the dots of a class path."""
+    return readout.replace(".", "/")

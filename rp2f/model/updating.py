@@ -9,6 +9,7 @@ from rp2f.data.images import ImageSet
 from rp2f.data.names import usable_name
 from rp2f.errors import InputError, require_range, some
 from rp2f.model.model import Model
+from rp2f.options.readout import ORACLE
 from rp2f.readouts.class_statistics import Part, following
 
 
@@ -83,8 +84,13 @@ def adopt(
     )
 
 
-def require_finished(model: Model, name: object) -> None:
-    if (about := model.description).mid_task:
+def require_changeable(model: Model, name: object) -> None:
+    if ORACLE in (about := model.description).readouts:
+        raise InputError(
+            f"{name} has the oracle read-out, which needs all training images for every change. "
+            "Fit it without that, and use `rp2f rescore` for the oracle."
+        )
+    if about.mid_task:
         raise InputError(
             f"{name} was saved in the middle of task {about.learnt + 1}. "
             "Finish that task first, with the command that began it."

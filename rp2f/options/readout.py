@@ -1,11 +1,18 @@
 """The options under `--readout`."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 from rp2f.options.declaration import LASTING, BatchSize, Positive, Range
 
-ReadoutName = Literal["native", "fitted"]
+ORACLE = "oracle"
+SHIPPED_READOUTS = ("native", "fitted", ORACLE)
+
+
+def is_readout_name(name: str) -> bool:
+    """Whether it is a shipped read-out's name, or has the form of a class path."""
+    parts = name.split(".")
+    return name in SHIPPED_READOUTS or (len(parts) > 1 and all(map(str.isidentifier, parts)))
 
 
 @dataclass

@@ -17,7 +17,7 @@ from rp2f.options.declaration import (
     Seed,
     Share,
 )
-from rp2f.options.readout import ReadoutName, ReadoutOptions
+from rp2f.options.readout import ReadoutOptions
 
 CONFIG_FORMAT = 2
 
@@ -31,21 +31,24 @@ class RunOptions:
         protocol: A name for the data, backbone and schedule.
         variant: The run's name in reports, if not its method's.
         seed_everything: Seeds weights, batches and crops.
-        readouts: Those to score, of which the first predicts. Null is `fitted` for RP2F and
-            `frozen`, and otherwise `native`, the way of the method's paper.
+        readouts: Those to score, of which the first predicts: `native`, `fitted`, `oracle` or a
+            class path. Null is `fitted` for RP2F and `frozen`, and otherwise `native`, the way of
+            the method's paper.
         label_smoothing: The share of each label that training spreads over all classes.
         bfloat16: Take `bf16-mixed` on hardware that has it, unless `trainer.precision` is set.
         feature_cache: A folder that keeps a frozen, pretrained backbone's features for later runs.
+        keep_tasks: Also keep the encoder after each task, for `rp2f rescore`.
     """
 
     format: Annotated[int, HARMLESS | LOCAL] = CONFIG_FORMAT
     protocol: str | None = None
     variant: Annotated[str, HARMLESS | LOCAL] = ""
     seed_everything: Seed = 0
-    readouts: Annotated[list[ReadoutName] | None, LASTING] = None
+    readouts: Annotated[list[str] | None, LASTING] = None
     label_smoothing: Annotated[float, Range(at_least=0, below=1)] = 0.0
     bfloat16: bool = False
     feature_cache: Annotated[str | None, HARMLESS | LOCAL | PRIVATE] = None
+    keep_tasks: Annotated[bool, HARMLESS | LOCAL] = False
 
 
 @dataclass

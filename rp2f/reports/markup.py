@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
+from rp2f.options.readout import ORACLE
 from rp2f.reports.tables import READOUTS, Estimate, Table
 from rp2f.results.cells import as_csv
 from rp2f.results.record import SETTINGS, TITLES, TOP5
@@ -21,11 +22,14 @@ class _Column(NamedTuple):
     best: Callable[[Iterable[float]], float] = max
 
 
+_TITLES = {ORACLE: "oracle (old images)"}
+
+
 def _accuracies(names: Iterable[tuple[str, str]], start: str = "") -> dict[str, _Column]:
     """For pairs of a setting and a measure, of the run's own read-out or of a named one."""
     return {
         "_".join(filter(None, (start, key, name))): _Column(
-            ", ".join(filter(None, (f"{SETTINGS[key]} {TITLES[name]}", start))),
+            ", ".join(filter(None, (f"{SETTINGS[key]} {TITLES[name]}", _TITLES.get(start, start)))),
             decimals=2,
             signed=name == "bwt",
             best=min if name == "forgetting" else max,
@@ -52,12 +56,21 @@ _LATEX = UnicodeToLatexEncoder(
 )
 
 
+def _columns(*tables: Table) -> dict[str, _Column]:
+    """Return the usual columns, and after them those of these tables' other read-outs."""
+    columns = dict(_COLUMNS)
+    for name in (name for table in tables for name in table.readouts):
+        columns |= _accuracies([*_FIRST, *_LATER], name)
+    return columns
+
+
 def cells(table: Table) -> list[list[str]]:
     """The heading row, then a row for each variant."""
     keys, setting = table.columns, "" if table.scenario == "classes" else "Class-IL "
-    headings = (_COLUMNS[key].heading.removeprefix(setting) for key in keys)
+    columns = _columns(table)
+    headings = (columns[key].heading.removeprefix(setting) for key in keys)
     return [["Method", "Seeds", *headings]] + [
-        [line.label, str(line.seeds), *(_cell(line.estimates.get(k), _COLUMNS[k]) for k in keys)]
+        [line.label, str(line.seeds), *(_cell(line.estimates.get(k), columns[k]) for k in keys)]
         for line in table.lines
     ]
 
@@ -102,7 +115,7 @@ def latex(tables: Sequence[Table]) -> str:
             r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * len(heading[1:])}}}",
             r"\toprule",
-            " & ".join(heading) + r" \\",
+            " & ".join(map(_for_latex, heading)) + r" \\",
             r"\midrule",
             *(" & ".join(row) + r" \\" for row in rows),
             r"\bottomrule",
@@ -114,10 +127,11 @@ def latex(tables: Sequence[Table]) -> str:
 
 def csv(tables: Sequence[Table]) -> str:
     """One row for each variant of each table, with means and deviations in columns of their own."""
-    rows = [["protocol", "method", "seeds", *(k + end for k in _COLUMNS for end in ("", "_sd"))]]
+    columns = _columns(*tables)
+    rows = [["protocol", "method", "seeds", *(k + end for k in columns for end in ("", "_sd"))]]
     for table in tables:
         for line in table.lines:
-            estimates = [line.estimates.get(key, Estimate(None)) for key in _COLUMNS]
+            estimates = [line.estimates.get(key, Estimate(None)) for key in columns]
             numbers = [number for each in estimates for number in (each.mean, each.sd)]
             texts = ["" if number is None else f"{number:.6f}" for number in numbers]
             rows.append([table.title, line.label, str(line.seeds), *texts])
@@ -142,7 +156,7 @@ def _with_best(table: Table, rows: list[list[str]]) -> list[list[str]]:
         measured = [row for row in rivals if row[index] not in (_ABSENT, "n/a")]
         means = [float(row[index].split()[0]) for row in measured]
         for row, mean in zip(measured, means, strict=True):
-            if means[1:] and mean == _COLUMNS[key].best(means):
+            if means[1:] and mean == _columns(table)[key].best(means):
                 row[index] = re.sub(r"^\S+", r"\\mathbf{\g<0>}", row[index])
     return rows
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
-from typing import get_args
 
 from rp2f.errors import InputError
-from rp2f.options.readout import ReadoutName
+from rp2f.options.readout import ORACLE
 from rp2f.options.settings import decisive
 from rp2f.reports.grouping import Protocol, Variant
 from rp2f.results.record import MEASURES, SETTINGS, Record
 from rp2f.results.scores import forgetting_ratio
 
-READOUTS = get_args(ReadoutName)
+READOUTS = ("native", "fitted")  # these have the first columns
 # The columns that each scenario shows, of each read-out.
 ACCURACIES = {name: [f"class_il_{score}" for score in MEASURES[name]] for name in MEASURES}
 ACCURACIES["classes"][:0] = ["task_il_acc", "task_il_bwt"]
@@ -38,6 +37,7 @@ class Line:
     label: str
     seeds: int
     estimates: dict[str, Estimate]
+    readouts: tuple[str, ...]
     is_bound: bool = False  # joint training's, which does not compete
 
 
@@ -49,11 +49,16 @@ class Table:
     scenario: str
 
     @property
+    def readouts(self) -> list[str]:
+        scored = {name for line in self.lines for name in line.readouts}
+        return [name for name in READOUTS if name in scored] + sorted(scored - {*READOUTS})
+
+    @property
     def columns(self) -> list[str]:
-        """Once a run has scored both read-outs, each has its own."""
+        """Once a run has scored several read-outs, or a user's own, each has its own."""
         own = ACCURACIES[self.scenario]
-        of_readouts = [f"{name}_{key}" for name in READOUTS for key in own]
-        both = any(line.estimates.keys() >= {*of_readouts} for line in self.lines)
+        of_readouts = [f"{name}_{key}" for name in self.readouts for key in own]
+        both = any(line.readouts[1:] or line.readouts[0] not in READOUTS for line in self.lines)
         others = [key for key in _OTHERS if any(key in line.estimates for line in self.lines)]
         return [*(of_readouts if both else own), *others]
 
@@ -64,8 +69,11 @@ def protocol_table(protocol: Protocol) -> Table:
         caption += " In runs that rp2f 0.1 scored, Class-IL ACC is a mean over tasks, not images."
     runs = {variant.label: variant.runs[0] for variant in protocol.variants}
     fitted = [label for label, run in runs.items() if run.readout == "fitted"]
-    if 0 < len(fitted) < len(runs) and all(len(run.readouts) == 1 for run in runs.values()):
+    scored = {tuple(run.readouts) for run in runs.values()}
+    if scored == {("native",), ("fitted",)}:
         caption += f" Only {', '.join(fitted)}: the fitted read-out, in place of the native one."
+    if any(ORACLE in readouts for readouts in scored):
+        caption += " The oracle reads the old tasks' images again: it is a ceiling, and no method."
     if len(orders := {variant.orders for variant in protocol.variants}) > 1:
         caption += " The rows did not all run in the same orders."
     elif len(orders.pop()) > 1:
@@ -95,7 +103,13 @@ def average_table(protocols: Sequence[Protocol]) -> Table:
             means = {key: Estimate.of([p.estimates[key].mean for p in parts]).mean for key in keys}
             estimates = {key: Estimate(mean) for key, mean in means.items()}
             lines.append(
-                Line(label, min(part.seeds for part in parts), estimates, parts[0].is_bound)
+                Line(
+                    label,
+                    min(part.seeds for part in parts),
+                    estimates,
+                    parts[0].readouts,
+                    parts[0].is_bound,
+                )
             )
     if not lines:
         raise InputError(f"--average needs a variant that ran on each of: {titles}.")
@@ -106,7 +120,9 @@ def average_table(protocols: Sequence[Protocol]) -> Table:
 def _line(variant: Variant, protocol: Protocol) -> Line:
     measures = [_measures(run, protocol) for run in variant.runs]
     estimates = {key: Estimate.of([each[key] for each in measures]) for key in measures[0]}
-    return Line(variant.label, len(variant.runs), estimates, variant.is_joint)
+    return Line(
+        variant.label, len(variant.runs), estimates, (*variant.runs[0].readouts,), variant.is_joint
+    )
 
 
 def _measures(run: Record, protocol: Protocol) -> dict[str, float | None]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import Any, get_args
+from typing import Any
 
 from rp2f.options.data import EVERY_SCENARIO
-from rp2f.options.readout import ReadoutName
+from rp2f.options.readout import is_readout_name
 from rp2f.results.analyses import Analyses
 from rp2f.results.scores import Matrix, Row, acc, area, bwt, forgetting
 
@@ -145,7 +145,7 @@ class Record:
         self.revisions = sorted({*self.revisions, revision})
 
     def check(self) -> None:
-        if not set() < self.readouts.keys() <= {*get_args(ReadoutName)}:
+        if not (self.readouts and all(map(is_readout_name, self.readouts))):
             raise ValueError("its read-outs are unknown")
         sizes = [self.seconds, self.stored_numbers, *(self.singular_values or []), *self.revisions]
         sizes.append(self.left_out or 0)

@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +10,10 @@ from typing import NamedTuple
 import torch
 
 from rp2f.data.module import TaskData
-from rp2f.data.sources.unrelated import fingerprint
 from rp2f.data.tasks import MAX_TASKS
 from rp2f.errors import RunError, Stopped, require_range
 from rp2f.formats.results import write_results
-from rp2f.formats.schema import RunState, Source
+from rp2f.formats.schema import RunState
 from rp2f.model.updating import absorb
 from rp2f.results.record import Record
 from rp2f.training import announce
@@ -104,12 +102,7 @@ class _Fitting(Preparation):
         record = state.record
         record.config, record.inputs = self.settings, record.inputs or self.inputs(data)
         record.note_release(release(), self.method.revision)
-        about = model.description
-        public = data.dataset != "folders" and data.dataset not in (
-            s.dataset for s in about.sources
-        )
-        sources = about.sources + [Source(data.dataset, [])] * public
-        model.description = replace(about, sources=sources, preprocessing=data.preprocessing)
+        self.describe_images()
         if self.leads:
             announce.images(data, before)
             if self.restarts:
@@ -132,11 +125,7 @@ class _Fitting(Preparation):
 
     def _begin(self) -> RunState:
         data, method, description = self.data, self.method, self.model.description
-        split = "validation" if data.options.validation else "test"
-        seed = self.settings["seed_everything"]
-        record = Record.blank(method.name, seed, data.scored_tasks, split, description.readouts)
-        record.scenario, record.domains = data.options.scenario, data.domains
-        record.unrelated = fingerprint(data.unrelated) if data.unrelated else None
+        record = self.blank_record()
         if parent := self.specification.parent:
             self.model.restore(parent.checkpoint)
             self.model.description.readout = description.readout

@@ -61,6 +61,7 @@ class RunFolder:
         self.config, self.results, self.places = (path / name for name in RUN_FILES)
         self.checkpoint = path / "checkpoints" / "last.ckpt"
         self.tensorboard = path / "tensorboard"
+        self.tasks = path / "tasks"
         self._lock = path / ".lock"
 
     @classmethod
@@ -96,6 +97,7 @@ class RunFolder:
         try:
             with held:
                 remove_partial_files(self.checkpoint.parent)
+                remove_partial_files(self.tasks)
                 yield
         finally:
             if is_new and not self.holds_run:  # the input was refused: leave nothing behind

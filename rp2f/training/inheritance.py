@@ -6,7 +6,7 @@ from pathlib import Path
 from rp2f.data.sources.unrelated import DOWNLOADS, needs_download
 from rp2f.errors import InputError
 from rp2f.formats.schema import RunState
-from rp2f.model.updating import require_finished
+from rp2f.model.updating import require_changeable
 from rp2f.options.declaration import LASTING, LOCAL, PRIVATE
 from rp2f.options.settings import Settings, differences, each_setting, selected, travels
 from rp2f.results.record import SETTINGS, Record
@@ -34,9 +34,11 @@ def inherited(parent: Saved) -> Settings:
 def require_extensible(specification: Specification) -> None:
     assert specification.parent and specification.before
     settings, checkpoint = specification.settings, specification.parent.checkpoint
-    require_finished(specification.before, checkpoint.path)
+    require_changeable(specification.before, checkpoint.path)
     if (scenario := settings["data"]["scenario"]) != "classes":
         raise InputError(f"data.scenario {scenario} is for fit. learn takes photos of any kind.")
+    if settings["keep_tasks"]:
+        raise InputError("keep_tasks is for fit, as rescoring needs every task's images.")
     own = RunFolder(Path(specification.run_dir or "runs").expanduser()).checkpoint
     if own.resolve() == checkpoint.path.resolve():
         raise InputError(f"{checkpoint.path} would be overwritten. Choose another --run_dir.")

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from rp2f.data import digests
 from rp2f.errors import InputError
-from rp2f.methods import Method
 from rp2f.methods.phase import Phase
 from rp2f.networks import Backbone, TensorStore
 from rp2f.networks.copies import copies_in
@@ -65,13 +64,13 @@ class OptimizerCheck(Callback):
 
 
 class MemoryCheck(Callback):
-    """Stops before a save that would lose part of a method, or that could not be opened.
+    """Stops before a save that would lose part of a method or a read-out, or could not be opened.
 
-    It is created when the method has just grown for a lesson. A checkpoint can restore what exists
+    It is created when the model has just grown for a lesson. A checkpoint can restore what exists
     at that moment, the contents of its `TensorStore`s, and copies of its modules.
     """
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: nn.Module) -> None:
         self.method = method
         if _is_users(method):
             modules = method.named_modules()
@@ -106,7 +105,7 @@ class MemoryCheck(Callback):
         return {name: t.shape for name, t in tensors.items() if not _is_under(name, free)}
 
 
-def _unsaved_values(method: Method) -> dict[str, str]:
+def _unsaved_values(method: nn.Module) -> dict[str, str]:
     """Return a digest of each plain attribute that holds tensors outside the `state_dict`."""
     saved = {id(each) for each in (*method.modules(), *method.parameters(), *method.buffers())}
     modules = dict(method.named_modules())
@@ -115,7 +114,9 @@ def _unsaved_values(method: Method) -> dict[str, str]:
     found = {}
     for path, module in modules.items():
         if _is_users(module) and not _is_under(path, skipped):
-            for name in vars(module).keys() - _TORCHS_ATTRIBUTES - {*method.temporary}:
+            for name in (
+                vars(module).keys() - _TORCHS_ATTRIBUTES - {*getattr(method, "temporary", ())}
+            ):
                 if contents := [*_tensor_bytes(vars(module)[name], saved, _DEEPEST)]:
                     found[f"{path}.{name}".lstrip(".")] = digests.short(contents)
     return found

@@ -7,14 +7,17 @@ from rp2f.data.corrections import require_classes_kept
 from rp2f.data.module import TaskData
 from rp2f.data.origin import distinct
 from rp2f.data.scenarios import data_module
+from rp2f.data.sources.unrelated import fingerprint
 from rp2f.data.transforms import augmentation_of
 from rp2f.errors import InputError
+from rp2f.formats.schema import Source
 from rp2f.model.building import build_method, describe
 from rp2f.model.model import Model
 from rp2f.model.predictor import are_guesses
 from rp2f.networks.backbone import require_fitting
 from rp2f.options.data import DataOptions
 from rp2f.readouts.fitted import Fitted
+from rp2f.results.record import Record
 from rp2f.training.folder import Saved
 from rp2f.training.inheritance import require_extensible
 from rp2f.training.provenance import inputs_of
@@ -96,6 +99,23 @@ class Preparation:
             if method.trains_extractor(tasks[0], data.class_counts(tasks)):
                 self.trainers.check_batches(data, tasks)
         return plan
+
+    def blank_record(self) -> Record:
+        """Return the record of a run that has read its images and learnt nothing."""
+        data, seed = self.data, self.settings["seed_everything"]
+        split = "validation" if data.options.validation else "test"
+        readouts = self.model.description.readouts
+        record = Record.blank(self.method.name, seed, data.scored_tasks, split, readouts)
+        record.scenario, record.domains = data.options.scenario, data.domains
+        record.unrelated = fingerprint(data.unrelated) if data.unrelated else None
+        return record
+
+    def describe_images(self) -> None:
+        """Note in the model how its images are prepared, and which public data set they are."""
+        about, data = self.model.description, self.data
+        known = ("folders", *(source.dataset for source in about.sources))
+        sources = about.sources + [Source(data.dataset, [])] * (data.dataset not in known)
+        self.model.description = replace(about, sources=sources, preprocessing=data.preprocessing)
 
     def _require_scenario(self, scenario: str) -> None:
         if scenario == "classes":

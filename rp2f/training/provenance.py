@@ -39,7 +39,9 @@ def inputs_of(settings: dict[str, Any], data: TaskData | None) -> dict[str, str 
     The settings are the user's own, so their classes are imported.
     """
     acting = _acting_callbacks(settings)
-    parts = [settings[key] for key in ("backbone", "method", "optimizer", "lr_scheduler")]
+    parts = [
+        settings[key] for key in ("backbone", "method", "optimizer", "lr_scheduler", "readouts")
+    ]
     parts += [settings["data"]["transforms"], settings["trainer"].get("plugins"), acting]
     named = {text.rpartition(".")[0] for text in _texts(parts)} & sys.modules.keys()
     inputs: dict[str, str | None] = {**(data.fingerprints if data else dict.fromkeys(IMAGES))}

@@ -17,6 +17,7 @@ from rp2f.data.module import Process, TaskData
 from rp2f.data.stream import Stream
 from rp2f.errors import Stopped
 from rp2f.formats.checkpoint import write_checkpoint
+from rp2f.formats.kept_tasks import keep, kept_file
 from rp2f.formats.results import write_results
 from rp2f.formats.schema import RunState
 from rp2f.methods import Method
@@ -133,16 +134,27 @@ class Run:
         state, record = self.state, self.state.record
         state.phase, state.epoch = 0, 0
         record.finished = record.learnt == len(record.tasks)
-        kept = [self.method.state_dict(), self.readouts[0].state_dict()]
-        if self.model.by_statistics and self.model.statistics:
-            kept.append(vars(self.model.statistics.moments))
-        record.stored_numbers = sum(tensor.numel() for each in kept for tensor in each.values())
+        of_method = sum(tensor.numel() for tensor in self.method.state_dict().values())
+        record.stored_numbers = of_method + self.readout_numbers()
         if self.process.rank == 0:
             self.save()
             if record.learnt:
                 write_results(self.folder.results, record)
         if more_to_do:
             self.signals.after_save()
+
+    def readout_numbers(self) -> int:
+        """Count the numbers that the run's own read-out stores."""
+        kept = [*self.readouts[0].state_dict().values()]
+        if self.model.by_statistics and self.model.statistics:
+            kept += vars(self.model.statistics.moments).values()
+        return sum(tensor.numel() for tensor in kept)
+
+    def keep_task(self, lessons: int) -> None:
+        """Write what the method is after this many lessons, if the run keeps its tasks."""
+        if self.state.record.config["keep_tasks"] and self.process.rank == 0:
+            whole = self.model.description.heads is None
+            keep(kept_file(self.folder.tasks, lessons), self.method, whole=whole)
 
     def save(self, lightning: Mapping[str, Any] | None = None) -> None:
         self.state.record.seconds = round(time.monotonic() - self._began, 3)

@@ -51,7 +51,7 @@ class Scoring(LightningModule):
         with torch.autocast(self.device.type, enabled=False):
             found = {
                 name: self.model.scored_logits(images, photos, task, name)
-                for name in self.model.readouts
+                for name in self.model.description.readouts
             }
         right = {
             f"{name}/{key}": (getattr(logits, key).argmax(dim=1) == truths[key]).sum()

@@ -2,10 +2,12 @@
 
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from rp2f.data.batches import Lesson
 from rp2f.data.ledger import Use
 from rp2f.data.stream import Stream
+from rp2f.formats.kept_tasks import kept_file, restore_kept
 from rp2f.methods.recipe import Recipe
 from rp2f.networks.backbone import channels_last
 from rp2f.readouts.base import Material
@@ -29,6 +31,8 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, until: int) -> Non
                 run.state.record.keep_rows(slice(-1))
             _record_scores(run, trainers)
             run.end_lesson(more_to_do=False)
+        if not run.model.description.tasks:
+            run.keep_task(0)
         while run.state.record.learnt < until:
             lesson = _next_lesson(run, trainers.epochs)
             with run.cached_features(lesson):
@@ -36,9 +40,27 @@ def learn_tasks(run: Run, recipe: Recipe, trainers: Trainers, until: int) -> Non
                 _update_readouts(run, lesson)
                 _record_scores(run, trainers, lesson)
             run.state.lesson += 1
+            run.keep_task(run.state.lesson)
             run.end_lesson(more_to_do=run.state.record.learnt < until)
         for logger in trainers.own_loggers:
             logger.finalize("success")
+
+
+def replay_tasks(run: Run, kept: Path, trainers: Trainers, lessons: int) -> None:
+    """Fit and score the read-outs as `learn_tasks` does, but on weights that were `kept`."""
+    restore_kept(kept_file(kept, 0), run.method)
+    with closing(run.progress):
+        while run.state.lesson < lessons:
+            lesson = _next_lesson(run, trainers.epochs)
+            with run.cached_features(lesson):
+                for readout in run.readouts:
+                    readout.begin_task(run.method)
+                of_method = restore_kept(kept_file(kept, run.state.lesson + 1), run.method)
+                channels_last(run.model.to(run.process.device))
+                _update_readouts(run, lesson)
+                _record_scores(run, trainers, lesson)
+            run.state.lesson += 1
+            run.state.record.stored_numbers = of_method + run.readout_numbers()
 
 
 def _next_lesson(run: Run, epochs: int) -> Lesson:
@@ -102,7 +124,9 @@ def _update_readouts(run: Run, lesson: Lesson) -> None:
     material = Material(run.model.ledger, run.data.intake.images, taught.keys, run.model.in_series)
     for readout in run.readouts:
         run.reseed("readout", alike=True)
+        memory = MemoryCheck(readout)
         readout.end_task(run.method, lesson, material)
+        memory.require_restorable()
     run.agree(f"{run.data.noun} {lesson.number}")
     run.model.description.learnt = len(run.model.description.tasks)
 

@@ -46,7 +46,7 @@ def assert_refused(outcome, words):
         ("--method.solve_head false", "Did you mean readout.solve_head?"),
         ("--readout.l2 0", "readout.l2 must be above 0"),
         ("--readout.grids [2,99]", "readout.grids must be at most 8"),
-        ("--readouts []", "readouts must list native, fitted or both"),
+        ("--readouts []", "readouts must list native, fitted, oracle"),
         ("--readouts [fitted,fitted]", "each once"),
         ("--config dcpoc --method.inner_radius 1", "method.outer_radius must be at least 1"),
         ("--config pass --method.lr 0", "method.lr must be above 0"),

@@ -1,0 +1,65 @@
+"""The base class of a user's own read-out."""
+
+import torch
+from torch import Tensor
+
+from rp2f.data.batches import Lesson
+from rp2f.data.features import Features
+from rp2f.networks.network import Network
+from rp2f.options.readout import ReadoutOptions
+from rp2f.readouts.base import Logits, Material, Readout
+
+
+class FeatureReadout(Readout):
+    """Turns features into class scores. A subclass writes `update` and `scores`.
+
+    The features are those that `--readout.grids`, `.unit_length` and `.mirror` describe. All that
+    it remembers belongs in a `TensorStore` that its `__init__` creates.
+    """
+
+    temporary: tuple[str, ...] = ()  # attributes whose tensors no later task or answer needs
+    updated: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(ReadoutOptions())  # the run's options replace these
+        self.register_buffer("updated", torch.tensor(False))
+
+    def update(self, features: Tensor, labels: Tensor, before: Tensor | None) -> None:
+        """Learn a task that the method has just finished.
+
+        Args:
+            features: Of the task's training images, as float64 [N, D].
+            labels: Their classes, counted over all tasks.
+            before: The same images' features under the encoder from before the task. It is None
+                if nothing was learnt earlier, and whatever is remembered must then be replaced.
+        """
+        raise NotImplementedError
+
+    def scores(self, features: Tensor) -> Tensor:
+        """Return logits [N, C] over all classes so far, for float32 features [N, D]."""
+        raise NotImplementedError
+
+    @property
+    def has_task_heads(self) -> bool:
+        return False
+
+    @torch.no_grad()
+    def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
+        sample = Features.of(network.extractor, lesson, self.options.grids or [], **self._how)
+        before = sample.extracted(self.before.read()) if lesson.earlier else None
+        first = network.columns(lesson.tasks.start).start
+        self.update(sample.extracted(), first + sample.labels, before)
+        self.updated.fill_(True)
+        super().end_task(network, lesson, material)
+
+    def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
+        # Only while the first task is under way has nothing been learnt.
+        if self.before.read() and not self.updated:
+            return Logits(logits := network(images), logits)
+        encoder, grids = network.extractor, self.options.grids or []
+        logits = self.scores(encoder.forward_with(self.before.read(), images, grids, **self._how))
+        return Logits(logits, logits)
+
+    @property
+    def _how(self) -> dict[str, bool]:
+        return {"unit_length": self.options.unit_length, "mirror": self.options.mirror}
