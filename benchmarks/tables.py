@@ -23,6 +23,7 @@ from rp2f.results.scores import bwt
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 SCORES = ("Task-IL ACC", "Task-IL BWT", "Class-IL ACC")
+OLD_CLASSES = ("Class-IL BWT", "Class-IL, worst task")
 HEADLINE = {
     "finetune": "Fine-tuning",
     "frozen": "Frozen after task 1",
@@ -50,7 +51,7 @@ VIT = [  # with the figures in RanPAC's repository
     ("Our fitted read-out", "frozen", ""),
 ]
 # Task-IL is from the paper, and Class-IL from its authors' logs.
-PUBLISHED = ("RP²F, as published", 100, "83.06", "+0.56", "42.3")
+PUBLISHED = ("RP²F, as published", 100, "83.06", "+0.56", "42.3", "", "")
 
 Rows = Iterator[Sequence[object]]
 
@@ -76,6 +77,12 @@ def scores(runs: Sequence[Record], readout: str, style: str = ".2f") -> list[str
         spread([bwt(run.readouts[readout]["task_il"]) for run in runs], f"+{style}"),
         spread([run.acc("class_il", readout=readout) for run in runs], style),
     ]
+
+
+def old_classes(runs: Sequence[Record], readout: str, style: str) -> list[str]:
+    matrices = [run.readouts[readout]["class_il"] for run in runs]
+    worst = [min(matrix[-1]) for matrix in matrices]
+    return [spread([*map(bwt, matrices)], f"+{style}"), spread(worst, ".1f")]
 
 
 def epochs(run: Record) -> int:
@@ -107,10 +114,11 @@ def headline() -> Rows:
 
 
 def recipe() -> Rows:
-    yield ["`cifar100-small`, 20 epochs, `--recipe muon`", "Seeds", *SCORES]
+    yield ["`cifar100-small`, 20 epochs, `--recipe muon`", "Seeds", *SCORES, *OLD_CLASSES]
     found = runs_of("recipe")
     for name in filter(found.__contains__, HEADLINE):
-        yield [HEADLINE[name], len(found[name]), *scores(found[name], "fitted", ".1f")]
+        own = (found[name], "fitted", ".1f")
+        yield [HEADLINE[name], len(found[name]), *scores(*own), *old_classes(*own)]
 
 
 def native(study: str) -> Rows:
@@ -134,10 +142,15 @@ def forms(study: str) -> Rows:
 
 
 def resnet18() -> Rows:
-    yield ["CIFAR-100, 10 tasks, ResNet-18", "Epochs a task", *SCORES]
+    yield ["CIFAR-100, 10 tasks, ResNet-18", "Epochs a task", *SCORES, *OLD_CLASSES]
     yield PUBLISHED
     runs = runs_of("resnet18")["rp2f"]
-    yield ["RP²F, our default", epochs(runs[0]), *scores(runs, "fitted")]
+    yield [
+        "RP²F, our default",
+        epochs(runs[0]),
+        *scores(runs, "fitted"),
+        *old_classes(runs, "fitted", ".2f"),
+    ]
 
 
 def scenario(study: str) -> Rows:
