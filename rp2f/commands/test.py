@@ -84,7 +84,7 @@ class Test(Command):
             record = replace(record, **{k: vars(run.record)[k] for k in of_training + of_inputs})
         record.config, record.seconds = saved.settings, round(time.monotonic() - began, 3)
         record.inputs = (record.inputs or {}) | {SCORED: data.scored_fingerprint()}
-        record.batch_statistics, record.left_out = options.batch_statistics, data.lacking
+        record.batch_statistics, record.left_out = options.batch_statistics, len(data.lacking)
         record.held_out = model.holding_out(data.scored.keys)
         announce.lost(data.reader)
         whole = data.dataset != "folders" and record.acc("class_il") is not None

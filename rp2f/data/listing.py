@@ -45,9 +45,10 @@ def class_folders(folder: Path, *, may_read_alike: bool = False) -> dict[str, Pa
     return dict(sorted(classes.items()))
 
 
-def is_hidden(name: str) -> bool:
-    """A name such as `.308` is a class's, as no program hides its files under one."""
-    return (name[0] == "." and not name[1:2].isdecimal()) or name.lower() in _SYSTEM_NAMES
+def is_hidden(name: str, is_folder: bool = True) -> bool:
+    """A folder such as `.308` is a class, as programs do not hide their files under such names."""
+    dotted = name[0] == "." and not (is_folder and name[1:2].isdecimal())
+    return dotted or name.lower() in _SYSTEM_NAMES
 
 
 def hidden_folders(folder: Path) -> list[Path]:
@@ -128,5 +129,5 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        shown = [e for e in entries if not is_hidden(e.name)]
+        shown = [e for e in entries if not is_hidden(e.name, _is_folder(e))]
     return sorted(shown, key=lambda entry: class_name(entry.name))

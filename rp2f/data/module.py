@@ -61,7 +61,7 @@ class TaskData(LightningDataModule):
         self.catalogue = Catalogue()  # the model's, once it has learnt all of this
         self.origins: list[Origin] = []
         self.are_guesses: GuessTest | None = None  # asks the model that `learn` starts from
-        self.lacking = 0  # how many test photos are of classes that the model does not have
+        self.lacking = torch.empty(0, dtype=torch.long)  # as `Scorable` has it
         self._counts: dict[str, int] = {}
         self.fingerprints: dict[str, str] = {}
         self.lesson: Lesson | None = None
@@ -155,7 +155,9 @@ class TaskData(LightningDataModule):
         for origin in origins:
             try:
                 images, lacking = origin.test_images(self.catalogue, reader, self.options.holdout)
-                self.lacking += lacking
+                self.lacking = torch.cat(
+                    [self.lacking, lacking[~torch.isin(lacking, self.lacking)]]
+                )
                 found.append(
                     images.take(~torch.isin(images.keys, torch.cat([s.keys for s in found])))
                 )

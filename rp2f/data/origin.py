@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from rp2f.data.catalogue import Catalogue
 from rp2f.data.digests import FILE, Seen
 from rp2f.data.images import ImageSet
 from rp2f.data.intake import by_class
-from rp2f.data.ledger import lots, positions
+from rp2f.data.ledger import lots
 from rp2f.data.photos import Files, Listing, listed_for_scoring
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS, is_official
@@ -24,7 +25,7 @@ from rp2f.options.data import DataOptions, DatasetName
 
 class Scorable(NamedTuple):
     images: ImageSet
-    lacking: int  # how many more there are, of classes that the model does not have
+    lacking: Tensor  # the file digests of more, whose classes the model does not have
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,14 @@ class Origin:
             Path(self.root or ""), options, model.names, Reader()
         )
         if listing.predicted is not None:
-            return Scorable(ImageSet.empty(model.classes), 0)
+            return Scorable(none := ImageSet.empty(model.classes), none.keys)
         with reader.forgiving():
-            images, others = _labelled(listing, model, [self], reader)
+            images, lacking = _labelled(listing, model, [self], reader)
         known = model.ledger.labels_of(images.keys)
-        lacking = (lots(others.digests[:, FILE]) < (1 if has_test else holdout)).sum()
-        return Scorable(
-            replace(images, labels=known.where(known >= 0, images.labels)), int(lacking)
-        )
+        lacking = lacking[lots(lacking) < (1 if has_test else holdout)]
+        moved = torch.isin(lacking, model.ledger.digests[:, FILE])  # to a class that it has
+        images = replace(images, labels=known.where(known >= 0, images.labels))
+        return Scorable(images, lacking[~moved])
 
     def unlearnt(self, folder: Path, files: Files, reader: Reader) -> Files:
         """The files that are worth reading. The reader leaves out those that were `seen`."""
@@ -114,20 +115,18 @@ def images_to_score(
             f"`rp2f predict` wrote {root}, so its labels are a model's own answers and give no "
             "score. Once every row has been checked, delete its `confidence` column."
         )
-    images, others = _labelled(listing, model, origins, reader)
-    return Scorable(images, len(others))
+    return _labelled(listing, model, origins, reader)
 
 
 def _public(dataset: str, root: Path, model: Catalogue, reader: Reader) -> Scorable:
     everything = public_test_images(dataset, root, reader)
     images = everything.select(model.classes, model.after_edits)
-    return Scorable(images, len(everything) - len(images))
+    return Scorable(images, everything.digests[~torch.isin(everything.rows, images.rows), FILE])
 
 
 def _labelled(
     listing: Listing, model: Catalogue, origins: Sequence[Origin], reader: Reader
-) -> tuple[ImageSet, ImageSet]:
-    """Return the unseen images of the model's classes, and those of all other classes."""
+) -> Scorable:
     files = listing.train
     for origin in origins:
         files = origin.unlearnt(listing.place or Path(), files, reader)
@@ -137,7 +136,5 @@ def _labelled(
     counter = Reader(replace(reader.preprocessing, size=(16, 16)), skip_broken=True)
     taken = {*chain(*own.values())}
     rest = {name: [file for file in listed if file not in taken] for name, listed in files.items()}
-    others = counter.read(rest)
-    digests = others.digests[:, FILE]
-    is_first = positions(digests, digests) == torch.arange(len(digests))
-    return images, others.take(is_first & ~reader.seen.among(others.digests[:, [FILE]]))
+    others = counter.read(rest).digests[:, [FILE]]
+    return Scorable(images, others[~reader.seen.among(others)].unique())

@@ -46,7 +46,7 @@ class DataOptions:
         score_every: The stream is scored whenever this many more images have passed.
         validation: The share of each class's training images to hold out. Above 0, the run is
             scored on them and never reads the test images.
-        holdout: The share of the images that become test images, in folders without any.
+        holdout: The share of the photos that is held out for the score, without a test folder.
         skip_broken: Leave out images that cannot be read, instead of refusing to start.
         batch_size: Images in a training step, over all devices together.
         eval_batch_size: Images that are scored at once.

@@ -74,6 +74,7 @@ def test_a_folder_with_a_dot_is_a_class_or_is_named():
     root = album("photos", ant=3, bee=3, cat=3, dog=3)
     for name, dotted in {"bee": ".308", "cat": ".NET", "dog": ".thumbnails"}.items():
         (root / name).rename(root / dotted)
+    (root / "ant" / ".001.png").write_bytes(b"half of a copy")
     notes = succeed(*fit(root, "v1")).err
     assert load("v1").classes == [".308", "ant"]
     assert "the hidden '.NET' in" in notes

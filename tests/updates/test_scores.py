@@ -1,6 +1,7 @@
 """A score does not flatter: series are left out, lost classes count, and chance is shown."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,8 @@ def test_photos_of_a_class_that_the_model_has_lost_count_against_it():
     assert f"or {found['accuracy_on_all']:.1f}% with the 12 photos of classes" in out
     assert "95% interval {:.1f} to {:.1f}".format(*found["interval"]) in out
     assert scores("v2")[1]["left_out"] == scores("v1")[1]["classes"]["cat"]["images"]
+    succeed(*learn("v2", shutil.copytree("photos", "the same again"), "v3"))
+    assert scores("v3")[1]["left_out"] == scores("v2")[1]["left_out"]
 
 
 @pytest.mark.parametrize(("right", "images"), [(0, 5), (36, 36), (111, 132), (1, 1)])
