@@ -121,6 +121,16 @@ def recipe() -> Rows:
         yield [HEADLINE[name], len(found[name]), *scores(*own), *old_classes(*own)]
 
 
+def oracle() -> Rows:
+    yield ["RP²F on that small network, in float32", "Seeds", *SCORES, *OLD_CLASSES]
+    runs = runs_of("oracle")["rp2f"]
+    for title, name in (
+        ("Our read-out", "fitted"),
+        ("Oracle, which reads the old images", "oracle"),
+    ):
+        yield [title, len(runs), *scores(runs, name, ".1f"), *old_classes(runs, name, ".1f")]
+
+
 def native(study: str) -> Rows:
     yield ["Variant", "Seeds", *SCORES, "Class-IL BWT", "Stored numbers"]
     for name, runs in runs_of(study).items():
@@ -200,6 +210,7 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
         comparison,
         headline,
         recipe,
+        oracle,
         native,
         forms,
         resnet18,
