@@ -141,22 +141,23 @@ class Discriminant:
         own = gaps.square().sum(dim=1) + gain * (gaps * residuals).sum(dim=1).square()
         return found.index_put((rows[learnt], learnt_as[learnt]), own[learnt])
 
-    def distances_without(self, points: Tensor, group: Tensor, label: int) -> Tensor:
-        """[N, C], as if the sums had never had a `group` of one class. Both are `whitened`.
+    def distances_without(self, points: Tensor, groups: Tensor, labels: Tensor) -> Tensor:
+        """[N, C] for `whitened` points, each as if the sums had never had its group [N, G, D].
 
-        The group leaves its class's mean, and the covariance by Woodbury's identity.
+        A group leaves its class's mean, and the covariance by Woodbury's identity.
         """
-        residuals, left = group - self._own_means[label], self.counts[label] - len(group)
-        total = residuals.sum(dim=0)
-        removed = torch.cat([residuals, total[None] / left.sqrt()]) * self._image_share**0.5
-        shares, axes = torch.linalg.eigh(removed @ removed.T)
-        directions = (axes / (1 - shares).clamp(min=1e-9).sqrt()).T @ removed
-        along = (points @ directions.T)[:, None] - self.means @ directions.T
+        residuals = groups - self._own_means[labels, None]
+        totals, left = residuals.sum(dim=1), self.counts[labels, None] - groups.shape[1]
+        removed = torch.cat([residuals, (totals / left.sqrt())[:, None]], dim=1)
+        shares, axes = torch.linalg.eigh(self._image_share * removed @ removed.mT)
+        gains = self._image_share / (1 - shares).clamp(min=1e-9)
+        directions = (axes * gains.sqrt()[:, None]).mT @ removed
+        along = directions @ points[:, :, None] - directions @ self.means.T
         found = squared_distances(points, self.means, self.squared_lengths)
-        found += along.square().sum(dim=2)
-        gaps = points - self.means[label] + self._trust[label] * total / left
-        found[:, label] = gaps.square().sum(dim=1) + (gaps @ directions.T).square().sum(dim=1)
-        return found
+        found += along.square().sum(dim=1)
+        gaps = points - self.means[labels] + self._trust[labels, None] * totals / left
+        own = gaps.square().sum(dim=1) + (directions @ gaps[:, :, None]).square().sum(dim=(1, 2))
+        return found.index_put((torch.arange(len(points)), labels), own)
 
 
 def shrinkage(covariance: Tensor, freedom: float) -> float:

@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from rp2f.data.ledger import Ledger, Use, positions
+from rp2f.maths.clustering import average_linkage
 from rp2f.maths.gaussian import Discriminant, Moments
 from rp2f.readouts.class_statistics import ClassStatistics
 
 # Photos are of one series if their mean squared distance is under this share of the upper quartile
 # in their class. An encoder that has trained on a series keeps it apart less, and remembers it.
 _REACH, _REACH_AFTER_TRAINING = 0.5, 0.7
+_MOST_NUMBERS = 2**20
 
 
 class Asked(NamedTuple):
@@ -49,14 +51,14 @@ class Series:
             sample.labels,
         )
         self.features = statistics.features_of(sample.keys).double()
-        trained = {*ledger.labels[ledger.uses == Use.TRAINED].unique().tolist()}
-        self.series, self.reaches = torch.empty_like(sample.labels), dict[int, float]()
-        for label in sample.labels.unique().tolist():
-            rows = (sample.labels == label).nonzero().flatten()
-            distances = torch.cdist(self.features[rows], self.features[rows]).square()
-            share = _REACH_AFTER_TRAINING if label in trained else _REACH
-            self.reaches[label] = share * _upper_quartile(distances)
-            self.series[rows] = rows[grouped(distances, self.reaches[label])]
+        # A table with a row for each class, which holds its photos' positions and then -1.
+        sizes = sample.labels.bincount(minlength=self.classes)
+        self.filled = torch.arange(max(1, int(sizes.max()))) < sizes[:, None]
+        self.rows = torch.full(self.filled.shape, -1)
+        self.rows[self.filled] = sample.labels.argsort(stable=True)
+        self.is_whole = bool(sizes.all())  # corrections can take all of a class's sample
+        if self.is_whole:
+            self.reaches, self.series = self._clustered(ledger)
 
     def distances(self, keys: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows that have a series, and their distances [N, C] with that left out.
@@ -65,63 +67,63 @@ class Series:
         even with its twins. The model's own answer then stands.
         """
         features, own_rows = features.double(), positions(keys, self.keys)
-        series = self._series_of(own_rows, features, labels)
-        if not len(rows := (series >= 0).nonzero().flatten()):
+        members = self._members(own_rows, features, labels)
+        sizes = members.sum(dim=1)
+        has_twins = (sizes > (own_rows >= 0)) & (sizes < self.filled[labels].sum(dim=1))
+        if not len(rows := has_twins.nonzero().flatten()):
             return rows, features.new_empty(0, self.classes)
         solved, learnt_as = self._solved, labels.where(own_rows >= 0, -1)
         with_twins = solved.distances(features[rows], learnt_as[rows]).argmin(dim=1)
         rows = rows[with_twins == labels[rows]]
-        members = torch.isin(self.series, series[rows])
-        points, twins = solved.whitened(features[rows]), solved.whitened(self.features[members])
+        members, sizes, labels = members[rows], sizes[rows], labels[rows]
+        needed, twins = self.rows[labels][members].unique(), self.rows[labels]
+        whitened, points = solved.whitened(self.features[needed]), solved.whitened(features[rows])
         found = points.new_empty(len(rows), self.classes)
-        for each in series[rows].unique().tolist():
-            asked, group = series[rows] == each, twins[self.series[members] == each]
-            found[asked] = solved.distances_without(points[asked], group, int(self.labels[each]))
+        for size in sizes.unique().tolist():
+            for part in self._in_parts((sizes == size).nonzero().flatten(), size):
+                groups = whitened[positions(twins[part][members[part]], needed).view(-1, size)]
+                found[part] = solved.distances_without(points[part], groups, labels[part])
         return rows, found
 
     @cached_property
     def _solved(self) -> Discriminant:
-        empty = Moments.zeros(self.classes, self.features.shape[1])
-        return Discriminant(
-            empty.with_images(self.features, self.labels, torch.ones(len(self.keys)))
+        empty, once = (
+            Moments.zeros(self.classes, self.features.shape[1]),
+            torch.ones(len(self.keys)),
         )
+        return Discriminant(empty.with_images(self.features, self.labels, once))
 
-    def _series_of(self, own_rows: Tensor, features: Tensor, labels: Tensor) -> Tensor:
-        """Return each photo's series, or -1 if it has no twin or its class has nothing else."""
-        found = torch.full_like(labels, -1)
-        if len(self.reaches) < self.classes:  # corrections have taken a class's whole sample
-            return found
-        for label in labels.unique().tolist():
-            asked, own = labels == label, self.labels == label
-            names, sizes = self.series[own].unique(return_counts=True)
-            if len(names) == 1:
-                continue
-            distances = torch.cdist(features[asked], self.features[own]).square()
-            means = distances @ (self.series[own, None] == names).double() / sizes
-            nearest = names[means.argmin(dim=1)].where(means.amin(dim=1) < self.reaches[label], -1)
-            known = self.series[own_rows[asked]]
-            known = known.where(torch.isin(known, names[sizes > 1]), -1)
-            found[asked] = known.where(own_rows[asked] >= 0, nearest)
-        return found
+    def _clustered(self, ledger: Ledger) -> tuple[Tensor, Tensor]:
+        """Return each class's reach, and the series of each photo in the table of `rows`."""
+        each = (self.features[part] for part in self._in_parts(self.rows, self.rows.shape[1]))
+        distances = torch.cat([torch.cdist(own, own).square() for own in each])
+        pairs = self.filled[:, :, None] & self.filled[:, None, :]
+        quartiles = distances.where(pairs.triu(1), torch.nan).flatten(1).nanquantile(0.75, dim=1)
+        trained = torch.isin(torch.arange(self.classes), ledger.labels[ledger.uses == Use.TRAINED])
+        reaches = quartiles.nan_to_num() * torch.where(trained, _REACH_AFTER_TRAINING, _REACH)
+        return reaches, average_linkage(distances.where(pairs, torch.inf), reaches)
 
+    def _members(self, own_rows: Tensor, features: Tensor, labels: Tensor) -> Tensor:
+        """Mark each photo's series in its class's row of the table.
 
-def grouped(distances: Tensor, reach: float) -> Tensor:
-    """Cluster by average linkage, and name each cluster by its first row.
+        A photo from outside the sample joins the nearest series, if that is within reach.
+        """
+        if not self.is_whole:
+            return torch.zeros_like(self.filled[labels])
+        series, filled = self.series[labels], self.filled[labels]
+        places = (self.rows[labels] == own_rows[:, None]) & filled
+        found = places.any(dim=1)
+        nearest = places.byte().argmax(dim=1)
+        for part in self._in_parts((own_rows < 0).nonzero().flatten(), self.rows.shape[1]):
+            others = self.features[self.rows[labels[part]]]
+            distances = torch.cdist(others, features[part, None]).square()
+            together = (series[part, :, None] == series[part, None, :]).double()
+            means = (together @ distances).flatten(1) / together.sum(dim=2)
+            least, nearest[part] = means.where(filled[part], torch.inf).min(dim=1)
+            found[part] = least < self.reaches[labels[part]]
+        return (series == series.gather(1, nearest[:, None])) & found[:, None]
 
-    It merges the two nearest clusters while their mean distance is under `reach`.
-    """
-    from scipy.cluster.hierarchy import fcluster, linkage  # which `predict` need not import
-
-    if len(distances) < 2 or reach <= 0:
-        return torch.arange(len(distances))
-    clusters = fcluster(linkage(_pairs(distances).numpy(), "average"), reach, "distance")
-    return positions(found := torch.from_numpy(clusters).long(), found)
-
-
-def _upper_quartile(distances: Tensor) -> float:
-    return _pairs(distances).quantile(0.75).item() if len(distances) > 1 else 0.0
-
-
-def _pairs(distances: Tensor) -> Tensor:
-    """Return the distance of each pair once."""
-    return distances[torch.ones_like(distances, dtype=torch.bool).triu(1)]
+    def _in_parts(self, rows: Tensor, photos: int) -> list[Tensor]:
+        """Split rows that each need this many photos' features and distances, to bound memory."""
+        numbers = photos * max(self.features.shape[1], self.classes)
+        return [*filter(len, rows.split(max(1, _MOST_NUMBERS // numbers)))]

@@ -120,5 +120,6 @@ def test_leaving_a_group_out_equals_solving_again_with_the_same_pull():
     scatter = sum(own.T.cov() * (len(own) - 1) for own in rest)
     precision = ((1 - share) * scatter / 57 + share * sphere).inverse()
     gaps = asked[:, None] - torch.stack([own.mean(dim=0) for own in rest])
-    found = solved.distances_without(solved.whitened(asked), solved.whitened(group), 1)
+    groups, own = solved.whitened(group).expand(4, -1, -1), torch.ones(4, dtype=torch.long)
+    found = solved.distances_without(solved.whitened(asked), groups, own)
     torch.testing.assert_close(found, (gaps @ precision * gaps).sum(dim=2))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from scipy.stats import binomtest
 
@@ -14,7 +13,6 @@ import rp2f as package
 from accelerator import pretending
 from albums import FIXED, TRUST, album, assert_same_model, edit, fit, learn, load, photo, unseen
 from harness import folder_fit, results, succeed
-from rp2f.readouts.series import grouped
 from rp2f.results.scores import interval
 
 KINDS = [f"kind {number}" for number in range(8)]
@@ -89,11 +87,6 @@ def test_more_frames_of_known_series_are_no_loss():
     succeed(*learn("v1", in_folders("b", {kind: own[1::2] for kind, own in photos.items()}), "v2"))
     old = results(Path("v2"))["change"]["old"]
     assert old["before"] == pytest.approx(old["after"], abs=12)
-
-
-def test_groups_do_not_chain():
-    places = torch.tensor([[0.0], [1.0], [2.1], [3.3], [9.0]])
-    assert grouped(torch.cdist(places, places), reach=1.5).tolist() == [0, 0, 2, 2, 4]
 
 
 def test_photos_of_a_class_that_the_model_has_lost_count_against_it():
