@@ -131,7 +131,7 @@ def test_a_sound_method_runs(images, monkeypatch, kind):
     assert len(package.load("run", trust=["probes"]).tasks) == 3
 
 
-@pytest.mark.parametrize("method", methods_but(quick=["rp2f", "derpp", "lwf"]))
+@pytest.mark.parametrize("method", methods_but(quick=["derpp"]))
 def test_a_subclass_of_a_shipped_method_passes_the_checks(images, monkeypatch, finished, method):
     expected = results(finished(method))["task_il"]
     monkeypatch.setattr(

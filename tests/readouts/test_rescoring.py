@@ -59,7 +59,7 @@ def pictures(images, split):
     return pixels / 255, torch.tensor([CLASSES.index(file.parent.name) for file in files])
 
 
-@pytest.mark.parametrize("method", methods_but(quick=["rp2f", "icarl", "rp2f-adapters"]))
+@pytest.mark.parametrize("method", methods_but(quick=["rp2f"]))
 def test_rescoring_gives_the_runs_own_results_without_training(images, monkeypatch, method):
     alone = method in WITHOUT_SHARED_ENCODER
     succeed(*tiny_fit(images, "run", *METHODS[method], *(() if alone else BOTH), *KEEP))
@@ -77,6 +77,7 @@ def test_a_stream_is_rescored_too(images):
     assert results(Path("again"))["class_il"] == results(Path("run"))["class_il"]
 
 
+@pytest.mark.slow
 def test_other_options_give_what_a_run_with_them_gives_also_after_interruptions(kept, images):
     options = ("--readout.grids", "[1]", "--readout.realign_heads", "false")
     both = "[fitted, oracle]"
