@@ -110,15 +110,17 @@ def _sheet(file: Path, text: str, paths: Sequence[str], label: str | None) -> _S
                 named = filter(None, (path, label))
                 if twice := [repr(name) for name in named if header.count(reading(name)) > 1]:
                     raise InputError(f"{file}, line {line}: two columns are called {some(twice)}.")
-                return _Sheet(cells, [*_rows_below(file, text, delimiter, line, header)])
+                used = {*map(reading, (path, label, *_SPLIT_HEADERS))} if label else {*header}
+                return _Sheet(cells, [*_rows_below(file, text, delimiter, line, header, used)])
             if line > _HEADER_WITHIN:
                 break
     return None
 
 
 def _rows_below(
-    file: Path, text: str, delimiter: str, start: int, header: list[str]
+    file: Path, text: str, delimiter: str, start: int, header: list[str], used: set[str]
 ) -> Iterator[tuple[int, list[str]]]:
+    """Where files were joined, the header comes again. Only its `used` names need be the same."""
     for line, cells in _cells(file, text, delimiter):
         if line <= start or not any(map(str.strip, cells)):
             continue
@@ -128,8 +130,8 @@ def _rows_below(
                 f"Put quotes around a name that contains {delimiter!r}."
             )
         cells = [*cells, *[""] * len(header)][: len(header)]
-        # Where files were joined, the header comes again.
-        if any(reading(cell) != name for cell, name in zip(cells, header, strict=True)):
+        named = zip(cells, header, strict=True)
+        if any(reading(cell) != name for cell, name in named if name in used):
             yield line, cells
 
 

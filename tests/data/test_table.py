@@ -44,6 +44,7 @@ def rows(*labels):
         'Birds, week 3\n\n Label ,PATH,,\n"crème ", in\\a.png,,\n,,,\n\'=owl,./in/b.png,,\n\n',
         "path;task;label;confidence\nin/a.png;1;cre\u0300me;0,93\nin/b.png;1;'=owl;0,5",
         "path,label\nin/a.png,crème\npath,label\nin/b.png,=owl\n",
+        "path,label,note\nin/a.png,crème,sharp\npath,label\nin/b.png,=owl\n",
     ],
 )
 def test_each_way_of_saving_gives_the_same_labels(content):
