@@ -59,8 +59,8 @@ class Classifier(Model):
         data, reader = DataOptions("folders", **about.settings["data"]), Reader(about.preprocessing)
         listing = listed(photos, data, known.names, reader)
         frozen = about.settings["method"]["class_path"] == "rp2f.methods.Frozen"
-        new = by_class(listing.train, known, Reader()).keys() - {*known.classes}
-        if not (frozen and self.by_statistics) and len(new) > 1:
+        trains = not (frozen and self.by_statistics)
+        if trains and len(by_class(listing.train, known, Reader()).keys() - {*known.classes}) > 1:
             if not isinstance(photos, str | os.PathLike):  # an iterator can be listed only once
                 photos = listing.train
                 _warn(reader.warnings())

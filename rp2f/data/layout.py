@@ -40,6 +40,11 @@ class Layout:
         test = _best({f: name for f, name in splits.items() if name.role != TRAIN and inside[f]})
         return cls(train, test, [folder for folder in inside if folder not in (train, test)])
 
+    @property
+    def scored(self) -> Path | None:
+        """The split that a finished model is scored on."""
+        return self.test or self.train
+
 
 def among_classes(path: Path, root: Path) -> bool:
     """Whether a path would be read as one of the classes under `root`, or as part of one."""

@@ -85,7 +85,7 @@ def listed_for_scoring(
         has_test = bool(table.test)
     else:
         layout, predicted = Layout.of(root, known), None
-        place, has_test = layout.test or layout.train or root, bool(layout.test)
+        place, has_test = layout.scored or root, bool(layout.test)
         files = _in_folders(place, options, known, reader)
     own = _cleaned(files, options, known, reader)
     return Listing(str(root), own, predicted=predicted, place=place), has_test

@@ -68,8 +68,8 @@ def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
     kinds: dict[str, Readout] = {
         "native": Native(options) if predicts else plain,
         "fitted": Fitted(options),
+        ORACLE: Oracle(options),
     }
-    kinds[ORACLE] = Oracle(options)
     return {n: kinds[n] if n in kinds else _own_readout(n, options) for n in model.readouts}
 
 

@@ -152,11 +152,12 @@ def _cell(estimate: Estimate | None, column: _Column) -> str:
 def _with_best(table: Table, rows: list[list[str]]) -> list[list[str]]:
     """Means that are equal as printed share the mark."""
     rivals = [row for row, line in zip(rows, table.lines, strict=True) if not line.is_bound]
+    columns = _columns(table)
     for index, key in enumerate(table.columns, start=2):
         measured = [row for row in rivals if row[index] not in (_ABSENT, "n/a")]
         means = [float(row[index].split()[0]) for row in measured]
         for row, mean in zip(measured, means, strict=True):
-            if means[1:] and mean == _columns(table)[key].best(means):
+            if means[1:] and mean == columns[key].best(means):
                 row[index] = re.sub(r"^\S+", r"\\mathbf{\g<0>}", row[index])
     return rows
 

@@ -67,10 +67,8 @@ def rescore(saved: Saved, specification: Specification, folder: RunFolder) -> Re
         model.set_trainable(saved.checkpoint.model.trainable)
         record = replace(prepared.blank_record(), config=settings, analyses=was.analyses)
         record.inputs = (was.inputs or {}) | {key: text for key, text in inputs.items() if text}
-        record.releases, record.revisions = (
-            [*dict.fromkeys([*was.releases, release()])],
-            was.revisions,
-        )
+        record.revisions = was.revisions
+        record.releases = [*dict.fromkeys([*was.releases, release()])]
         progress, began = Progress(0, show=trainers.show_progress), time.monotonic()
         signals = Signals(trainers.process)
         run = Run(model, data, RunState(record), folder, trainers.process, progress, signals)

@@ -12,6 +12,5 @@ def holds_any(root: Path, classes: Collection[str]) -> bool:
     """Whether the folder that would be scored has a folder for any of these classes."""
     if not root.is_dir():
         return False
-    layout = Layout.of(root, classes)
-    found = subfolders(layout.test or layout.train or root)
+    found = subfolders(Layout.of(root, classes).scored or root)
     return not set(map(reading, classes)).isdisjoint(reading(folder.name) for folder in found)
