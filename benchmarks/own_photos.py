@@ -28,6 +28,7 @@ from rp2f.data.reader import Reader
 from rp2f.formats.results import read_results
 from rp2f.model.merging import merge
 from rp2f.networks import Backbone, Pretrained
+from rp2f.options.readout import PLAIN
 
 RESULTS = storing.RESULTS / "own-photos"
 SETS = ("gtsrb", "eurosat", "grocery", "office-caltech")
@@ -236,9 +237,9 @@ TABLES = {
 def remembering(encode=Backbone.forward_with):
     """An encoder that is not training need see each photo only once."""
 
-    def forward_with(self, state, images, grids=(), **options):
-        if not grids:
-            return encode(self, state, images, grids, **options)
+    def forward_with(self, state, images, pooling=PLAIN):
+        if not pooling.grids:
+            return encode(self, state, images, pooling)
         mean, std = (
             torch.tensor(x).view(3, 1, 1) for x in (self.preprocessing.mean, self.preprocessing.std)
         )
@@ -248,7 +249,7 @@ def remembering(encode=Backbone.forward_with):
         keys = [(hashlib.sha1(each.numpy()).digest(), weights) for each in pixels]
         if new := [row for row, key in enumerate(keys) if key not in FEATURES]:
             with torch.no_grad():
-                found = encode(self, state, images[new], grids, **options)
+                found = encode(self, state, images[new], pooling)
             FEATURES.update(zip([keys[row] for row in new], found, strict=True))
         return torch.stack([FEATURES[key] for key in keys])
 

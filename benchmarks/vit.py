@@ -19,6 +19,7 @@ from rp2f.commands.fit import Fit
 from rp2f.data.augment import Normalisation
 from rp2f.data.cache import remembering
 from rp2f.data.images import ImageSet
+from rp2f.options.readout import Pooling
 from rp2f.training.preparation import Preparation
 
 UNADAPTED = ["--config=ranpac.yaml", "--method.adapt=false"]
@@ -58,7 +59,7 @@ def fill_cache(protocol: list[str], share: slice = slice(None)) -> None:
             if isinstance(layer, nn.Linear):
                 encoder.set_submodule(name, Rounded(layer))
         for rows in torch.arange(len(images))[share].split(BATCH):
-            encoder.forward_with({}, normalise(images[rows]), grids)
+            encoder.forward_with({}, normalise(images[rows]), Pooling(grids))
 
 
 def main() -> None:

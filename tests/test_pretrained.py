@@ -30,6 +30,7 @@ from rp2f.model.predictor import Predictor
 from rp2f.networks import Pretrained
 from rp2f.networks.backbone import Preprocessing
 from rp2f.networks.libraries.timm_models import Timm
+from rp2f.options.readout import Pooling
 
 VIT = "test_vit.r160_in1k"
 
@@ -146,7 +147,7 @@ def test_timms_intermediate_maps_follow_the_features_on_request():
     network, images = Pretrained("timm/test_resnet").eval(), torch.rand(2, 3, 160, 160)
     *_, earlier, _ = network.network.forward_intermediates(images, intermediates_only=True)
     expected = torch.cat([network(images), earlier.mean(dim=(2, 3))], dim=1)
-    torch.testing.assert_close(network.forward_with({}, images, [1]), expected)
+    torch.testing.assert_close(network.forward_with({}, images, Pooling([1])), expected)
     assert not network.grids
 
 
@@ -157,7 +158,7 @@ def test_a_vit_gives_the_mean_patch_of_chosen_blocks_at_unit_length():
         block.register_forward_hook(lambda _, __, tokens: outputs.append(vit.norm(tokens)))
     parts = [backbone(images), outputs[-3][:, 1:].mean(dim=1), outputs[-1][:, 1:].mean(dim=1)]
     expected = torch.cat([part / part.norm(dim=1, keepdim=True) for part in parts], dim=1)
-    found = backbone.forward_with({}, images, [1, 0, 1], unit_length=True)
+    found = backbone.forward_with({}, images, Pooling([1, 0, 1], unit_length=True))
     torch.testing.assert_close(found, expected)
 
 

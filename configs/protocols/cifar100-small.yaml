@@ -20,7 +20,7 @@ method:
 # Chosen on validation images: see docs/results.md.
 tuned:
   # A recipe replaces some of the settings above, unless you pass --recipe none.
-  rp2f: {recipe: muon, order: task}
+  rp2f: {recipe: muon}
   finetune: {recipe: bfloat16}
   mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}
   muc-mas: {regulariser: {init_args: {weight: 1.0, implicit: true}}}

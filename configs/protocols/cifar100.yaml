@@ -20,5 +20,5 @@ method:
     importance: {shift: 1.0e-3, floor: 1.0e-6}
 tuned:
   # A recipe replaces some of the settings above, unless you pass --recipe none.
-  rp2f: {recipe: muon, order: task}
+  rp2f: {recipe: muon}
   finetune: {recipe: bfloat16}

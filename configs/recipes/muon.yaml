@@ -13,3 +13,9 @@ optimizer:
   cooldown: 0.3
 readout:
   mirror: true
+  inner_features: true
+  power: 0.75
+  class_axes: 12
+  drift_errors: true
+  task_heads: false
+  probe_images: 500

@@ -21,6 +21,7 @@ from rp2f.data import digests
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import batch_norms
 from rp2f.networks.pretrained import Pretrained
+from rp2f.options.readout import Pooling
 
 MAX_BYTES = 2**32
 _SUFFIX = ".features"
@@ -61,7 +62,9 @@ class _Cache:
     def parts(self, images: Tensor) -> list[Tensor]:
         keys = [digests.of_pixels(image) for image in images.cpu().numpy()]
         if new := [row for row, key in enumerate(keys) if key not in self.known]:
-            parts = [part.cpu() for part in self.encoder.parts({}, images[new], self.grids)]
+            parts = [
+                part.cpu() for part in self.encoder.parts({}, images[new], Pooling(self.grids))
+            ]
             self.waiting.append((torch.tensor(keys)[new], *parts))
             self._index(*self.waiting[-1])
         found = ([part[row] for part in own] for own, row in map(self.known.__getitem__, keys))

@@ -1,8 +1,7 @@
 """Unaugmented features: of a lesson, or of photos that are asked for by their keys."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from rp2f.data.progress import progress
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.precision import full_float32
+from rp2f.options.readout import PLAIN, Pooling
 
 _MOST_NUMBERS = 2**25
 _MOST_REMEMBERED = 2**27
@@ -27,17 +27,13 @@ class Features:
     encoder: Backbone
     lesson: Lesson
     rows: Tensor
-    grids: Sequence[int] = ()
-    unit_length: bool = False
-    mirror: bool = False
+    pooling: Pooling = PLAIN
 
     @classmethod
-    def of(
-        cls, encoder: Backbone, lesson: Lesson, grids: Sequence[int] = (), **how: bool
-    ) -> "Features":
-        width = cls(encoder, lesson, torch.arange(1), grids).extracted().shape[1]
-        rows = lesson.balanced(_MOST_NUMBERS // max(width, lesson.classes))
-        return cls(encoder, lesson, rows, grids, **how)
+    def of(cls, encoder: Backbone, lesson: Lesson, pooling: Pooling = PLAIN) -> "Features":
+        one = cls(encoder, lesson, torch.arange(1), pooling._replace(mirror=False))
+        rows = lesson.balanced(_MOST_NUMBERS // max(one.extracted().shape[1], lesson.classes))
+        return cls(encoder, lesson, rows, pooling)
 
     @property
     def labels(self) -> Tensor:
@@ -53,16 +49,13 @@ class Features:
         encoder, batches = self.encoder, self.lesson.plain(self.rows)
         if (
             (kept := self.lesson.midway.get(encoder))
-            and kept.reaches(self.grids)
-            and not self.mirror
+            and kept.reaches(self.pooling.grids)
+            and not self.pooling.mirror
         ):
             encoder = kept.upper
             batches = (kept.outputs[rows] for rows in self.lesson.in_parts(self.rows))
-        encode = partial(
-            encoder.forward_with, state or {}, unit_length=self.unit_length, mirror=self.mirror
-        )
         with eval_mode(self.encoder), full_float32():
-            parts = [encode(inputs, self.grids) for inputs in batches]
+            parts = [encoder.forward_with(state or {}, inputs, self.pooling) for inputs in batches]
         return torch.cat(parts).double()
 
 

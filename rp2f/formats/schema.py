@@ -13,6 +13,7 @@ from rp2f.formats.results import record_of, results_of
 from rp2f.networks.backbone import Preprocessing
 from rp2f.networks.copies import Copy
 from rp2f.options.data import DatasetName
+from rp2f.options.readout import Pooling, ReadoutOptions
 from rp2f.options.settings import Settings
 from rp2f.results.record import Record
 
@@ -52,6 +53,10 @@ class Description:
     @property
     def case_sensitive(self) -> bool:
         return bool(self.settings["data"]["case_sensitive"])
+
+    @property
+    def pooling(self) -> Pooling:
+        return ReadoutOptions(**self.readout).pooling
 
     @property
     def encoder(self) -> str:

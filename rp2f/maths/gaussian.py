@@ -1,6 +1,7 @@
 """Classes as Gaussians with one shared covariance: linear discriminant analysis, in float64."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -84,6 +85,27 @@ class Moments:
         return self.means().T @ self.sums
 
 
+class Covariance(NamedTuple):
+    """The covariance that all classes share, pulled by a `share` towards a sphere."""
+
+    root: Tensor  # its Cholesky factor
+    share: float
+    variance: float  # of that sphere
+    freedom: float  # 0 if the images show no scatter, so that the nearest mean decides
+
+    @classmethod
+    def of(cls, moments: Moments) -> "Covariance":
+        freedom = moments.freedom.item()
+        covariance = moments.scatter() / max(freedom, 1)
+        variance = covariance.diagonal().mean().item()
+        if freedom < 1 or variance * freedom <= 1e-10 * moments.products.diagonal().mean():
+            covariance, variance, freedom = 0 * covariance, 1.0, 0
+        share = shrinkage(covariance, freedom)
+        sphere = variance * torch.eye(len(covariance), dtype=torch.float64)
+        root = torch.linalg.cholesky_ex(covariance.lerp(sphere, share)).L
+        return cls(root, share, variance, freedom)
+
+
 class Discriminant:
     """Squared Mahalanobis distances from equally likely classes.
 
@@ -92,14 +114,9 @@ class Discriminant:
     """
 
     def __init__(self, moments: Moments) -> None:
-        self.counts, freedom = moments.counts, moments.freedom.item()
-        covariance, width = moments.scatter() / max(freedom, 1), moments.sums.shape[1]
-        variance = covariance.diagonal().mean().item()
-        if freedom < 1 or variance * freedom <= 1e-10 * moments.products.diagonal().mean():
-            covariance, variance, freedom = 0 * covariance, 1.0, 0  # the nearest mean decides
-        share = shrinkage(covariance, freedom)
+        self.counts, width = moments.counts, moments.sums.shape[1]
+        root, share, variance, freedom = Covariance.of(moments)
         eye = torch.eye(width, dtype=torch.float64)
-        root = torch.linalg.cholesky_ex(covariance.lerp(variance * eye, share)).L
         self.whitening = torch.linalg.solve_triangular(root, eye, upper=False)
         self.centre = moments.means().mean(dim=0)  # small logits keep float32 accurate
         self._own_means = self.whitened(moments.means())

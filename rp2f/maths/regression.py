@@ -34,19 +34,41 @@ class Pairs(NamedTuple):
         squared distance from the identity, so the pull counts for more when the rows are few. It
         has no bias, which would move every vector: those at right angles to all x stay put.
         """
+        return self._solved(pull)[0]
+
+    def _solved(self, pull: float) -> tuple[Tensor, Tensor]:
+        """Return that map, and the Cholesky factor of the matrix that it inverts."""
         squares, mean = self.gram.diagonal() / self.rows, self.total / self.rows
         spread = (squares - mean.square()).sum().clamp(min=1e-9 * squares.mean().item() + 1e-30)
-        prior = pull * spread * _identity_for(self.gram)
-        return torch.linalg.solve(self.gram + prior, self.cross + prior).T
+        identity = _identity_for(self.gram)
+        root = torch.linalg.cholesky_ex(self.gram + pull * spread * identity).L
+        return identity + torch.cholesky_solve(self.cross - self.gram, root).T, root
 
-    def drift_map(self, classes: int) -> Tensor:
-        """The fewer classes a task has, the less its drift says about that of others."""
-        return self.ridge_towards_identity(pull=2 / classes)
+    def map_and_errors(self, source: Tensor, target: Tensor, pull: float) -> tuple[Tensor, Tensor]:
+        """Return that map, and the covariance of its errors on rows that it was not fitted to.
+
+        `source` and `target` are the rows of these sums. Each is left out in turn, which divides
+        its residual by one minus its leverage.
+        """
+        weight, root = self._solved(pull)
+        root, source = root.float(), source.float()  # an estimate needs no more
+        leverages = torch.linalg.solve_triangular(root.T, source, upper=True, left=False)
+        unseen = (1 - leverages.square().sum(dim=1, keepdim=True)).clamp(min=1e-3)
+        errors = (target.float() - source @ weight.float().T) / unseen
+        return weight, (errors.T @ errors).double() / len(errors)
+
+
+def drift_pull(classes: int, *, with_errors: bool = False) -> float:
+    """The fewer classes a task has, the less its drift says about that of others.
+
+    A map whose errors are allowed for can be bolder.
+    """
+    return (0.4 if with_errors else 2) / classes
 
 
 def drift_map(source: Tensor, target: Tensor, classes: int) -> Tensor:
     """From a task's features under one encoder to those under another."""
-    return Pairs.of(source, target).drift_map(classes).to(source)
+    return Pairs.of(source, target).ridge_towards_identity(drift_pull(classes)).to(source)
 
 
 def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from rp2f.networks import Backbone
 from rp2f.networks.copies import building
 from rp2f.networks.network import Network
 from rp2f.options.instantiation import instantiated
-from rp2f.options.readout import ORACLE, ReadoutOptions, is_readout_name
+from rp2f.options.readout import ORACLE, PLAIN, ReadoutOptions, is_readout_name
 from rp2f.options.settings import Settings, each_setting, require_ranges, selected, travels
 from rp2f.readouts.base import Readout
 from rp2f.readouts.fitted import Fitted
@@ -63,7 +63,7 @@ def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
             "native one needs, as does readout.task_statistics. Pass --readouts '[native]'."
         )
     # For a method with no way to predict, the plain one is to solve heads on the last features.
-    plain = Fitted(replace(options, grids=[], unit_length=False, mirror=False, gaussian_head=False))
+    plain = Fitted(replace(options, **PLAIN._asdict(), gaussian_head=False))
     predicts = network.trains_heads or type(network).forward is not Network.forward
     kinds: dict[str, Readout] = {
         "native": Native(options) if predicts else plain,
@@ -100,6 +100,7 @@ def describe(method: "Method", settings: Settings) -> Description:
     options = ReadoutOptions(**settings["readout"])
     grids = method.extractor.grids if options.grids is None else options.grids
     options.grids = list(grids) if options.wide_features else []
+    options.inner_features &= options.wide_features
     heads = {"temperature": method.head_temperature, "trained": method.trains_heads}
     plain = type(method).forward is Network.forward
     kept = selected(settings, travels)

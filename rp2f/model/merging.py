@@ -102,9 +102,8 @@ def _encoding(model: Model) -> dict[str, object]:
         "image size": how.size,
         "crop": (how.crop, how.crop_mode, how.interpolation),
         "normalisation": (tuple(how.mean), tuple(how.std)),
-        "readout.grids": about.readout["grids"],
-        "readout.unit_length": about.readout["unit_length"],
-        "readout.mirror": about.readout["mirror"],
+        **{f"readout.{name}": value for name, value in about.pooling._asdict().items()},
+        "readout.class_axes": about.readout["class_axes"],
     }
 
 

@@ -79,7 +79,8 @@ class Model(nn.Module):
             restore_copies(method, saved.copies)
             self.load_state_dict({n: t for n, t in tensors.items() if n not in self.memory})
             if statistics:
-                self.fitted.gaussians.statistics = ClassStatistics.read(statistics)
+                rank = self.fitted.options.class_axes
+                self.fitted.gaussians.restore(ClassStatistics.read(statistics), rank)
         except (RuntimeError, KeyError, AssertionError) as error:
             raise unfit from error
         self.set_trainable(saved.trainable)
@@ -131,6 +132,13 @@ class Model(nn.Module):
     def leaves_series_out(self) -> bool:
         """Whether its scores can. With a second read-out, which could not, neither does."""
         return self.in_series and self.by_statistics and len(self.readouts) == 1
+
+    def forget_features(self, keys: Tensor) -> None:
+        """Keep no feature of these photos. They still count in their classes' statistics."""
+        kept = self.ledger.kept & ~torch.isin(self.ledger.keys, keys)
+        self.ledger = replace(self.ledger, kept=kept)
+        if statistics := self.statistics:
+            self.fitted.gaussians.statistics = statistics.without_features(keys)
 
     def holding_out(self, scored: Tensor) -> str | None:
         """Say how the photos with these keys are held out, as `results.json` does."""
@@ -260,7 +268,6 @@ class Model(nn.Module):
                 if widths != [len(self.classes), len(tasks[-1])]:
                     raise ValueError("it has no output for each of its classes.")
         if self.statistics:
-            self.statistics.require_shape(*self.fitted.gaussians.get_buffer("weight").shape)
             kept = self.ledger.keys[self.ledger.kept & (self.ledger.labels < len(self.classes))]
             if not torch.isin(kept, self.statistics.keys).all():
                 raise ValueError("it lacks the features that it says it keeps.")

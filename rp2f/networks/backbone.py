@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.errors import InputError, require_range
+from rp2f.networks.convolutions import watching
 from rp2f.networks.halves import Halves
 from rp2f.networks.normalisation import eval_mode
 from rp2f.options.data import MAX_SIDE
+from rp2f.options.readout import PLAIN, Pooling
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)
+_INNER_GRIDS = (1, 2, 2, 2)
 
 
 @dataclass(frozen=True)
@@ -97,43 +100,43 @@ class Backbone(nn.Module):
         """The features, and the maps [N, C, H, W] that they are no mere mean of, in order."""
         return self(images), []
 
+    def inner_layers(self) -> Sequence[nn.Module]:
+        """The layers, in order, whose inputs [N, C, H, W] `readout.inner_features` pools."""
+        return ()
+
     def forward_with(
-        self,
-        state: Mapping[str, Tensor],
-        images: Tensor,
-        grids: Sequence[int] = (),
-        *,
-        unit_length: bool = False,
-        mirror: bool = False,
+        self, state: Mapping[str, Tensor], images: Tensor, pooling: Pooling = PLAIN
     ) -> Tensor:
         """The features that the network would give if it had these weights or statistics.
 
-        With `grids`, intermediate maps follow them. `unit_length` scales each part by itself.
-        `mirror` gives the mean of that and the same for the mirror images.
+        Any pooled maps follow its own output. Each such part is scaled to unit length by itself.
         """
-        if mirror:
-            sides = (images, _mirrored(images))
-            own, other = (
-                self.forward_with(state, x, grids, unit_length=unit_length) for x in sides
-            )
+        if pooling.mirror:
+            sides, one_side = (images, _mirrored(images)), pooling._replace(mirror=False)
+            own, other = (self.forward_with(state, x, one_side) for x in sides)
             return (own + other) / 2
-        parts = self.remembered(images) if self.remembered else self.parts(state, images, grids)
-        parts = [_unit(x) if unit_length else x for x in (parts if grids else parts[:1])]
+        parts = self.remembered(images) if self.remembered else self.parts(state, images, pooling)
+        parts = parts if pooling.is_wide else parts[:1]
+        parts = [_raised(x, pooling.power) if pooling.power != 1 else x for x in parts]
+        parts = [_unit(x) if pooling.unit_length else x for x in parts]
         return torch.cat(parts, dim=1) if parts[1:] else parts[0]
 
-    def parts(
-        self, state: Mapping[str, Tensor], images: Tensor, grids: Sequence[int]
-    ) -> list[Tensor]:
-        if not grids:
+    def parts(self, state: Mapping[str, Tensor], images: Tensor, pooling: Pooling) -> list[Tensor]:
+        if not pooling.is_wide:
             return [torch.func.functional_call(self, dict(state), images)]
         inner = {f"backbone.{name}": tensor for name, tensor in state.items()}
-        return torch.func.functional_call(_Wide(self), inner, (images, grids))
+        return torch.func.functional_call(_Wide(self), inner, (images, pooling))
 
 
 def _mirrored(images: Tensor) -> Tensor:
     """OpenCV 4 cannot read an exported `flip`."""
     columns = torch.arange(images.shape[3] - 1, -1, -1, device=images.device)
     return images.permute(0, 2, 3, 1).index_select(2, columns).permute(0, 3, 1, 2)
+
+
+def _raised(features: Tensor, power: float) -> Tensor:
+    """Keep the signs, and raise the sizes. The ONNX exporter would drop a tiny added constant."""
+    return features * features.abs().clamp(min=1e-6) ** (power - 1)
 
 
 def _unit(features: Tensor) -> Tensor:
@@ -148,27 +151,39 @@ class _Wide(nn.Module):
         super().__init__()
         self.backbone = backbone
 
-    def forward(self, images: Tensor, grids: Sequence[int]) -> list[Tensor]:
-        features, maps = self.backbone.forward_intermediates(images)
-        pooled = [
-            F.avg_pool2d(F.adaptive_avg_pool2d(x, 2 * side - 2 or 1), side - 1 or 1, stride=1)
-            for x, side in zip(reversed(maps), grids, strict=False)
-            if side
-        ]
-        return [features, *(x.flatten(1) for x in reversed(pooled))]
+    def forward(self, images: Tensor, pooling: Pooling) -> list[Tensor]:
+        layers = self.backbone.inner_layers() if pooling.inner_features else ()
+        inner: list[Tensor] = []
+        with watching(
+            {str(n): each for n, each in enumerate(layers)}, lambda _, x: inner.append(x)
+        ):
+            features, maps = self.backbone.forward_intermediates(images)
+        return [features, *_pooled(maps, pooling.grids), *_pooled(inner, _INNER_GRIDS)]
 
 
-def require_fitting(backbone: Backbone, size: tuple[int, int], grids: Sequence[int]) -> None:
+def _pooled(maps: Sequence[Tensor], grids: Sequence[int]) -> list[Tensor]:
+    """The grids count from the last map backwards."""
+    pooled = [
+        F.avg_pool2d(F.adaptive_avg_pool2d(x, 2 * side - 2 or 1), side - 1 or 1, stride=1)
+        for x, side in zip(reversed(maps), grids, strict=False)
+        if side
+    ]
+    return [x.flatten(1) for x in reversed(pooled)]
+
+
+def require_fitting(backbone: Backbone, size: tuple[int, int], pooling: Pooling) -> None:
     """Refuse a size of image that the backbone cannot take."""
     try:
         with torch.no_grad(), eval_mode(backbone):
-            features = backbone.forward_with({}, torch.zeros(1, 3, *size), grids)
+            features = backbone.forward_with(
+                {}, torch.zeros(1, 3, *size), pooling._replace(mirror=False)
+            )
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
             f"The backbone cannot take images of {size[1]}x{size[0]} "
             f"({str(error).splitlines()[0]}). Change --data.image_size."
         ) from error
-    if grids:
+    if pooling.is_wide:
         require_range("With readout.grids, the features", features.shape[1], at_most=2**15)
 
 

@@ -70,6 +70,12 @@ class ResNet(Backbone):
         _, *maps, last = accumulate(self.stages, lambda x, f: f(x), initial=self.stem(images))
         return last.mean(dim=(2, 3)), maps
 
+    def inner_layers(self) -> list[nn.Module]:
+        """A wider network gains little from more features, and pays for them by their cube."""
+        if self.features > 256:
+            return []
+        return [[*stage.children()][-1].get_submodule("conv2") for stage in self.stages]
+
     def chain(self) -> list[nn.Module]:
         return [self.stem, *(block for stage in self.stages for block in stage.children()), _Pool()]
 

@@ -1,7 +1,7 @@
 """Each class's sums, kept equal to what a ledger says is learnt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,9 +11,12 @@ from torch import Tensor
 from rp2f.data.features import Supply
 from rp2f.data.ledger import Ledger, positions
 from rp2f.errors import InputError, counted
-from rp2f.maths.gaussian import Discriminant, Moments
+from rp2f.maths.gaussian import Covariance, Discriminant, Moments
+from rp2f.readouts.class_axes import GatheredAxes
 
 _ODD = -0x61C8864680B583EB  # spreads a label over all the bits of a key
+_ERROR_WEIGHT = 4  # what a map misses on other classes, against what it misses on its own
+_OWN = ("keys", "features", "axes", "staleness")
 
 
 @dataclass(frozen=True)
@@ -21,40 +24,72 @@ class ClassStatistics:
     """The sums, and the `features` of the photos that the ledger keeps, by their `keys`.
 
     Once they have `drifted` along with an encoder, both only estimate what it would give today.
+    Each class also has principal `axes` [C, R, D], where R may be 0, and a `staleness` [C]: the
+    squared Mahalanobis error of all the drift maps that its images have passed through.
     """
 
     moments: Moments
     keys: Tensor
     features: Tensor
+    axes: Tensor
+    staleness: Tensor
     drifted: bool = False
 
     @classmethod
-    def empty(cls, width: int) -> "ClassStatistics":
-        return cls(Moments.zeros(0, width), torch.empty(0, dtype=torch.long), torch.empty(0, width))
+    def empty(cls, width: int, rank: int = 0) -> "ClassStatistics":
+        return cls.of(Moments.zeros(0, width), rank)
+
+    @classmethod
+    def of(cls, moments: Moments, rank: int = 0) -> "ClassStatistics":
+        """Return statistics that know nothing beyond these sums."""
+        classes, width = moments.sums.shape
+        kept = torch.empty(0, dtype=torch.long), torch.empty(0, width)
+        return cls(moments, *kept, torch.zeros(classes, rank, width), 0 * moments.counts)
 
     @classmethod
     def read(cls, tensors: Mapping[str, Tensor]) -> "ClassStatistics":
         moments = Moments(*(tensors[name] for name in ("counts", "sums", "products", "spare")))
-        return cls(moments, tensors["keys"], tensors["features"], bool(tensors["drifted"]))
+        own = {name: tensors[name] for name in _OWN}
+        return cls(moments, **own, drifted=bool(tensors["drifted"]))
 
     @cached_property
     def solved(self) -> Discriminant:
         return Discriminant(self.moments)
 
     def written(self) -> dict[str, Tensor]:
-        own = {"keys": self.keys, "features": self.features, "drifted": torch.tensor(self.drifted)}
-        return vars(self.moments) | own
+        own = {name: getattr(self, name) for name in _OWN}
+        return vars(self.moments) | own | {"drifted": torch.tensor(self.drifted)}
 
-    def require_shape(self, classes: int, width: int) -> None:
-        rows, double = len(self.keys), [*vars(self.moments).values()]
-        shapes = [(classes,), (classes, width), (width, width), (), (rows,), (rows, width)]
-        found = [tensor.shape for tensor in (*double, self.keys, self.features)]
+    def require_shape(self, classes: int, width: int, rank: int) -> None:
+        rows, double = len(self.keys), [*vars(self.moments).values(), self.staleness]
+        shapes = [(classes,), (classes, width), (width, width), (), (classes,)]
+        shapes += [(rows,), (rows, width), (classes, rank, width)]
+        found = [tensor.shape for tensor in (*double, self.keys, self.features, self.axes)]
         if found != shapes or any(tensor.dtype != torch.float64 for tensor in double):
             raise ValueError("its statistics are not those of its classes.")
 
     def mapped(self, new_from_old: Tensor) -> "ClassStatistics":
-        features = (self.features.to(new_from_old) @ new_from_old.T).float().cpu()
-        return ClassStatistics(self.moments.mapped(new_from_old), self.keys, features, True)
+        features, axes = (
+            (rows.to(new_from_old) @ new_from_old.T).float().cpu()
+            for rows in (self.features, self.axes)
+        )
+        moments = self.moments.mapped(new_from_old)
+        return replace(self, moments=moments, features=features, axes=axes, drifted=True)
+
+    def with_errors(self, errors: Tensor) -> "ClassStatistics":
+        """Allow for a drift map whose `errors` on new images have this covariance [D, D].
+
+        Every image so far scatters that much more, so directions that drift unpredictably count
+        for less. Each class also becomes staler by the errors' size.
+        """
+        added = _ERROR_WEIGHT * self.moments.freedom * (errors := errors.cpu())
+        moments = replace(self.moments, products=self.moments.products + added)
+        size = (torch.cholesky_inverse(Covariance.of(moments).root) * errors).sum()
+        return replace(self, moments=moments, staleness=self.staleness + size)
+
+    def without_features(self, keys: Tensor) -> "ClassStatistics":
+        others = ~torch.isin(self.keys, keys)
+        return replace(self, keys=self.keys[others], features=self.features[others])
 
     def features_of(self, keys: Tensor) -> Tensor:
         return self.features[positions(keys, self.keys)]
@@ -82,12 +117,18 @@ def following(
     width, drifted = parts[0].statistics.features.shape[1], parts[0].statistics.drifted
     moments, wanted = Moments.zeros(classes + gone, width), ledger.take(ledger.learnt)
     entries = [(wanted.keys, wanted.labels, 1)]
+    axes, staleness = GatheredAxes(*parts[0].statistics.axes.shape[1:]), 0 * moments.counts
     for part, own in zip(parts, labels.split([len(part.labels) for part in parts]), strict=True):
         moments = moments.plus(part.statistics.moments, own, part.sign)
+        weighted = part.statistics.staleness * part.statistics.moments.counts
+        staleness.index_add_(0, own, weighted, alpha=part.sign)
+        if part.sign > 0:
+            axes.add_classes(part.statistics.moments, part.statistics.axes, own)
         summed = part.ledger.take(part.ledger.learnt)
         entries.append((summed.keys, own[summed.labels], -part.sign))
         supply = supply.including(part.statistics.keys, part.statistics.features)
     keys, labels, times = _balance(entries)
+    inherited = moments.counts
 
     kept_keys = ledger.keys[ledger.kept]
     asked = torch.cat([keys, kept_keys]).unique()
@@ -99,6 +140,8 @@ def following(
         at = torch.full_like(asked, -1).index_put((rows,), torch.arange(len(rows)))
         own = at[kept_rows] >= 0
         kept[own] = features[at[kept_rows[own]]]
+        added = (at[entry_rows] >= 0) & (times > 0)
+        axes.add_images(features[at[entry_rows[added]]], labels[added])
         for chosen in ((at[entry_rows] >= 0) & ~rough, (at[entry_rows] >= 0) & rough):
             if chosen.any():
                 images = (features[at[entry_rows[chosen]]], labels[chosen], times[chosen])
@@ -110,7 +153,10 @@ def following(
         raise InputError(f"{photos} would count twice, and only the photos could undo that.")
     if drifted and any(part.sign < 0 for part in parts):
         moments = moments.mended()
-    return ClassStatistics(moments.first(classes), kept_keys, kept, drifted)
+    # Fresh images make a class less stale, and those that leave make it no staler.
+    staleness = (staleness / moments.counts.maximum(inherited).clamp(min=1)).relu()[:classes]
+    own_axes = axes.of_first(classes)
+    return ClassStatistics(moments.first(classes), kept_keys, kept, own_axes, staleness, drifted)
 
 
 def _balance(entries: Sequence[tuple[Tensor, Tensor, int]]) -> tuple[Tensor, Tensor, Tensor]:

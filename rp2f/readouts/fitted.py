@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from rp2f.data.batches import Lesson
 from rp2f.data.features import Features, Supply
 from rp2f.maths.calibration import calibrated_logistic
-from rp2f.maths.regression import Pairs, drift_map
+from rp2f.maths.regression import Pairs, drift_map, drift_pull
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import eval_mode, running_statistics
@@ -30,8 +30,7 @@ class Fitted(Readout):
 
     def __init__(self, options: ReadoutOptions) -> None:
         super().__init__(options)
-        self.grids = options.grids or []
-        self.how = {"unit_length": options.unit_length, "mirror": options.mirror}
+        self.pooling = options.pooling
         self.statistics = TensorStore()  # BatchNorm's; empty while the encoder's own hold
         self.heads = TensorStore()  # a weight and a bias for each class
         self.gaussians = GaussianHead()
@@ -61,14 +60,16 @@ class Fitted(Readout):
         )
         last_state = self.drift.encoder.read() if lesson.streams else {}
         if drifted or adds_heads or last_state:
-            sample = Features.of(encoder, lesson, self.grids, **self.how)
+            sample = Features.of(encoder, lesson, self.pooling)
             features = sample.extracted(self.statistics.read())
             supply = supply.including(material.keys[sample.rows.cpu()], features.float().cpu())
         if drifted:
             self._follow_drift(network, sample, old_state, features)
         elif last_state and (known := self.gaussians.statistics):
             pairs = Pairs.of(sample.extracted(last_state), features)
-            self.gaussians.statistics = self.drift.refined(known, pairs)
+            self.gaussians.statistics = self.drift.refined(
+                known, pairs, with_errors=options.drift_errors
+            )
         if not lesson.streams or lesson.number == lesson.task_count:
             self.drift.end()
         for task in lesson.tasks if adds_heads else ():
@@ -81,9 +82,7 @@ class Fitted(Readout):
     def features(
         self, network: Network, images: Tensor, state: Mapping[str, Tensor] | None = None
     ) -> Tensor:
-        return network.extractor.forward_with(
-            state or self._state(), images, self.grids, **self.how
-        )
+        return network.extractor.forward_with(state or self._state(), images, self.pooling)
 
     def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
         columns, heads = slice(None) if task is None else network.columns(task), self.heads.read()
@@ -104,7 +103,9 @@ class Fitted(Readout):
 
     def _add_classes(self, material: Material, supply: Supply, device: torch.device) -> None:
         ledger, known = material.ledger, self.gaussians.statistics
-        known = known or ClassStatistics.empty(next(supply(material.keys[:1]))[1].shape[1])
+        if not known:
+            width = next(supply(material.keys[:1]))[1].shape[1]
+            known = ClassStatistics.empty(width, self.options.class_axes)
         labels = torch.arange(len(known.moments.counts))
         summed = (ledger.labels < len(labels)) & ~torch.isin(ledger.keys, material.keys)
         part = Part(known, ledger.take(summed), labels)
@@ -143,26 +144,45 @@ class Fitted(Readout):
                 )
                 rows.copy_(rows.to(back) @ back)
         self.task_statistics.write({})
-        known, classes = self.gaussians.statistics, len(lesson.counts)
-        if known and lesson.streams:
-            pairs = Pairs.of(old, new)
-            if lesson.augmentation:
-                pairs = pairs.plus(self._of_copies(network, lesson, old_state))
-            self.gaussians.statistics = self.drift.begin(old_state, known, pairs, classes)
-        elif known:
-            self.gaussians.statistics = known.mapped(drift_map(old, new, classes))
+        if known := self.gaussians.statistics:
+            if lesson.streams and lesson.augmentation:
+                copies = self._of_copies(network, lesson, old_state)
+                old, new = map(torch.cat, zip((old, new), copies, strict=True))
+            self.gaussians.statistics = self._carried(known, old, new, lesson, old_state)
+
+    def _carried(
+        self,
+        known: ClassStatistics,
+        old: Tensor,
+        new: Tensor,
+        lesson: Lesson,
+        old_state: Mapping[str, Tensor],
+    ) -> ClassStatistics:
+        """Carry statistics along the map from some images' `old` features to their `new` ones."""
+        pairs, classes = Pairs.of(old, new), len(lesson.counts)
+        pull = drift_pull(classes, with_errors=self.options.drift_errors)
+        if self.options.drift_errors:
+            weight, errors = pairs.map_and_errors(old, new, pull)
+            carried = known.mapped(weight).with_errors(errors)
+        else:
+            carried = known.mapped(weight := pairs.ridge_towards_identity(pull))
+        if lesson.streams:
+            self.drift.begin(old_state, known, pairs, weight, classes)
+        return carried
 
     @torch.no_grad()
-    def _of_copies(self, network: Network, lesson: Lesson, state: Mapping[str, Tensor]) -> Pairs:
-        """Of the old and new features of augmented copies of the images."""
+    def _of_copies(
+        self, network: Network, lesson: Lesson, state: Mapping[str, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Return the old and the new features of augmented copies of the images."""
         copies = [b.images for _ in range(_COPIES) for b in lesson.augmented(64)]
 
         def under(own: Mapping[str, Tensor]) -> Tensor:
             encode = network.extractor.forward_with
-            return torch.cat([encode(own, x, self.grids, **self.how) for x in copies])
+            return torch.cat([encode(own, x, self.pooling) for x in copies]).double()
 
         with eval_mode(network.extractor), full_float32():
-            return Pairs.of(under(state), under(self.statistics.read()))
+            return under(state), under(self.statistics.read())
 
     @torch.no_grad()
     def _add_head(

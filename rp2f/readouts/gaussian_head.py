@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.data.ledger import Ledger, Use
+from rp2f.maths.axes import widened
 from rp2f.maths.calibration import temperature
 from rp2f.maths.gaussian import familiarity, squared_distances
 from rp2f.networks.store import TensorStore
@@ -17,16 +18,37 @@ from rp2f.readouts.series import Asked, Series
 _MOST_PHOTOS = 2000
 _MOST_DISTANCES = 2**23
 _MOST_RIVALS = 128
+# Both were chosen on CIFAR-100's validation images.
+_AXES_WEIGHT = 0.25  # the share of a class's own axes that is added to the shared covariance
+_ALLOWANCE = 0.0075  # the log-odds that a class gains for each unit of its staleness
 
 
 class GaussianHead(TensorStore):
-    """Linear discriminant analysis. Its `statistics` stay on the CPU, in float64."""
+    """Linear discriminant analysis, which is quadratic along any axes that the classes have.
+
+    Its `statistics` stay on the CPU, in float64.
+    """
 
     statistics: ClassStatistics | None = None
     _series: tuple[ClassStatistics, Series] | None = None
 
     def forward(self, features: Tensor) -> Tensor:
-        return F.linear(features, self.get_buffer("weight"), self.get_buffer("bias"))
+        tensors = self.read()
+        logits = F.linear(features, tensors["weight"], tensors["bias"])
+        if "axes_weight" not in tensors:
+            return logits
+        along = F.linear(features, tensors["axes_weight"], tensors["axes_bias"])
+        classes = len(tensors["bias"])
+        squares = (along * along).view(-1, classes, len(tensors["axes_bias"]) // classes)
+        return logits + squares.sum(dim=2)
+
+    def restore(self, statistics: ClassStatistics, rank: int) -> None:
+        """Take the statistics that the loaded tensors were solved from."""
+        classes, width = self.get_buffer("weight").shape
+        statistics.require_shape(classes, width, rank)
+        self.statistics = statistics
+        if rank:
+            self._add_axes(statistics, _whitened_axes(statistics)[0])
 
     def series(self, ledger: Ledger) -> Series:
         """Find the series once for each state of the statistics, whose `ledger` this is."""
@@ -53,7 +75,10 @@ class GaussianHead(TensorStore):
         If photos may come `in_series`, familiarity is measured with those left out whole.
         """
         self.statistics, solved = statistics, statistics.solved
-        scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
+        scale = self.read().get("log_temperature", torch.zeros(()))
+        # A model that keeps no features goes on with what its last lesson measured.
+        earlier = {} if len(statistics.keys) else self.read()
+        familiar = earlier.get("familiarities", torch.empty(0))
         if measured := _distances(statistics, ledger.calibrating()):
             scale = _log_temperature(measured[0], measured[1].labels)
         if (ledger.uses == Use.TEST).any():
@@ -67,10 +92,23 @@ class GaussianHead(TensorStore):
                 )
                 distances[own[rows]] = apart
             familiar = familiarity(distances)
-        weight, bias = (part / scale.exp().item() for part in solved.linear())
+        (weight, bias), (directions, log_volumes) = solved.linear(), _whitened_axes(statistics)
+        bias = bias + _ALLOWANCE * statistics.staleness - log_volumes / 2
+        weight, bias = (part / scale.exp().item() for part in (weight, bias))
         tensors = {"weight": weight, "bias": bias, "log_temperature": scale}
         tensors["familiarities"] = familiar.sort().values
         self.write({name: tensor.float().to(device) for name, tensor in tensors.items()})
+        if directions.numel():
+            self._add_axes(statistics, directions)
+
+    def _add_axes(self, statistics: ClassStatistics, directions: Tensor) -> None:
+        """These buffers are as large as the axes, so no checkpoint holds them."""
+        solved, scale = statistics.solved, self.get_buffer("log_temperature")
+        directions = directions / math.sqrt(2 * math.exp(scale.item()))
+        weight = directions.flatten(0, 1) @ solved.whitening
+        bias = -weight @ solved.centre - (directions @ solved.means[:, :, None]).flatten()
+        self.register_buffer("axes_weight", weight.to(scale), persistent=False)
+        self.register_buffer("axes_bias", bias.to(scale), persistent=False)
 
 
 class Familiarity(nn.Module):
@@ -95,6 +133,11 @@ class Familiarity(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         points = F.linear(features - self.centre, self.whitening)
         return familiarity(squared_distances(points, self.means, self.squared_lengths))
+
+
+def _whitened_axes(statistics: ClassStatistics) -> tuple[Tensor, Tensor]:
+    """Return `widened` for the classes' axes, where the shared covariance is the identity."""
+    return widened(_AXES_WEIGHT**0.5 * statistics.axes.double() @ statistics.solved.whitening.T)
 
 
 def _distances(statistics: ClassStatistics, sample: Ledger) -> tuple[Tensor, Ledger] | None:

@@ -18,4 +18,5 @@ class Oracle(Fitted):
 
     def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
         super().end_task(network, lesson, material._replace(in_series=False))
+        self.gaussians.write(self.gaussians.read())  # so that a checkpoint holds the axes too
         self.gaussians.statistics = None  # so the next task finds every image still to be added

@@ -13,8 +13,8 @@ from rp2f.readouts.base import Logits, Material, Readout
 class FeatureReadout(Readout):
     """Turns features into class scores. A subclass writes `update` and `scores`.
 
-    The features are those that `--readout.grids`, `.unit_length` and `.mirror` describe. All that
-    it remembers belongs in a `TensorStore` that its `__init__` creates.
+    The features are those of the fitted read-out, as the options under `--readout` describe them.
+    All that it remembers belongs in a `TensorStore` that its `__init__` creates.
     """
 
     temporary: tuple[str, ...] = ()  # attributes whose tensors no later task or answer needs
@@ -45,7 +45,7 @@ class FeatureReadout(Readout):
 
     @torch.no_grad()
     def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
-        sample = Features.of(network.extractor, lesson, self.options.grids or [], **self._how)
+        sample = Features.of(network.extractor, lesson, self.options.pooling)
         before = sample.extracted(self.before.read()) if lesson.earlier else None
         first = network.columns(lesson.tasks.start).start
         self.update(sample.extracted(), first + sample.labels, before)
@@ -56,10 +56,6 @@ class FeatureReadout(Readout):
         # Only while the first task is under way has nothing been learnt.
         if self.before.read() and not self.updated:
             return Logits(logits := network(images), logits)
-        encoder, grids = network.extractor, self.options.grids or []
-        logits = self.scores(encoder.forward_with(self.before.read(), images, grids, **self._how))
+        encode = network.extractor.forward_with
+        logits = self.scores(encode(self.before.read(), images, self.options.pooling))
         return Logits(logits, logits)
-
-    @property
-    def _how(self) -> dict[str, bool]:
-        return {"unit_length": self.options.unit_length, "mirror": self.options.mirror}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rp2f.data.ledger import positions
-from rp2f.maths.regression import Pairs
+from rp2f.maths.regression import Pairs, drift_pull
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
 
@@ -21,22 +21,26 @@ class RunningDrift(nn.Module):
         self.pairs, self.applied = TensorStore(), TensorStore()
 
     def begin(
-        self, encoder: Mapping[str, Tensor], known: ClassStatistics, pairs: Pairs, classes: int
-    ) -> ClassStatistics:
-        """The statistics after a change of the `encoder` that they were taken with."""
-        weight = pairs.drift_map(classes)
+        self,
+        encoder: Mapping[str, Tensor],
+        known: ClassStatistics,
+        pairs: Pairs,
+        weight: Tensor,
+        classes: int,
+    ) -> None:
+        """Note the map `weight`, which carries `known` away from the `encoder` that it is of."""
         self.encoder.write(encoder)
         # Like all of a model's buffers, these must be on its device.
         self.statistics.write({name: t.to(weight.device) for name, t in known.written().items()})
         self.pairs.write(pairs._asdict())
         self.applied.write({"weight": weight, "classes": torch.tensor(classes).to(weight.device)})
-        return known.mapped(weight)
 
-    def refined(self, known: ClassStatistics, more: Pairs) -> ClassStatistics:
-        """`known`, in which the part from before the change has taken the better map."""
+    def refined(self, known: ClassStatistics, more: Pairs, *, with_errors: bool) -> ClassStatistics:
+        """`known`, in which the sums from before the change have taken the better map."""
         old = ClassStatistics.read({name: t.cpu() for name, t in self.statistics.read().items()})
         pairs, applied = Pairs(**self.pairs.read()).plus(more), self.applied.read()
-        weight = pairs.drift_map(int(applied["classes"]))
+        pull = drift_pull(int(applied["classes"]), with_errors=with_errors)
+        weight = pairs.ridge_towards_identity(pull)
         self.pairs.write(pairs._asdict())
         self.applied.write(applied | {"weight": weight})
 

@@ -87,7 +87,7 @@ class Preparation:
         """The tasks of each lesson that the run teaches, once they are known to be teachable."""
         method, size = self.method, data.preprocessing.size
         assert size
-        require_fitting(method.extractor, size, self.model.description.readout["grids"])
+        require_fitting(method.extractor, size, self.model.description.pooling)
         plan = [tasks for tasks in method.plan(data.lessons) if tasks[-1] >= self.known]
         if plan and self.specification.parent and method.cannot_learn_more:
             raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")

@@ -146,8 +146,8 @@ class Run:
     def readout_numbers(self) -> int:
         """Count the numbers that the run's own read-out stores."""
         kept = [*self.readouts[0].state_dict().values()]
-        if self.model.by_statistics and self.model.statistics:
-            kept += vars(self.model.statistics.moments).values()
+        if self.model.by_statistics and (statistics := self.model.statistics):
+            kept += statistics.written().values()
         return sum(tensor.numel() for tensor in kept)
 
     def keep_task(self, lessons: int) -> None:

@@ -127,6 +127,8 @@ def _update_readouts(run: Run, lesson: Lesson) -> None:
         memory = MemoryCheck(readout)
         readout.end_task(run.method, lesson, material)
         memory.require_restorable()
+    if run.data.dataset != "folders":  # a benchmark would count them as exemplars
+        run.model.forget_features(run.data.intake.images.keys)
     run.agree(f"{run.data.noun} {lesson.number}")
     run.model.description.learnt = len(run.model.description.tasks)
 

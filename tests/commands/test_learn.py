@@ -43,9 +43,8 @@ def flat(images, tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", methods_but("joint", "mind", quick=("rp2f", "frozen", "derpp")))
-def test_learning_without_the_old_images_matches_a_run_that_had_the_task(
-    images, finished, tmp_path, method
-):
+def test_learning_without_the_old_images_matches_a_run_that_had_the_task(images, tmp_path, method):
+    succeed(*folder_fit(images, whole := tmp_path / "whole", *METHODS[method]))
     old = copy_classes(images, tmp_path / "old", CLASSES[:4])
     succeed(*folder_fit(old, "v1", *METHODS[method], "--data.tasks", 2))
     shutil.rmtree(old)
@@ -53,10 +52,10 @@ def test_learning_without_the_old_images_matches_a_run_that_had_the_task(
     outcome = succeed(*learn("v1", copy_classes(images, tmp_path / "new", CLASSES[4:]), "v2"))
 
     assert checkpoint_of(tmp_path / "v1").read_bytes() == before
-    assert_same_weights(tmp_path / "v2", finished(method))
+    assert_same_weights(tmp_path / "v2", whole)
     assert ("Not measured" in outcome.err) == ("fitted" not in results(Path("v2"))["readouts"])
     for key in ("task_il", "class_il"):
-        *early, last = results(finished(method))[key]["matrix"]
+        *early, last = results(whole)[key]["matrix"]
         matrix = [*early, [None, None, last[-1]]]
         scores = results(tmp_path / "v2")[key]
         assert [scores[name] for name in ("matrix", "acc", "bwt")] == [matrix, None, None]

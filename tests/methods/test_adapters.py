@@ -33,6 +33,7 @@ from rp2f.networks import Pretrained
 from rp2f.networks.adapters import Adapters
 from rp2f.networks.halves import plain_layers
 from rp2f.networks.midway import Midway
+from rp2f.options.readout import Pooling
 
 LAYER = "network.blocks.5.mlp.fc1"
 WEIGHT = f"method.extractor.{LAYER}.weight"
@@ -175,7 +176,7 @@ def test_features_start_midway_unless_they_need_the_lower_half(name, grids, pass
     lesson = replace(lesson, images=torch.randint(256, (24, 32, 32, 3), dtype=torch.uint8))
     rows, layer = torch.arange(24), backbone.get_submodule(LAYER)
     state = {f"{LAYER}.weight": 100 * torch.randn_like(layer.weight)}
-    sample, seen = Features(backbone, lesson, rows.flip(0), grids, unit_length=True), []
+    sample, seen = Features(backbone, lesson, rows.flip(0), Pooling(grids, unit_length=True)), []
     expected = sample.extracted(state)
     lesson.midway[backbone] = Midway.of(backbone, lesson.plain(rows), 24)
     backbone.network.patch_embed.register_forward_pre_hook(lambda _, x: seen.extend(x[0]))

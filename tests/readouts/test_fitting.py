@@ -18,7 +18,7 @@ from rp2f.networks import Backbone, ResNet
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import running_statistics
 from rp2f.networks.statistics import moved_statistics, recompute_statistics
-from rp2f.options.readout import ReadoutOptions
+from rp2f.options.readout import Pooling, ReadoutOptions
 from rp2f.readouts.base import Material
 from rp2f.readouts.class_statistics import ClassStatistics, Part, following
 from rp2f.readouts.fitted import Fitted
@@ -112,7 +112,7 @@ def test_wide_features_are_means_over_windows_of_each_stage(depth):
         starts = (0, half) if stage is network.stages[-2] else (0, half // 2, half)
         windows = [x[..., i : i + half, j : j + half].mean((2, 3)) for i in starts for j in starts]
         expected.append(torch.stack(windows, dim=2).flatten(1))
-    found = network.forward_with({}, images, network.grids)
+    found = network.forward_with({}, images, Pooling(network.grids))
     torch.testing.assert_close(found, torch.cat([network(images), *expected], dim=1))
 
 

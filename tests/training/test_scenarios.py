@@ -245,7 +245,7 @@ def test_a_streams_drift_map_is_that_of_all_windows_since_the_change(images, mon
 
     monkeypatch.setattr(Fitted, "end_task", keep)
     plain = ("--data.crop_padding", 0, "--data.flip", "false")
-    succeed(*tiny_fit(images, "run", *STREAM, *plain, "--method.period", 3))
+    succeed(*folder_fit(images, "run", *STREAM, *plain, "--method.period", 3))
     model = opened(Path("run"))
 
     @torch.no_grad()
@@ -262,7 +262,8 @@ def test_a_streams_drift_map_is_that_of_all_windows_since_the_change(images, mon
     found = model.statistics
     torch.testing.assert_close(found.moments.sums, labels.T @ rows, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(found.moments.products, rows.T @ rows, rtol=1e-4, atol=1e-4)
-    assert torch.cdist(found.features.double(), rows).amin(dim=1).max() < 1e-3
+    kept = found.features_of(model.ledger.sample().keys)
+    assert torch.cdist(kept.double(), rows).amin(dim=1).max() < 1e-3
     assert not tensors(Path("run"), "readouts.fitted.drift")
 
 

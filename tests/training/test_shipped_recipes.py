@@ -53,7 +53,7 @@ def run(images, tmp_path_factory):
 @pytest.mark.parametrize("line", ["", "--config rp2f.yaml", "--method RP2F", "--backbone ResNet"])
 def test_rp2f_has_it_by_default(line):
     own = settings(f"{PAPER} {line}")
-    assert (own["optimizer"]["muon"], own["method"]["init_args"]["order"]) == (1.2, "task")
+    assert (own["optimizer"]["muon"], own["method"]["init_args"]["order"]) == (1.2, "epoch")
     assert own["bfloat16"] and own["readout"]["mirror"]
 
 
@@ -74,20 +74,19 @@ def test_the_papers_protocol_holds_for_all_else(line):
         **{"cooldown": 0, "muon": 0},
     }
     assert [own["data"][key] for key in ("batch_size", "crop_padding", "train_crop")] == [32, 4, 1]
-    assert own["method"]["init_args"].get("order") != "task"
     assert not (own["bfloat16"] or own["readout"]["mirror"])
 
 
 def test_any_method_may_ask_for_it_and_what_the_user_says_wins():
     own = settings(f"{PAPER} --data.batch_size 16 --config joint.yaml --recipe muon")
     assert (own["optimizer"]["muon"], own["data"]["batch_size"]) == (1.2, 16)
-    assert settings(f"{PAPER} --method.order epoch")["method"]["init_args"]["order"] == "epoch"
+    assert settings(f"{PAPER} --method.order task")["method"]["init_args"]["order"] == "task"
     assert settings(f"{PAPER} --optimizer AdamW")["optimizer"]["init_args"]["lr"] == 1e-3
     assert "bfloat16, muon or none" in refused("fit", *PAPER.split(), "--recipe", "moun")
 
 
 def test_a_printed_configuration_means_the_same(capsys):
-    line = f"{PAPER} --optimizer.lr 0.2 --method.order epoch"
+    line = f"{PAPER} --optimizer.lr 0.2 --method.order task"
     with pytest.raises(SystemExit):
         Fit("fit", "", [*line.split(), "--print_config"])
     Path("own.yaml").write_text(capsys.readouterr().out)
@@ -149,7 +148,7 @@ def test_each_task_is_fused_once_by_importance(images, monkeypatch):
         return own
 
     monkeypatch.setattr(Importance, "estimate", noted)
-    succeed(*tiny_fit(images, "run", *MUON))
+    succeed(*tiny_fit(images, "run", *MUON, "--method.order", "task"))
     assert len(found) == 3
     expected = sum(map(torch.mul, found, learners)) / sum(found)
     fused = saved(Path("run"))["state_dict"]["method.extractor.stem.0.weight"]

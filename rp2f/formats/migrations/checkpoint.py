@@ -1,7 +1,6 @@
 """Checkpoints. In format 1 the method held the read-out, and the file its run's folders."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from rp2f.data.ledger import Ledger
 from rp2f.formats.migrations.results import readout_of, results_from_format_1, results_from_format_2
-from rp2f.formats.migrations.settings import settings_from_format_2
+from rp2f.formats.migrations.settings import READOUT_OF_FORMAT_2, settings_from_format_2
 from rp2f.formats.schema import STATISTICS, ledger_tensors
 from rp2f.maths.gaussian import Moments
 from rp2f.options.settings import selected, travels
@@ -25,10 +24,20 @@ def migrated_checkpoint(checkpoint: dict[str, Any], stated: int) -> dict[str, An
     own = checkpoint["rp2f"]
     if stated < 3:
         own["model"]["settings"] = settings_from_format_2(own["model"]["settings"])
+        own["model"]["readout"] = READOUT_OF_FORMAT_2 | own["model"]["readout"]
+        _add_axes(checkpoint["state_dict"])
         if own["run"]:
             own["run"]["results"] = results_from_format_2(own["run"]["results"])
     own["format"] = stated
     return checkpoint
+
+
+def _add_axes(tensors: dict[str, Tensor]) -> None:
+    """Format 2's classes had no axes and no staleness, nor had an unfinished stream's copy."""
+    for prefix in (STATISTICS, "readouts.fitted.drift.statistics."):
+        if (sums := tensors.get(f"{prefix}sums")) is not None:
+            tensors[f"{prefix}axes"] = torch.zeros(len(sums), 0, sums.shape[1])
+            tensors[f"{prefix}staleness"] = torch.zeros(len(sums), dtype=torch.float64)
 
 
 def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
@@ -135,7 +144,7 @@ def _sum_up_gaussians(tensors: dict[str, Tensor]) -> None:
         counts = (count / len(means)).repeat(len(means))
         sums = means * counts[:, None]
         moments = Moments(counts, sums, count * covariance + means.T @ sums, 0 * count)
-        statistics = replace(ClassStatistics.empty(len(covariance)), moments=moments)
+        statistics = ClassStatistics.of(moments)
         tensors |= {STATISTICS + name: tensor for name, tensor in statistics.written().items()}
 
 

@@ -30,6 +30,14 @@ _READOUT = dict.fromkeys((*_REPAIRS, "wide_features", "task_heads"), True) | {
     "probe_images": 1000,
 }
 
+# What format 2 did where it had no option yet.
+READOUT_OF_FORMAT_2 = {
+    "inner_features": False,
+    "power": 1.0,
+    "class_axes": 0,
+    "drift_errors": False,
+}
+
 
 def migrated_config(config: Settings) -> Settings:
     """Format 1 had the read-out's options under `method`. Other files are returned as they are."""
@@ -71,9 +79,9 @@ def settings_from_format_1(stored: Settings) -> Settings:
 
 def settings_from_format_2(stored: Settings) -> Settings:
     """A run's or a model's. Format 2 took no notice of a label's case."""
-    if not isinstance(data := stored.get("data"), dict):
-        return stored
-    return stored | {"data": {"case_sensitive": False} | data}
+    added = {"data": {"case_sensitive": False}, "readout": READOUT_OF_FORMAT_2}
+    groups = (group for group in added if isinstance(stored.get(group), dict))
+    return stored | {group: added[group] | stored[group] for group in groups}
 
 
 def ignored_its_seed(config: Settings) -> bool:

@@ -18,6 +18,7 @@ from rp2f.networks.convolutions import watching
 from rp2f.networks.halves import Layers
 from rp2f.networks.midway import Midway
 from rp2f.networks.normalisation import eval_mode
+from rp2f.options.readout import Pooling
 
 _SCALE = 16  # of the cosines
 _HEAD_IMAGES = 8  # of each class, whose mean the head starts at
@@ -72,7 +73,7 @@ class Adapting(Method):
             for name in self.layers():
                 self.adapters[name].reset()
             rows = torch.cat([own[:_HEAD_IMAGES] for own in lesson.rows_by_class()])
-            sample = Features(self.extractor, lesson, rows, unit_length=True)
+            sample = Features(self.extractor, lesson, rows, Pooling(unit_length=True))
             point_at_means(self.heads[lesson.task], sample)
 
     def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:

@@ -6,6 +6,7 @@ from rp2f.data.batches import Lesson
 from rp2f.data.features import Features
 from rp2f.methods.frozen import Frozen
 from rp2f.methods.parts.heads import point_at_means
+from rp2f.options.readout import Pooling
 
 
 class SimpleCIL(Frozen):
@@ -19,4 +20,4 @@ class SimpleCIL(Frozen):
         point_at_means(self.heads[lesson.task], Features.of_all(self.extractor, lesson))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.heads(self.extractor.forward_with({}, images, unit_length=True))
+        return self.heads(self.extractor.forward_with({}, images, Pooling(unit_length=True)))
