@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rp2f.classifier import Classifier
     from rp2f.data.photos import Photos
 
-__all__ = ["InputError", "fit", "load", "run"]
+__all__ = ["InputError", "fit", "load", "merge", "run"]
 
 
 def fit(photos: "Photos", *, config: str | None = None, **options: Any) -> "Classifier":
@@ -38,6 +38,22 @@ def load(
     from rp2f.formats.checkpoint import read_checkpoint
 
     return Classifier.open(read_checkpoint(checkpoint), trust).to(device)
+
+
+def merge(
+    models: Sequence["Classifier"],
+    *,
+    base: "Classifier | None" = None,
+    images: str | os.PathLike[str] | None = None,
+) -> "Classifier":
+    """Return one model that knows all that these do. They are left as they are.
+
+    `base` is the model that they grew from, if any. Encoders that were adapted apart need a folder
+    of unlabelled `images`.
+    """
+    from rp2f.classifier import merged
+
+    return merged(models, base, images)
 
 
 def run(*configs: str | os.PathLike[str], **options: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -25,11 +24,6 @@ class Stopped(RunError):
     def __init__(self, message: str, exit_status: int = 1) -> None:
         super().__init__(message)
         self.exit_status = exit_status
-
-
-def note(*texts: str) -> None:
-    for text in texts:
-        print(f"Note: {text}", file=sys.stderr)
 
 
 def counted(number: int, noun: str) -> str:

@@ -13,6 +13,7 @@ from rp2f.errors import InputError
 from rp2f.formats.results import results_of
 from rp2f.options.settings import Settings, as_flags
 from rp2f.training.fitting import fit
+from rp2f.training.in_program import in_program
 
 
 def run_experiment(configs: Sequence[str | os.PathLike[str]], options: Settings) -> dict[str, Any]:
@@ -23,4 +24,5 @@ def run_experiment(configs: Sequence[str | os.PathLike[str]], options: Settings)
             raise InputError("data.train and data.test must both be Datasets, or both class paths.")
         photos, data["dataset"] = Datasets(held["train"], held.get("test")), "folders"
     args = [*(f"--config={file}" for file in configs), *as_flags(options | {"data": data})]
-    return results_of(fit(replace(Fit("fit", "", args).specification(), photos=photos)).record)
+    with in_program(can_resume=True):
+        return results_of(fit(replace(Fit("fit", "", args).specification(), photos=photos)).record)

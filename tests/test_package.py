@@ -12,7 +12,7 @@ from harness import TESTS
 ROOT = TESTS.parent
 # Each part may import only those before it.
 LAYERS = [
-    *("errors", "atomic", "replicas", "options", "results", "maths", "networks", "data"),
+    *("errors", "console", "atomic", "replicas", "options", "results", "maths", "networks", "data"),
     *("readouts", "methods", "formats", "reports", "model", "training", "studies", "commands"),
     *("classifier", "experiment", "cli", "tethered", "__init__", "__main__"),
 ]

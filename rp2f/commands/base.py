@@ -1,7 +1,5 @@
 """LightningCLI as the commands use it: shipped configurations and short errors."""
 
-import logging
-import warnings
 from typing import Any
 
 from jsonargparse import Namespace
@@ -9,17 +7,8 @@ from lightning.pytorch.cli import ArgsType, LightningArgumentParser, LightningCL
 
 from rp2f.commands.config_files import with_configs_located
 from rp2f.commands.parsing import Parser, parsed
+from rp2f.training.lightning_noise import quieten_lightning
 
-# Advice for people who write Lightning code, which a user of rp2f cannot act on.
-_NOISE = (
-    r".*isinstance\(treespec, LeafSpec\)",
-    r"`broadcast_buffers` is deprecated",  # torch 2.11 lacks its successor
-    r"Found .* in eval mode at the start of training",  # a teacher
-    r"GPU available but not used",
-    r"Grad strides do not match bucket view strides",
-    r"The number of training batches .* is smaller than the logging interval",
-    r"The `srun` command is available on your system but is not used",
-)
 _PARSERS: dict[tuple[type, str], LightningArgumentParser] = {}
 
 
@@ -32,10 +21,7 @@ class Command(LightningCLI):
 
     def __init__(self, name: str, description: str, args: list[str]) -> None:
         self.name = name
-        for logger in ("lightning.pytorch", "lightning.fabric"):
-            logging.getLogger(logger).setLevel(logging.WARNING)
-        for message in _NOISE:
-            warnings.filterwarnings("ignore", message)
+        quieten_lightning()
         super().__init__(
             args=args,
             run=False,

@@ -1,5 +1,8 @@
 """`rp2f export`: write a model as one ONNX file."""
 
+import io
+from contextlib import redirect_stderr
+
 from lightning.pytorch.cli import LightningArgumentParser
 
 from rp2f.atomic import write_atomically
@@ -11,7 +14,7 @@ from rp2f.commands.outputs import (
     open_model,
     output_file,
 )
-from rp2f.errors import note, require_range
+from rp2f.console import note
 from rp2f.model.onnx_file import to_onnx
 from rp2f.model.predictor import Predictor
 
@@ -28,10 +31,10 @@ class Export(Command):
     def execute(self) -> None:
         model = open_model(self.config)
         output = output_file(self.config, ".onnx")
-        if (size := self.config.batch_size) is not None:
-            require_range("batch_size", size, at_least=1, at_most=1024)
         predictor = Predictor(model, self.config.task, self.config.reject)
-        write_atomically(output, to_onnx(predictor, size))
+        with redirect_stderr(io.StringIO()):  # torch prints whole graphs when it fails
+            content = to_onnx(predictor, size := self.config.batch_size)
+        write_atomically(output, content)
         batch = size or "batch"
         height, width = model.method.image_size
         print(

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from jsonargparse import ActionYesNo, ArgumentParser, Namespace
 
+from rp2f.console import note
 from rp2f.data.pictures import SUFFIXES
-from rp2f.errors import InputError, note
+from rp2f.errors import InputError
 from rp2f.formats import RUN_FILES
 from rp2f.formats.checkpoint import Checkpoint, located, read_checkpoint
 from rp2f.model.model import Model

@@ -17,6 +17,8 @@ class _PlainTypes(DefaultHelpFormatter):
 
     def _expand_help(self, action: Action) -> str:
         text, kept, shown = "", list[bool](), super()._expand_help(action)
+        if action.dest in ("data.train", "data.test"):  # torch's are DataPipes, and of no use here
+            shown = re.sub(r", known subclasses: [^)]*", "", shown)
         for word in re.split(r"(\w*\[|\])", shown.replace(", <role>", "")):
             if word.endswith("["):
                 kept.append(word not in ("Annotated[", "Optional[", "Union["))

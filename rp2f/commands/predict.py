@@ -23,9 +23,10 @@ from rp2f.commands.outputs import (
     output_file,
 )
 from rp2f.commands.parsing import Parser, parsed
+from rp2f.console import note
 from rp2f.data.listing import files_under
 from rp2f.data.reader import Reader
-from rp2f.errors import InputError, RunError, note
+from rp2f.errors import InputError, RunError
 from rp2f.model.predictor import Prediction, Predictor
 from rp2f.results.cells import as_csv, looks_like_formula
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 from lightning.pytorch.cli import LightningArgumentParser
 from PIL import Image
-from torch import Tensor
 
 from rp2f.atomic import write_atomically
 from rp2f.commands.base import Command
@@ -20,23 +19,17 @@ from rp2f.commands.outputs import (
     open_model,
     output_file,
 )
-from rp2f.data.catalogue import Catalogue
-from rp2f.data.digests import Seen
-from rp2f.data.module import Process, TaskData
-from rp2f.errors import InputError, note, require_range
+from rp2f.data.module import TaskData
+from rp2f.errors import require_range
 from rp2f.formats.results import write_results
 from rp2f.model.predictor import MAX_TOP_K
-from rp2f.options.data import DataOptions
-from rp2f.options.settings import require_ranges
 from rp2f.reports.mistakes import mistakes_page
-from rp2f.results.answers import Answer, each_class, top_accuracy
+from rp2f.results.answers import Answer, top_accuracy
 from rp2f.results.inputs import SCORED
 from rp2f.results.record import Record
 from rp2f.results.tables import accuracy, own_summary, summary
-from rp2f.training import announce
+from rp2f.training.evaluation import Evaluation, images_to_test
 from rp2f.training.folder import Saved
-from rp2f.training.scoring import AccuracyMatrices, Answers, Scoring
-from rp2f.training.trainers import trainer_on_first
 
 
 class Test(Command):
@@ -70,66 +63,34 @@ class Test(Command):
         suffix = ".html" if is_page else ".json"
         output = None if options.output is None else output_file(options, suffix, inputs)
         require_range("top_k", options.top_k, at_least=1, at_most=MAX_TOP_K)
-        about, seed = model.description, saved.settings["seed_everything"]
-        record = Record.blank(about.method, seed, model.tasks, "test", about.readouts)
-        callbacks = (AccuracyMatrices(record), answers := Answers())
-        trainer = trainer_on_first(options.trainer.accelerator, options.trainer.devices, *callbacks)
-        data = self._images(saved, model.catalogue.with_tasks(model.tasks), model.ledger.seen)
+        evaluation = Evaluation(model, options.trainer.accelerator, options.trainer.devices)
+        given = {key: value for key, value in options.data.items() if value is not None}
+        stored = {"eval_batch_size": saved.settings["data"]["eval_batch_size"]}
+        stored["skip_broken"] = bool(saved.settings["data"].get("skip_broken"))
+        root = Path(given["root"]).expanduser() if "root" in given else None
+        data = images_to_test(model, root, stored | given, saved.origins)
 
-        began, process = time.monotonic(), Process(trainer.strategy.root_device)
-        Scoring(model, data, process, batch_statistics=options.batch_statistics).run(trainer)
+        began = time.monotonic()
+        scores = evaluation.run(data, batch_statistics=options.batch_statistics)
+        record = scores.record
         if run := saved.checkpoint.run:
             of_training = ("finished", "stored_numbers", "singular_values", "unrelated", "analyses")
             of_inputs = ("inputs", "releases", "revisions")
             record = replace(record, **{k: vars(run.record)[k] for k in of_training + of_inputs})
         record.config, record.seconds = saved.settings, round(time.monotonic() - began, 3)
         record.inputs = (record.inputs or {}) | {SCORED: data.scored_fingerprint()}
-        record.batch_statistics, record.left_out = options.batch_statistics, len(data.lacking)
-        record.held_out = model.holding_out(data.scored.keys)
-        announce.lost(data.reader)
         whole = data.dataset != "folders" and record.acc("class_il") is not None
         print(f"{summary(record)}\n\n{accuracy(record)}" if whole else own_summary(record))
         if (top_k := options.top_k) > 1:
-            print(f"Top-{top_k} accuracy: {top_accuracy(answers.found, top_k):.1f}%")
+            print(f"Top-{top_k} accuracy: {top_accuracy(scores.answers, top_k):.1f}%")
         if output and is_page:
             write_atomically(
-                output, _page(data, answers.found, record, top_k).encode(errors="replace")
+                output, _page(data, scores.answers, record, top_k).encode(errors="replace")
             )
         elif output:
-            write_results(output, record, classes=each_class(model.classes, answers.found))
+            write_results(output, record, classes=scores.classes)
         if output:
             print(f"\nResults: {output}")
-
-    def _images(self, saved: Saved, known: Catalogue, seen: Tensor) -> TaskData:
-        was, given = saved.settings["data"], self.config.data
-        own = {
-            "skip_broken": bool(was.get("skip_broken")),
-            "eval_batch_size": was["eval_batch_size"],
-            "holdout": saved.checkpoint.model.settings["data"]["holdout"],
-            "case_sensitive": known.case_sensitive,
-        }
-        own |= {key: value for key, value in given.items() if value is not None}
-        require_ranges({"data": own})
-        if self.config.batch_statistics and own["eval_batch_size"] < 2:
-            raise InputError("batch_statistics needs a data.eval_batch_size of at least 2.")
-        data = TaskData(
-            DataOptions(saved.origins[-1].dataset if saved.origins else "folders", **own)
-        )
-        data.catalogue = replace(known, case_sensitive=data.options.case_sensitive)
-        data.reader.seen = Seen([seen])
-        data.prepare_like(saved.checkpoint.model.preprocessing)
-        if given.root is None:
-            data.read_for_testing(saved.origins)
-        else:
-            # The checkpoint chooses the data set, so none is put among a user's files.
-            data.reader.may_download = not any(data.root.glob("*"))
-            data.read_for_testing_in(data.root, saved.origins)
-        if not len(data.scored):
-            reason = "There are no test images of any class that the model knows."
-            raise InputError(" ".join([reason, *data.reader.notes(), "Set --data.root."]))
-        note(*data.reader.notes())
-        announce.unmeasured(data)
-        return data
 
 
 def _page(data: TaskData, answers: list[Answer], record: Record, top_k: int) -> str:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rp2f.console import progress
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.images import Chained, ImageSet
-from rp2f.data.progress import progress
 from rp2f.networks.midway import Midway
 
 _MOST_PIXELS = 1024 * 64 * 64

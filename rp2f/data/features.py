@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from rp2f.console import progress
 from rp2f.data.batches import Lesson
 from rp2f.data.images import ImageSet
 from rp2f.data.ledger import positions
-from rp2f.data.progress import progress
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.precision import full_float32
@@ -74,6 +74,12 @@ class Supply:
         more.known = [(keys, features), *self.known]
         return more
 
+    @torch.no_grad()
+    def features_of(self, pixels: Tensor) -> Tensor:
+        """Return the float32 features of uint8 [N, H, W, 3] images, on the CPU."""
+        with full_float32():
+            return self.encode(pixels).float().cpu()
+
     def __call__(self, keys: Tensor, *, remember: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
         """Positions among the keys, with their float32 features. Some may be missing."""
         wanted = torch.arange(len(keys))
@@ -88,8 +94,7 @@ class Supply:
         batches = [*filter(len, rows.split(self.batch_size))]
         done, waiting = 0, []
         for batch in progress(batches, len(batches), "Measuring features", "batches"):
-            with torch.no_grad(), full_float32():
-                waiting.append(self.encode(self.images[batch]).float().cpu())
+            waiting.append(self.features_of(self.images[batch]))
             if batch is batches[-1] or sum(map(len, waiting)) >= _CHUNK:
                 features, waiting = torch.cat(waiting), []
                 own, done = wanted[done : done + len(features)], done + len(features)

@@ -53,6 +53,11 @@ class Intake:
             raise InputError(f"A model needs two classes, and this leaves {grown.classes}.")
         return grown
 
+    def scorable_images(self, ledger: Ledger, *, validation: bool) -> ImageSet:
+        """Return the images that a model with this ledger may be scored on."""
+        rows = positions(self.images.keys, ledger.keys)
+        return self.images.take((rows >= 0) & ledger.scorable(validation)[rows])
+
     def take(self, chosen: Tensor) -> "Intake":
         return replace(self, images=self.images.take(chosen), rows=self.rows.take(chosen))
 

@@ -168,7 +168,7 @@ class TaskData(LightningDataModule):
         reader.may_download, reader.seen = allowed, Seen()
         self.scored = ImageSet.joined(found).select(self.catalogue.classes)
 
-    def read_for_testing_in(self, root: Path, origins: Sequence[Origin]) -> None:
+    def read_for_testing_in(self, root: Photos, origins: Sequence[Origin]) -> None:
         """Read whichever of the classes a folder or a table holds, but for what is `seen`."""
         found = images_to_score(root, self.options, self.catalogue, origins, self.reader)
         self.scored, self.lacking = found
@@ -251,8 +251,8 @@ class TaskData(LightningDataModule):
         self._include(intake, known, self.division.of(new, known))
         ledger = self.catalogue.ledger
         rows = positions(intake.images.keys, ledger.keys)
-        scorable = (rows >= 0) & ledger.scorable(bool(self.options.validation))[rows]
-        self._score_on(intake.images.take(scorable), intake.images.take(ledger.learnt[rows]))
+        scorable = intake.scorable_images(ledger, validation=bool(self.options.validation))
+        self._score_on(scorable, intake.images.take(ledger.learnt[rows]))
 
     def _read_split(self, split: Split, known: Catalogue) -> None:
         if again := [repr(name) for name in split.train.classes if known.spelt(name) in known]:

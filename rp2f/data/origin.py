@@ -15,7 +15,7 @@ from rp2f.data.digests import FILE, Seen
 from rp2f.data.images import ImageSet
 from rp2f.data.intake import by_class
 from rp2f.data.ledger import lots
-from rp2f.data.photos import Files, Listing, listed_for_scoring
+from rp2f.data.photos import Files, Listing, Photos, listed_for_scoring
 from rp2f.data.reader import Reader
 from rp2f.data.sources import READERS, is_official
 from rp2f.data.sources.folders import holds_any
@@ -102,10 +102,11 @@ def public_test_images(dataset: str, root: Path, reader: Reader) -> ImageSet:
 
 
 def images_to_score(
-    root: Path, options: DataOptions, model: Catalogue, origins: Sequence[Origin], reader: Reader
+    root: Photos, options: DataOptions, model: Catalogue, origins: Sequence[Origin], reader: Reader
 ) -> Scorable:
     """From a place that the user names: labelled photos, or the public data set in a new place."""
-    if origins and (first := origins[0].dataset) != "folders" and not root.is_file():
+    first = origins[0].dataset if origins else "folders"
+    if first != "folders" and isinstance(root, Path) and not root.is_file():
         moved = not origins[1:] and first.startswith("cifar") and (root / "test").is_dir()
         if moved or not holds_any(root, model.names):
             return _public(first, root, model, reader)

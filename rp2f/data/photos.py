@@ -76,10 +76,12 @@ def listed(photos: Photos, options: DataOptions, known: Collection[str], reader:
 
 
 def listed_for_scoring(
-    root: Path, options: DataOptions, known: Collection[str], reader: Reader
+    photos: Photos, options: DataOptions, known: Collection[str], reader: Reader
 ) -> tuple[Listing, bool]:
     """List a place's test photos under `train` or, if it has none, all. Also say which it was."""
-    if root.is_file():
+    if not isinstance(photos, str | os.PathLike):
+        return listed(photos, options, known, reader), False
+    if (root := Path(photos).expanduser()).is_file():
         table = read_table(root, options, known, reader)
         place, files, predicted = root, table.test or table.train, table.predicted
         has_test = bool(table.test)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from rp2f.console import progress
 from rp2f.data import digests, images
 from rp2f.data.depth import common_bits
 from rp2f.data.digests import Seen
@@ -22,7 +23,6 @@ from rp2f.data.layout import has_images
 from rp2f.data.ledger import lots
 from rp2f.data.listing import Fence, class_folders, hidden_folders, loose_files
 from rp2f.data.pictures import BrokenImage, NotAnImage, Picture, decode, prepare
-from rp2f.data.progress import progress
 from rp2f.errors import InputError, counted, some
 from rp2f.networks.backbone import Preprocessing
 from rp2f.options.data import MAX_SIDE

@@ -1,11 +1,17 @@
 """One encoder for models that were adapted apart: RP2F's product of Gaussians, across sites."""
 
+import math
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from rp2f.console import note
 from rp2f.data.images import ImageSet
+from rp2f.data.listing import files_under
+from rp2f.data.reader import Reader
 from rp2f.errors import InputError, counted
 from rp2f.maths.regression import drift_map
 from rp2f.model.model import Model
@@ -21,6 +27,17 @@ def can_fuse(model: Model, other: Model) -> bool:
         return False
     adapted = {f"{name}.weight" for name in model.method.extractor.halves().layers()}
     return model.encodes_as(other, but=adapted)
+
+
+def read_sample(place: str | os.PathLike[str], model: Model) -> ImageSet:
+    """Read an even sample of a folder's photos, to fuse encoders on."""
+    if not (folder := Path(place).expanduser()).is_dir():
+        raise InputError(f"--images {folder} is no folder.")
+    files = [*files_under(folder)]
+    reader = Reader(model.description.preprocessing, skip_broken=True)
+    images = reader.read({"": files[:: math.ceil(len(files) / MOST_IMAGES) or 1]})
+    note(*reader.notes())
+    return images
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """One model from several, as git merges branches."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -19,6 +19,11 @@ from rp2f.model.model import Model
 from rp2f.model.updating import adopt, part_of, require_changeable
 
 _BASE = "--base"
+
+
+def require_several(models: Sized) -> None:
+    if len(models) < 2:
+        raise InputError("Merging needs at least two models.")
 
 
 def merge(

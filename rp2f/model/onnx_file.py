@@ -1,16 +1,14 @@
 """A model as one ONNX file. docs/formats.md describes it."""
 
-import io
 import json
 import logging
 import warnings
-from contextlib import redirect_stderr
 from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 
-from rp2f.errors import InputError, RunError
+from rp2f.errors import InputError, RunError, require_range
 from rp2f.model.predictor import Predictor
 
 FORMAT = 1
@@ -22,13 +20,15 @@ def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
     """Without a `batch_size`, the file takes any."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError("Exporting needs rp2f's `onnx` extra: pip install onnx onnxscript")
+    if batch_size is not None:
+        require_range("batch_size", batch_size, at_least=1, at_most=1024)
     choices, preprocessing = network.choices, network.model.description.preprocessing
     assert preprocessing.size is not None
     _require_small(sum(weight.nbytes for weight in network.model.method.extractor.parameters()))
     for logger in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+        with warnings.catch_warnings(action="ignore"):
             images = (torch.zeros(batch_size or 2, 3, *preprocessing.size),)
             shapes = None if batch_size else ({0: torch.export.Dim.DYNAMIC},)
             network = network.eval().requires_grad_(False)

@@ -95,12 +95,19 @@ def interval_text(share: float | None, images: int) -> str:
 
 def _changes(record: Record) -> str:
     assert record.change
-    everything, old, new = (record.change[key] for key in ("all", "old", "new"))
-    if not everything["images"]:
+    if not record.change["all"]["images"]:
         return accuracy(record)
+    heading = (
+        f"Accuracy among all {sum(map(len, record.tasks)):,} classes, on {record.scored_noun}s"
+    )
+    return f"{heading}\n{change_table(record.change)}"
+
+
+def change_table(change: dict[str, Any]) -> str:
+    """Lay out the accuracy before and after an update."""
+    everything, old, new = (change[key] for key in ("all", "old", "new"))
     reach = interval_text(everything["after"], everything["images"])
     lines = [
-        f"Accuracy among all {sum(map(len, record.tasks)):,} classes, on {record.scored_noun}s",
         f"{'before':>9}{'after':>8}{'images':>8}",
         _line(everything | {"before": old["before"]}, f"all classes ({reach})"),
     ]
@@ -112,12 +119,12 @@ def _changes(record: Record) -> str:
         ]
     if not old["images"]:
         lines.append("The old classes were not measured, as none of their held-out photos is left.")
-    elif lost := record.change["lost"]:
+    elif lost := change["lost"]:
         lines.append("Old classes that lost most")
         lines += [_line(own, f"{own['class']}, mostly to {own['mostly_to']}") for own in lost]
     else:
         lines.append("No old class lost more than one photo.")
-    if estimated := record.change["estimated"]:
+    if estimated := change["estimated"]:
         lines.append(
             f"Of {estimated:,} images only the features are left, from before the encoder trained. "
             "They cannot show what it forgot."

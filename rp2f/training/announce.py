@@ -1,20 +1,16 @@
 """What a user is told around a run: of its data, its start and its end."""
 
-import sys
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
-import torch
-
+from rp2f.console import note, say, warn
 from rp2f.data.catalogue import Catalogue
-from rp2f.data.corrections import are_relabelled
-from rp2f.data.digests import PIXELS
 from rp2f.data.ledger import Use
 from rp2f.data.module import Process, TaskData
 from rp2f.data.reader import Reader
-from rp2f.errors import counted, note, some
+from rp2f.errors import counted, some
 from rp2f.methods import Method
 from rp2f.model.model import Model
+from rp2f.model.update_report import UpdateReport
 from rp2f.results.record import Record
 from rp2f.results.tables import own_summary, summary
 from rp2f.training.folder import RunFolder
@@ -30,13 +26,12 @@ def images(data: TaskData, parent: Model | None) -> None:
         scored, ledger = data.scored.counts(), data.catalogue.ledger
         split = "held out" if split == "test" and not (ledger.uses == Use.TEST).any() else split
         for number, task in list(enumerate(data.tasks, start=1))[len(before.tasks) :]:
-            print(f"Task {number}, {counted(len(task), 'class')}:")
-            print(f"{'train':>9} {split:>10}  class")
+            say(f"Task {number}, {counted(len(task), 'class')}:")
+            say(f"{'train':>9} {split:>10}  class")
             for name in task:
-                print(f"{trained[name]:>9,} {scored[name]:>10,}  {name}")
+                say(f"{trained[name]:>9,} {scored[name]:>10,}  {name}")
         if before.tasks:
-            print(*_news(data, before), sep="\n")
-        sys.stdout.flush()
+            say("\n".join(UpdateReport.of(data.intake, before, data.catalogue).about_photos()))
     ledger, classes = data.catalogue.ledger, data.catalogue.classes
     kept = ledger.labels[ledger.kept & ledger.scorable(bool(data.options.validation))].unique()
     note(*data.reader.notes())
@@ -44,39 +39,12 @@ def images(data: TaskData, parent: Model | None) -> None:
     unmeasured(data, {classes[label] for label in kept.tolist() if keeps})
 
 
-def _news(data: TaskData, before: Catalogue) -> Iterator[str]:
-    taught = data.intake.take(data.intake.rows.uses > Use.TEST)
-    was, images = before.ledger.labels_of(taught.rows.keys), taught.images
-    moved = are_relabelled(images, before)
-    if taught.known:
-        yield f"Passed over {counted(taught.known, 'photo')} that the model already knows."
-    if not len(images):
-        yield "There is nothing new to learn."
-    if new := {name: count for name, count in images.take(~moved).counts().items() if count}:
-        listed = some([f"{count:,} of {name!r}" for name, count in new.items()])
-        held = int(
-            (~moved & ~torch.isin(taught.rows.keys, data.catalogue.ledger.seen[:, PIXELS])).sum()
-        )
-        outcome = f" {held:,} of them {'is' if held == 1 else 'are'} held out." if held else ""
-        yield f"{counted(sum(new.values()), 'new photo')}: {listed}.{outcome}"
-    if moves := Counter(zip(was[moved].tolist(), images.labels[moved].tolist(), strict=True)):
-        listed = some(
-            [
-                f"{count:,} from {before.classes[old]!r} to {images.classes[new]!r}"
-                for (old, new), count in moves.most_common()
-            ]
-        )
-        yield f"{counted(moves.total(), 'correction')}: {listed}."
-    if gone := [repr(name) for name in before.classes if name not in data.catalogue]:
-        yield f"No photo is left of {some(gone)}, so the model no longer has that."
-
-
 def start(
     record: Record, data: TaskData, process: Process, folder: RunFolder, continues: bool
 ) -> None:
     copies = f"{process.processes} x " if process.processes > 1 else ""
     taught = f"{len(data.train):,} training images, " * ("ckpt_path" not in record.config)
-    print(
+    say(
         f"{record.method} on {data.dataset}: {sum(map(len, data.tasks))} classes in "
         f"{counted(data.lessons, data.noun)}, {taught}"
         f"seed {record.seed}, on {copies}{process.device.type}"
@@ -85,11 +53,11 @@ def start(
         place = (
             "the stream" if record.scenario == "blurry" else f"from {data.noun} {record.learnt + 1}"
         )
-        print(f"Continuing {place} in {folder.path}")
+        say(f"Continuing {place} in {folder.path}")
     elif folder.config.exists():
-        print(f"Starting from the beginning, as {folder.checkpoint} does not exist")
+        say(f"Starting from the beginning, as {folder.checkpoint} does not exist")
     else:
-        print(f"Starting a run in {folder.path}")
+        say(f"Starting a run in {folder.path}")
 
 
 def end(record: Record, folder: RunFolder, *, restarted: bool) -> None:
@@ -102,10 +70,10 @@ def end(record: Record, folder: RunFolder, *, restarted: bool) -> None:
     )
     own = record.config["data"].get("dataset") == "folders"
     scores = own_summary(record) if own and record.scenario == "classes" else summary(record)
-    print(f"\n{scores}\n\n{ending}")
-    print(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
+    say(f"\n{scores}\n\n{ending}")
+    say(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
     if folder.tensorboard.exists():
-        print(f"Curves:     tensorboard --logdir {folder.tensorboard}")
+        say(f"Curves:     tensorboard --logdir {folder.tensorboard}")
 
 
 def unmeasured(data: TaskData, kept: Collection[str] = ()) -> None:
@@ -133,8 +101,7 @@ def if_slow(method: Method, data: TaskData, lessons: Sequence[range], trainers: 
             if method.extractor.pretrained
             else "--config cifar100-small.yaml, which takes minutes"
         )
-        print(
+        warn(
             f"On this CPU the run will take many hours: roughly {hours:.0f} for the training steps "
             f"alone. Use a GPU, or try {instead}.",
-            file=sys.stderr,
         )

@@ -3,17 +3,21 @@
 import os
 import time
 from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from rp2f.console import say
 from rp2f.data.module import TaskData
 from rp2f.data.tasks import MAX_TASKS
 from rp2f.errors import RunError, Stopped, require_range
 from rp2f.formats.results import write_results
 from rp2f.formats.schema import RunState
+from rp2f.model.update_report import UpdateReport
 from rp2f.model.updating import absorb
 from rp2f.results.record import Record
 from rp2f.training import announce
@@ -36,6 +40,7 @@ class Outcome(NamedTuple):
     folder: RunFolder
     warnings: list[str]  # of labelled photos that were left out
     leads: bool  # whether this process is the one that writes and speaks
+    update: UpdateReport | None  # if it has taught a model more
 
 
 def fit(specification: Specification) -> Outcome:
@@ -43,7 +48,7 @@ def fit(specification: Specification) -> Outcome:
     try:
         with fitting.signals.handled(), fitting.folder.locked() if fitting.leads else nullcontext():
             record, warnings = fitting.complete(), fitting.data.reader.warnings()
-            return Outcome(record, fitting.folder, warnings, fitting.leads)
+            return Outcome(record, fitting.folder, warnings, fitting.leads, fitting.update(record))
     except torch.OutOfMemoryError as error:
         raise RunError(
             "The device ran out of memory. Lower --data.batch_size, --readout.probe_images or, for "
@@ -89,9 +94,16 @@ class _Fitting(Preparation):
         record = saved.state.record
         self._take_up(saved, remaining_images(self.data, partial(self.read, saved), record))
         if self.leads:
-            print("Nothing to train.")
+            say("Nothing to train.")
             write_results(self.folder.results, record)
         return record
+
+    def update(self, record: Record) -> UpdateReport | None:
+        """Report what the run has changed in the model that it started from."""
+        if not (before := self.specification.before):
+            return None
+        report = UpdateReport.of(self.data.intake, before.catalogue, self.data.catalogue)
+        return replace(report, measure=partial(deepcopy, record.change))
 
     def _train(self, saved: Saved | None) -> Record:
         data, model, epochs = self.data, self.model, self.trainers.epochs
@@ -106,7 +118,7 @@ class _Fitting(Preparation):
         if self.leads:
             announce.images(data, before)
             if self.restarts:
-                print(f"The earlier run is now in {self.folder.set_aside()}")
+                say(f"The earlier run is now in {self.folder.set_aside()}")
             announce.start(record, data, self.process, self.folder, saved is not None)
             self.folder.write_settings(self.settings, data)
             if saved and record.learnt:  # a kill may have come before the results

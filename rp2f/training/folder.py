@@ -9,13 +9,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import yaml
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rp2f.atomic import remove_partial_files, write_atomically
 from rp2f.data.layout import among_classes
-from rp2f.data.module import TaskData
 from rp2f.data.origin import Origin, distinct
 from rp2f.errors import InputError
 from rp2f.formats import CONFIG_MARK, RUN_FILES, SET_ASIDE
@@ -25,6 +25,9 @@ from rp2f.formats.places import origin_of, read_places, write_places
 from rp2f.formats.schema import RunState
 from rp2f.model.model import Model
 from rp2f.options.settings import Settings, decisive, differences, selected, travels
+
+if TYPE_CHECKING:  # `edit` and `merge` do without Lightning
+    from rp2f.data.module import TaskData
 
 _OR_ANEW = "choose another --run_dir, or pass --restart true to train again."
 
@@ -137,7 +140,7 @@ class RunFolder:
             heading = f"{self.path} holds a run with {what}:"
             raise InputError("\n".join([heading, *lines, f"Undo that to continue it, {_OR_ANEW}"]))
 
-    def require_apart(self, data: TaskData) -> None:
+    def require_apart(self, data: "TaskData") -> None:
         """A public data set's root may hold other things too, such as runs."""
         if data.dataset == "digits" or data.photos is not None:
             return
@@ -178,7 +181,7 @@ class RunFolder:
             model.save(self.checkpoint)
             write_places(self.places, parents[0].settings, model.tasks, origins)
 
-    def write_settings(self, config: Settings, data: TaskData) -> None:
+    def write_settings(self, config: Settings, data: "TaskData") -> None:
         command = "learn" if "ckpt_path" in config else "fit"
         header = f"{CONFIG_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)

@@ -9,13 +9,14 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
+from rp2f.console import is_interactive, say
 from rp2f.networks.backbone import channels_last
 
 _LONG_RUN_SECONDS = 2 * 3600
 
 
 class Progress:
-    """A line for each epoch or, in a terminal, one bar; both estimate the time left in the run.
+    """A bar where a user watches, and a line for each epoch in a log. Both give the time left.
 
     Work is counted in images. The pace is taken over the current and the previous task, because a
     method's first task is often cheaper than the others.
@@ -28,8 +29,7 @@ class Progress:
         self._marks: list[tuple[float, float]] = []
         self._bar = tqdm(
             total=total,
-            file=sys.stdout,
-            disable=None if show else True,
+            disable=not (show and is_interactive()),
             leave=False,
             dynamic_ncols=True,
             bar_format="{percentage:3.0f}%|{bar:16}| {desc}",
@@ -46,13 +46,12 @@ class Progress:
             self._bar.update(self.done - self._bar.n)
 
     def end_epoch(self, text: str) -> None:
-        if self._bar.disable:
+        if self._bar.disable or not sys.stdout.isatty():
             self.say(f"{text}   {self._left()}".rstrip())
 
     def say(self, text: str) -> None:
         if self.show:
-            self._bar.write(text, file=sys.stdout)
-            sys.stdout.flush()
+            say(text)
 
     def close(self) -> None:
         self._bar.close()

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any
 
+from rp2f.console import note
 from rp2f.data.module import TaskData
 from rp2f.data.sources.unrelated import fingerprint
-from rp2f.errors import InputError, note
+from rp2f.errors import InputError
 from rp2f.results.inputs import Inputs
 from rp2f.results.record import Record
 from rp2f.training.folder import Saved

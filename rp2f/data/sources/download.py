@@ -1,7 +1,6 @@
 """Fetching a data set's official archive."""
 
 import socket
-import sys
 import tarfile
 import zipfile
 from http.client import HTTPException
@@ -11,6 +10,7 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock
 from torchvision.datasets.utils import check_integrity, download_url, extract_archive
 
+from rp2f.console import warn
 from rp2f.data.reader import Reader
 from rp2f.errors import InputError
 
@@ -46,7 +46,7 @@ def fetch(
             if destination.exists():
                 return
             if not archive.exists():
-                print(f"Downloading {url} to {root}", file=sys.stderr)
+                warn(f"Downloading {url} to {root}")
                 download_url(url, scratch, archive.name, md5)
                 Path(scratch, archive.name).rename(archive)
             elif not check_integrity(str(archive), md5):

@@ -1,0 +1,81 @@
+"""What an update changed in a model."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from rp2f.data.catalogue import Catalogue
+from rp2f.data.corrections import are_relabelled
+from rp2f.data.digests import PIXELS
+from rp2f.data.intake import Intake
+from rp2f.data.ledger import Use
+from rp2f.errors import counted, some
+from rp2f.results.tables import change_table
+
+
+@dataclass(frozen=True, repr=False)
+class UpdateReport:
+    """What `rp2f learn` prints.
+
+    Args:
+        added: Each class's number of new photos.
+        held_out: How many of those are held out for the score.
+        corrected: The number of photos that moved, for each pair of an old and a new label.
+        known: How many photos were passed over, since the model knew them already.
+        removed: The classes that corrections have emptied.
+        measure: Returns `change`.
+    """
+
+    added: dict[str, int]
+    held_out: int
+    corrected: dict[tuple[str, str], int]
+    known: int
+    removed: list[str]
+    measure: Callable[[], dict[str, Any] | None] | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, intake: Intake, before: Catalogue, after: Catalogue) -> "UpdateReport":
+        taught = intake.take(intake.rows.uses > Use.TEST)
+        images, moved = taught.images, are_relabelled(taught.images, before)
+        was, now = before.ledger.labels_of(taught.rows.keys)[moved], images.labels[moved]
+        moves = Counter(zip(was.tolist(), now.tolist(), strict=True)).most_common()
+        unseen = ~torch.isin(taught.rows.keys, after.ledger.seen[:, PIXELS])
+        return cls(
+            added={name: count for name, count in images.take(~moved).counts().items() if count},
+            held_out=int((~moved & unseen).sum()),
+            corrected={(before.classes[old], images.classes[new]): n for (old, new), n in moves},
+            known=taught.known,
+            removed=[name for name in before.classes if name not in after],
+        )
+
+    @cached_property
+    def change(self) -> dict[str, Any] | None:
+        """The accuracy before and after, as in `results.json`. It is measured on first use."""
+        return self.measure() if self.measure else None
+
+    def about_photos(self) -> Iterator[str]:
+        """Yield a sentence for each kind of photo that the update had."""
+        if self.known:
+            yield f"Passed over {counted(self.known, 'photo')} that the model already knows."
+        if not (self.added or self.corrected):
+            yield "There is nothing new to learn."
+        if self.added:
+            listed = some([f"{count:,} of {name!r}" for name, count in self.added.items()])
+            held = self.held_out
+            outcome = f" {held:,} of them {'is' if held == 1 else 'are'} held out." if held else ""
+            yield f"{counted(sum(self.added.values()), 'new photo')}: {listed}.{outcome}"
+        if self.corrected:
+            moves = [f"{n:,} from {old!r} to {new!r}" for (old, new), n in self.corrected.items()]
+            yield f"{counted(sum(self.corrected.values()), 'correction')}: {some(moves)}."
+        if gone := some([*map(repr, self.removed)]):
+            yield f"No photo is left of {gone}, so the model no longer has that."
+
+    def __repr__(self) -> str:
+        lines = [*self.about_photos()]
+        if self.change and self.change["all"]["images"]:
+            lines += ["Accuracy on photos that neither model has learnt", change_table(self.change)]
+        return "\n".join(lines)
