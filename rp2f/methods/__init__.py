@@ -12,6 +12,7 @@ from rp2f.methods.isolation.mind import MIND
 from rp2f.methods.muc import MUC
 from rp2f.methods.penalty.oewc import OnlineEWC
 from rp2f.methods.penalty.si import SI
+from rp2f.methods.phase import Phase
 from rp2f.methods.pretrained.cofima import CoFiMA
 from rp2f.methods.pretrained.fused_adapters import FusedAdapters
 from rp2f.methods.pretrained.ranpac import RanPAC
@@ -35,6 +36,6 @@ from rp2f.methods.rp2f import RP2F
 __all__ = [
     "ABD", "CLSER", "DCPOC", "DER", "EFT", "ER", "ERACE", "FAS", "GEM", "GPM", "MAS", "MIND", "MUC",
     "OWM", "PASS", "PRAKA", "RP2F", "SI", "AdamNSCL", "CoFiMA", "Finetune", "Frozen",
-    "FusedAdapters", "ICaRL", "Joint", "LwF", "LwFSingle", "LwM", "Method", "OnlineEWC", "RanPAC",
-    "SimpleCIL", "SteppedSGD",
+    "FusedAdapters", "ICaRL", "Joint", "LwF", "LwFSingle", "LwM", "Method", "OnlineEWC", "Phase",
+    "RanPAC", "SimpleCIL", "SteppedSGD",
 ]  # fmt: skip

@@ -3,25 +3,29 @@
 Equation numbers are the paper's. Where it is silent we follow the authors' code, except that they
 score with BatchNorm in training mode. We recompute the statistics after fusion instead, so that
 each image is predicted by itself.
+
+`RP2F` holds what is remembered from task to task. `FourSteps` is an epoch of the paper's algorithm.
 """
 
+import math
 from copy import deepcopy
+from itertools import islice
 from typing import Annotated, Literal
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.maths.fusion import new_shares
+from rp2f.maths.fusion import fuse, new_shares
 from rp2f.maths.losses import robustness_prior
-from rp2f.methods.base import Method
-from rp2f.methods.orders import FourSteps, FusedOnce, PerBatch, Unfused
-from rp2f.methods.parts.heads import head_alone
+from rp2f.methods.base import Method, Training
+from rp2f.methods.parts.heads import head_alone, head_losses
 from rp2f.methods.parts.importance import Importance
-from rp2f.methods.phase import Losses, Phase
+from rp2f.methods.phase import Alternating, Losses, Phase
 from rp2f.methods.recipe import Groups, Recipe
-from rp2f.methods.streaming import Window
 from rp2f.networks.backbone import Backbone
+from rp2f.networks.normalisation import normaliser_weights
 from rp2f.networks.statistics import recompute_statistics
 from rp2f.networks.store import TensorStore
 from rp2f.options.data import EVERY_SCENARIO
@@ -131,3 +135,103 @@ class RP2F(Method):
             recompute_statistics(self.extractor, lesson.sample(self.probe_images)[0])
         self.old_state.write({})
         self.new_importance.write({})
+
+
+class Unfused(Training):
+    """Train learner and head together, as on the first task. The extractor becomes a copy."""
+
+    method: RP2F
+
+    def on_train_epoch_end(self) -> None:
+        self.method.extractor.load_state_dict(self.method.learner.state_dict())
+
+
+class Fusing(Training):
+    """Steps 2 and 3, which every order of the steps shares."""
+
+    method: RP2F
+
+    def hessian_step(self) -> None:
+        """Step 2: estimate the importance at the learner's weights (Eq. 13)."""
+        self.method.estimate_importance(self.lesson)
+        self.shares = self.method.shares()
+        averaged = normaliser_weights(self.method.learner)
+        self.track({f"fusion/{n}": s.mean() for n, s in self.shares.items() if n not in averaged})
+
+    @torch.no_grad()
+    def fusion_step(self) -> None:
+        """Step 3: average the old weights and the learner's by their importance (Eq. 11)."""
+        old, learnt = self.method.old_state.read(), dict(self.method.learner.named_parameters())
+        weights = dict(self.method.extractor.named_parameters())
+        for name, fused in fuse(old, learnt, self.shares).items():
+            weights[name].copy_(fused)
+
+
+class FourSteps(Alternating, Fusing):
+    """Every epoch trains the learner, estimates the Hessian, fuses, and trains the head."""
+
+    def training_step(self, batch: Batch) -> None:
+        self.extractor_step(batch)  # 1
+
+    def on_train_epoch_end(self) -> None:
+        self.hessian_step()  # 2
+        self.fusion_step()  # 3
+        batches = math.ceil(self.method.head_share * self.trainer.num_training_batches)
+        for count, batch in enumerate(islice(self.lesson, batches), start=1):
+            self.classifier_step(batch, last=count == batches)  # 4
+
+    def extractor_step(self, batch: Batch) -> None:
+        """Step 1: train the learner through the fixed head (Eq. 20)."""
+        self.descend(self.losses(batch), group=0)
+
+    def classifier_step(self, batch: Batch, last: bool | None = None) -> None:
+        """Step 4: train the head on the fused features."""
+        with self.trainer.precision_plugin.forward_context():
+            losses = head_losses(self.method, self.method.heads[self.lesson.task], batch)
+        self.descend(losses, group=1, last=last)
+
+
+class PerBatch(FourSteps):
+    """The order of the authors' code. In a task's first epoch there is nothing to fuse by yet."""
+
+    def on_train_start(self) -> None:
+        self.shares = self.method.shares()
+
+    def training_step(self, batch: Batch) -> None:
+        self.classifier_step(batch)
+        self.fusion_step()
+        self.extractor_step(batch)
+
+    def on_train_epoch_end(self) -> None:
+        self.hessian_step()
+
+
+class FusedOnce(Fusing):
+    """Learner and head train together. Steps 2 and 3 follow the last epoch, and 4 is a phase."""
+
+    def on_train_epoch_end(self) -> None:
+        if self.current_epoch + 1 == self.trainer.max_epochs:
+            self.hessian_step()
+            self.fusion_step()
+
+
+class Window(Training):
+    """RP2F in a stream, which its paper leaves to future work.
+
+    The learner trains on, and every window is fused into a running mean of its weights.
+    The extractor takes that mean only now and then, as each change costs the read-out a drift map.
+    """
+
+    method: RP2F
+
+    def on_train_epoch_end(self) -> None:
+        method, lesson = self.method, self.lesson
+        method.estimate_importance(lesson)
+        with torch.no_grad():
+            weights = dict[str, torch.Tensor](method.learner.named_parameters())
+            if lesson.earlier:
+                weights = fuse(method.running.read(), weights, method.shares())
+            method.running.write(weights)
+        if not lesson.earlier or lesson.number % method.period == 0:
+            method.extractor.load_state_dict(method.running.read(), strict=False)
+            recompute_statistics(method.extractor, lesson.sample(method.probe_images)[0])

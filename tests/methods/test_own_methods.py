@@ -161,3 +161,36 @@ def test_a_callback_gets_the_test_hooks(images, monkeypatch, frozen):
     succeed(*usual, *probe("CountScored"))
     expected = [str(sum(row)) for row in results(Path("run"))["scored"]]
     assert Path("scored.txt").read_text().split() == expected
+
+
+HOOKED = """
+from torch import nn
+from rp2f.methods import Method, Phase
+
+
+class Hooked(Method):
+    def build(self, backbone):
+        super().build(backbone)
+        self.offset = nn.Linear(1, 1)
+        nn.init.zeros_(self.offset.bias)
+
+    def phases(self, lesson, recipe):
+        def losses(batch):
+            return {"offset": -self.offset.bias.sum()}
+
+        groups, own = [(self.offset, None)], recipe.adam(0.5)
+        more = Phase(self, lesson, own, losses=losses, groups=groups, name="offset", epochs=1)
+        return [*super().phases(lesson, recipe), more]
+
+    def end_task(self, lesson):
+        return {"offset": self.offset.bias.tolist()}
+"""
+
+
+def test_the_manuals_hooks_add_a_network_a_phase_and_an_analysis(images, monkeypatch):
+    """Adam moves a weight by its rate in each of the phase's three steps."""
+    Path("hooked.py").write_text(HOOKED)
+    monkeypatch.syspath_prepend(Path.cwd())
+    succeed(*tiny_fit(images, "run", "--method", "hooked.Hooked", "--stop_after_task", 2))
+    found = results(Path("run"))["analyses"]["offset"]
+    assert found == {"1": pytest.approx([1.5]), "2": pytest.approx([3.0])}

@@ -19,7 +19,7 @@ from harness import (
 from rp2f.data.module import TaskData
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods import RP2F
-from rp2f.methods.orders import FourSteps, Fusing
+from rp2f.methods.rp2f import FourSteps, Fusing
 from rp2f.networks import ResNet
 from studying import change_of, first_logits
 

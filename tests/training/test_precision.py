@@ -16,8 +16,8 @@ from harness import (
     tiny_fit,
 )
 from rp2f.errors import InputError
-from rp2f.methods.orders import FourSteps
 from rp2f.methods.parts.importance import Importance
+from rp2f.methods.rp2f import FourSteps
 from rp2f.training.trainers import trainer_on_first
 
 # Lightning swaps 16-mixed for bf16 on a CPU, unless it is given as a plugin.
