@@ -1,9 +1,10 @@
 import gc
-from functools import cache
+import os
 from unittest.mock import patch
 
 import pytest
 import torch
+from filelock import FileLock
 from tensorboard.summary.writer import event_file_writer
 
 from harness import METHODS, succeed, tiny_fit, write_folders
@@ -41,20 +42,35 @@ def _isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def images(tmp_path_factory):
-    return write_folders(tmp_path_factory.mktemp("images"))
+def made_once(tmp_path_factory):
+    """Gives a named folder that the first of pytest's workers to ask for it fills."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+
+    def made(name, fill):
+        with FileLock(shared / f"{name}.lock"):
+            if not (done := shared / f"{name}.done").exists():
+                fill(shared / name)
+                done.touch()
+        return shared / name
+
+    return made
 
 
 @pytest.fixture(scope="session")
-def finished(images, tmp_path_factory):
+def images(made_once):
+    return made_once("images", write_folders)
+
+
+@pytest.fixture(scope="session")
+def finished(images, made_once):
     """The folder of an undisturbed `tiny_fit` of a method. Tests must not change it."""
 
-    @cache
     def run(method="rp2f"):
-        folder = tmp_path_factory.mktemp(method)
         drawing = LOG_MATRICES if method == "rp2f" else Board.log_matrices
         with patch.object(Board, "log_matrices", drawing):
-            succeed(*tiny_fit(images, folder, *METHODS[method]))
-        return folder
+            return made_once(
+                f"run-{method}", lambda folder: succeed(*tiny_fit(images, folder, *METHODS[method]))
+            )
 
     return run
