@@ -50,6 +50,11 @@ VIT = [  # with the figures in RanPAC's repository
     ("The same, on 10,000 random features", "expansion", "89.0"),
     ("Our fitted read-out", "frozen", ""),
 ]
+READOUT_CHECKS = {
+    "two-classes": "The first 12 of 50 tasks of two classes",
+    "twenty-tasks": "20 tasks",
+    "stream": "The stream, under SGD",
+}
 # Task-IL is from the paper, and Class-IL from its authors' logs.
 PUBLISHED = ("RP²F, as published", 100, "83.06", "+0.56", "42.3", "", "")
 
@@ -122,13 +127,24 @@ def recipe() -> Rows:
 
 
 def oracle() -> Rows:
-    yield ["RP²F on that small network, in float32", "Seeds", *SCORES, *OLD_CLASSES]
+    yield ["RP²F on that small network", "Seeds", *SCORES, *OLD_CLASSES]
+    plain = [read_results(RESULTS / "readout/ten-tasks/plain/results.json")]
     runs = runs_of("oracle")["rp2f"]
-    for title, name in (
-        ("Our read-out", "fitted"),
-        ("Oracle, which reads the old images", "oracle"),
+    for title, own, name in (
+        ("The plain read-out", plain, "fitted"),
+        ("The recipe's read-out", runs, "fitted"),
+        ("Oracle, which reads the old images", runs, "oracle"),
     ):
-        yield [title, len(runs), *scores(runs, name, ".1f"), *old_classes(runs, name, ".1f")]
+        yield [title, len(own), *scores(own, name, ".1f"), *old_classes(own, name, ".1f")]
+
+
+def readout_checks() -> Rows:
+    """The same weights under the plain read-out and under the recipe's."""
+    yield ["Validation images", "Read-out", *SCORES]
+    for (folder, title), form in product(READOUT_CHECKS.items(), ("plain", "recipe")):
+        run = read_results(RESULTS / "readout" / folder / form / "results.json")
+        cells = scores([run], "fitted", ".1f")
+        yield [title, form, *(cells if run.scenario == "classes" else ["", "", cells[-1]])]
 
 
 def native(study: str) -> Rows:
@@ -156,7 +172,7 @@ def resnet18() -> Rows:
     yield PUBLISHED
     runs = runs_of("resnet18")["rp2f"]
     yield [
-        "RP²F, our default",
+        "RP²F, ours, with the plain read-out",
         epochs(runs[0]),
         *scores(runs, "fitted"),
         *old_classes(runs, "fitted", ".2f"),
@@ -211,6 +227,7 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
         headline,
         recipe,
         oracle,
+        readout_checks,
         native,
         forms,
         resnet18,
