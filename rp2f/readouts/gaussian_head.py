@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rp2f.data.ledger import Ledger, Use
+from rp2f.data.ledger import SAMPLE, Ledger, Use
 from rp2f.maths.axes import widened
 from rp2f.maths.calibration import temperature
 from rp2f.maths.gaussian import familiarity, squared_distances
@@ -75,10 +75,26 @@ class GaussianHead(TensorStore):
         If photos may come `in_series`, familiarity is measured with those left out whole.
         """
         self.statistics, solved = statistics, statistics.solved
-        scale = self.read().get("log_temperature", torch.zeros(()))
-        # A model that keeps no features goes on with what its last lesson measured.
-        earlier = {} if len(statistics.keys) else self.read()
-        familiar = earlier.get("familiarities", torch.empty(0))
+        scale, familiar = self._calibrated(statistics, ledger, in_series)
+        (weight, bias), (directions, log_volumes) = solved.linear(), _whitened_axes(statistics)
+        bias = bias + _ALLOWANCE * statistics.staleness - log_volumes / 2
+        weight, bias = (part / scale.exp().item() for part in (weight, bias))
+        tensors = {"weight": weight, "bias": bias, "log_temperature": scale}
+        tensors["familiarities"] = familiar.sort().values
+        self.write({name: tensor.float().to(device) for name, tensor in tensors.items()})
+        if directions.numel():
+            self._add_axes(statistics, directions)
+
+    def _calibrated(
+        self, statistics: ClassStatistics, ledger: Ledger, in_series: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Return the log of the temperature, and the familiarities of known classes' photos."""
+        scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
+        earlier, kept = self.read().get("familiarities", familiar), ledger.labels[ledger.kept]
+        # A public data set's classes keep no features, and a few photos cannot speak for them.
+        are_few = len(kept) < min(2 * SAMPLE, len(earlier))
+        if are_few and 2 * len(kept.unique()) < len(statistics.moments.counts):
+            return scale, earlier
         if measured := _distances(statistics, ledger.calibrating()):
             scale = _log_temperature(measured[0], measured[1].labels)
         if (ledger.uses == Use.TEST).any():
@@ -92,14 +108,7 @@ class GaussianHead(TensorStore):
                 )
                 distances[own[rows]] = apart
             familiar = familiarity(distances)
-        (weight, bias), (directions, log_volumes) = solved.linear(), _whitened_axes(statistics)
-        bias = bias + _ALLOWANCE * statistics.staleness - log_volumes / 2
-        weight, bias = (part / scale.exp().item() for part in (weight, bias))
-        tensors = {"weight": weight, "bias": bias, "log_temperature": scale}
-        tensors["familiarities"] = familiar.sort().values
-        self.write({name: tensor.float().to(device) for name, tensor in tensors.items()})
-        if directions.numel():
-            self._add_axes(statistics, directions)
+        return scale, familiar
 
     def _add_axes(self, statistics: ClassStatistics, directions: Tensor) -> None:
         """These buffers are as large as the axes, so no checkpoint holds them."""

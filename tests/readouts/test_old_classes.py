@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.distributions import MultivariateNormal
 
+import rp2f as package
 from harness import (
     assert_same_run,
     finish_despite_interruptions,
@@ -182,3 +183,11 @@ def test_a_model_with_axes_takes_edits_and_more_photos_and_still_rejects(images,
     succeed("learn", "--ckpt_path", "v2", "--data.root", more, "--run_dir", "v3")
     grown = tensors(Path("v3"), "")["statistics.axes"]
     assert grown[1:].equal(after[1:]) and not grown[0].equal(after[0])
+
+
+def test_a_few_photos_do_not_calibrate_a_benchmarks_model_anew(finished):
+    model = package.load(finished())
+    photos = [*np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)]
+    before, after = (each.fitted.gaussians.read() for each in (model, model.learn({"owl": photos})))
+    assert len(after["bias"]) == len(before["bias"]) + 1
+    assert all(after[name].equal(before[name]) for name in ("log_temperature", "familiarities"))
