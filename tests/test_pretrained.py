@@ -162,6 +162,7 @@ def test_a_vit_gives_the_mean_patch_of_chosen_blocks_at_unit_length():
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.slow
 def test_opencv_runs_a_model_as_predict_does():
     cv2 = pytest.importorskip("cv2")
     torch.save(timm.create_model("test_resnet").state_dict(), "weights.pth")

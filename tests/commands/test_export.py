@@ -86,6 +86,7 @@ def test_a_missing_extra_is_named(run, monkeypatch):
     assert "`onnx` extra" in refused("export", "--ckpt_path", checkpoint_of(run), "--output", "m")
 
 
+@pytest.mark.slow
 def test_the_manuals_recipe_rejects_as_predict_does(run, images):
     succeed("export", "--ckpt_path", run, "--output", "model.onnx", "--reject", 0.5)
     rows, predict = predicted(run, images / "test", "--reject", 0.5), manuals_recipe()

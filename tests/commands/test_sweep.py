@@ -155,6 +155,7 @@ def planned(monkeypatch):
     return variants
 
 
+@pytest.mark.slow
 def test_a_name_stays_the_text_that_it_is(images, planned):
     names = ["null", "a: b", "[x]", "--help", "${HOME}", "é $_&<", "../up", "#1", "010"]
     succeed(*sweep(images, dict.fromkeys(names)))
@@ -194,6 +195,7 @@ def test_a_shipped_study_has_distinct_variants_on_a_protocol_of_choice(name, ima
     )
 
 
+@pytest.mark.slow
 def test_the_small_comparison_has_the_settings_of_its_kept_runs(images, planned):
     data = ["--data.root", images, "--data.tasks", 3]
     succeed("sweep", "--config", "comparison-small.yaml", "--run_dir", "study", *data)
@@ -268,6 +270,7 @@ def in_process(monkeypatch):
     monkeypatch.setattr("rp2f.commands.sweep.run_here", run_here)
 
 
+@pytest.mark.slow
 def test_a_grids_winner_is_chosen_on_validation_images_and_runs_with_all_seeds(images, in_process):
     rates = [1e-9, 0.05, 1e30]
     variants = {"plain": [{"readouts": ["native"]}, {"grid": {"optimizer": {"lr": rates}}}]}

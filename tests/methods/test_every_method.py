@@ -96,6 +96,7 @@ def test_the_manual_names_the_methods_that_refuse_several_devices(images):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_the_manuals_example_forgets_less_than_finetuning(digits, monkeypatch, tmp_path):
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", documented("adding-a-method.md"), re.S))
     Path("anchored.py").write_text(blocks["python"])

@@ -14,6 +14,7 @@ def weights(run):
 
 
 @pytest.mark.parametrize("method", ["finetune", "rp2f", "rp2f-paper", "si", "clser", "gpm", "eft"])
+@pytest.mark.slow
 def test_frozen_weights_stay_and_thawed_ones_train_also_after_a_stop(images, method):
     options = [*METHODS[method], "--backbone", "probes.HalfFrozen", "--optimizer.weight_decay", 0.1]
     for task in (1, 2):

@@ -74,6 +74,7 @@ def test_praka_leans_either_way_by_a_clipped_beta_variable():
 
 
 @pytest.mark.parametrize(("method", "weight"), [("pass", 10), ("praka", 15)])
+@pytest.mark.slow
 def test_distillation_holds_the_features_and_prototypes_the_old_head(images, method, weight):
     def moved(before, after):
         new = rotated(pixels_of(images, 1)[0])

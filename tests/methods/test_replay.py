@@ -177,6 +177,7 @@ def test_the_generator_learns_the_teachers_statistics(images):
     assert last < first / 2
 
 
+@pytest.mark.slow
 def test_abds_distillation_holds_what_the_old_head_sees(images):
     def seen(method):
         heads.append(method.heads[0])

@@ -163,6 +163,7 @@ def test_a_reopened_model_has_the_same_axes_in_each_readout(run):
         assert again["readouts"][name]["class_il"]["acc"] == scores["class_il"]["acc"]
 
 
+@pytest.mark.slow
 def test_a_stream_with_axes_resumes_exactly(images):
     stream = ("--data.scenario", "blurry", "--data.window", 16, "--method.period", 2, *OPTIONS)
     succeed(*tiny_fit(images, "whole", *stream))

@@ -61,6 +61,7 @@ def test_a_method_without_a_shared_encoder_refuses_the_others(images, method, op
         ("gaussian_head false", {"gaussians"}),
     ],
 )
+@pytest.mark.slow
 def test_an_option_changes_its_own_part_and_nothing_of_the_method(
     images, finished, option, affected
 ):

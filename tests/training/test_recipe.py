@@ -48,6 +48,7 @@ def rates(run_dir):
 
 
 @pytest.mark.parametrize("method", methods_but(quick=("rp2f",)))
+@pytest.mark.slow
 def test_a_whole_recipe_resumes_exactly(images, method):
     options = [*METHODS[method], *RECIPE, "--stop_after_task", 2]
     succeed(*tiny_fit(images, "whole", *options))

@@ -149,6 +149,7 @@ def test_a_frozen_encoder_ends_as_if_it_had_had_all_images_at_once(domains, tmp_
         ),
     ],
 )
+@pytest.mark.slow
 def test_domains_resume_exactly(domains, method):
     succeed(*by_domain(domains, "whole", *METHODS[method]))
     finish_despite_interruptions(by_domain(domains, "cut", *METHODS[method]), Path("cut"))
