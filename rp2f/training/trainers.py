@@ -120,7 +120,8 @@ class Trainers:
         if not phase.automatic_optimization:  # nor will it accumulate there
             del options["accumulate_grad_batches"]
         if isinstance(limit := options["limit_train_batches"], float):
-            limit = max(1, int(limit * len(phase.taught())))  # a memory may fill few batches
+            # A flag's whole number arrives as a float. A memory may fill few batches.
+            limit = int(limit) if limit > 1 else max(1, int(limit * len(phase.taught())))
         if isinstance(self._first.strategy, DDPStrategy):
             # A manual step may use only some of the parameters. Buffers are averaged instead.
             options["strategy"] = DDPStrategy(

@@ -226,3 +226,10 @@ def test_learn_keeps_the_recipe_and_imports_none_that_is_not_trusted(images, tmp
                 "learn", "--ckpt_path=edited.ckpt", "--data.root=b"
             )
     assert not Path("imported").exists()
+
+
+@pytest.mark.parametrize(("limit", "batches"), [(2, 2), (0.4, 1)])
+def test_a_limit_on_batches_is_a_count_or_a_share(images, limit, batches):
+    limited = ("--trainer.limit_train_batches", limit, "--stop_after_task", 1)
+    succeed(*tiny_fit(images, "run", *limited))
+    assert len(curves(Path("run"))["learning_rate"]) == 2 * batches
