@@ -25,6 +25,10 @@ def photo(kind, number):
     return np.uint8((128 + 16 * centre + 30 * noise).clip(0, 255))
 
 
+def arrays(**counts):
+    return {kind: [photo(kind, n) for n in range(count)] for kind, count in counts.items()}
+
+
 def album(root, **classes):
     """For each class a number of photos, or their numbers."""
     for name, numbers in classes.items():

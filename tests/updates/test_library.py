@@ -13,13 +13,9 @@ import pytest
 import torch
 
 import rp2f as package
-from albums import FIXED, TRUST, album, assert_same_model, edit, learn, load, photo, unseen
+from albums import FIXED, TRUST, album, arrays, assert_same_model, edit, learn, load, unseen
 from harness import finish, python, results, succeed
 from rp2f.commands.learn import Learn
-
-
-def arrays(**counts):
-    return {kind: [photo(kind, n) for n in range(count)] for kind, count in counts.items()}
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,8 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDatas
 from torchvision.datasets import ImageFolder
 
 import rp2f as package
-from albums import FIXED, album, assert_same_model, load, photo, unseen
+from albums import FIXED, album, arrays, assert_same_model, load, photo, unseen
 from harness import finish, python
-
-
-def arrays(**counts):
-    return {kind: [photo(kind, n) for n in range(count)] for kind, count in counts.items()}
 
 
 @pytest.fixture(scope="module")
