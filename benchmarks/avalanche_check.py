@@ -26,11 +26,11 @@ from torch.utils.data import TensorDataset
 from torchvision import transforms
 
 from benchmarks.speed.trial import Trial, as_floats
-from rp2f.data.images import ImageSet
-from rp2f.data.module import TaskData
+from rp2f.data.module import TaskDataModule
+from rp2f.index.image_set import ImageSet
 from rp2f.methods.parts.implicit import step_implicitly
 from rp2f.networks import ResNet
-from rp2f.results.scores import Row, acc, bwt
+from rp2f.results.metrics import Row, acc, bwt
 
 TASKS, CLASSES, EPOCHS, BATCH, RATE = 10, 10, 5, 32, 0.05
 
@@ -106,7 +106,7 @@ def strategy_for(method: str, weight: float, device: str) -> Naive | DER:
     return Naive(plugins=[Schedule(), *plugins[method]], **shared)
 
 
-def training_set(data: TaskData, task: int, method: str, trial: Trial) -> object:
+def training_set(data: TaskDataModule, task: int, method: str, trial: Trial) -> object:
     images, one_head = data.training_images(range(task, task + 1)), method == "derpp"
     if method == "oewc":  # it measures importance on batches in the stored order, which is by class
         images = images.take(torch.randperm(len(images)))

@@ -18,7 +18,7 @@ import psutil
 import torch
 
 from benchmarks.storing import RESULTS, store
-from rp2f.commands.method_choice import shipped_methods
+from rp2f.storage.config_files import shipped
 
 FOLDER = Path("runs", "gpu-check")
 CUDA_TEST = (
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 def steps(root: str) -> Iterator[Step]:
     """A fit continues from its last epoch. The others start again, and so are short."""
-    for method in (path.stem for path in shipped_methods()):
+    for method in (path.stem for path in shipped("methods").values()):
         tests = (f"{CUDA_TEST}[{method}-{precision}]" for precision in PRECISIONS)
         yield Step(f"test-{method}", ["pytest", "--quiet", *tests])
     yield Step("test-compilation", ["pytest", "--quiet", "tests/training/test_compilation.py"])

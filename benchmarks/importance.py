@@ -6,9 +6,9 @@ import torch
 
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Lesson
+from rp2f.images.preprocessing import Preprocessing
 from rp2f.methods import MAS, MUC
 from rp2f.networks import ResNet
-from rp2f.networks.backbone import Preprocessing
 
 IMAGES, ROUNDS = 128, 3
 

@@ -23,12 +23,11 @@ from sklearn.metrics import roc_auc_score
 
 import rp2f
 from benchmarks import storing
-from rp2f.classifier import Classifier
-from rp2f.data.reader import Reader
-from rp2f.formats.results import read_results
-from rp2f.model.merging import merge
+from rp2f.api import Classifier, merge
+from rp2f.config.options import PLAIN
+from rp2f.index.reader import ImageReader
 from rp2f.networks import Backbone, Pretrained
-from rp2f.options.readout import PLAIN
+from rp2f.storage.results import read_results
 
 RESULTS = storing.RESULTS / "own-photos"
 SETS = ("gtsrb", "eurosat", "grocery", "office-caltech")
@@ -125,7 +124,7 @@ def merging(root: Path) -> Rows:
     train, (files, truths) = album(root, "train"), flat(album(root, "test"))
     loose = random.Random(0).sample(flat(train)[0], UNLABELLED)
     models = [rp2f.fit(train, **FROZEN, **ALL)]
-    images = Reader(models[0].description.preprocessing).read({"": [*map(str, loose)]})
+    images = ImageReader(models[0].metadata.preprocessing).read({"": [*map(str, loose)]})
     for sites in (2, 4):
         own = [(str(first), deepcopy(site(root, first, sites))) for first in range(sites)]
         models.append(merge(own, images=images))
@@ -234,7 +233,7 @@ TABLES = {
 }
 
 
-def remembering(encode=Backbone.forward_with):
+def cached_on_disk(encode=Backbone.forward_with):
     """An encoder that is not training need see each photo only once."""
 
     def forward_with(self, state, images, pooling=PLAIN):
@@ -265,7 +264,7 @@ def main() -> None:
     RESULTS.mkdir(exist_ok=True)
     for table in args.tables:
         measure, sets, columns = TABLES[table]
-        encode = Backbone.forward_with if measure is trained_encoder else remembering()
+        encode = Backbone.forward_with if measure is trained_encoder else cached_on_disk()
         with patch.object(Pretrained, "forward_with", encode):
             found = {name: 100 * np.mean([*measure(args.data / name)], axis=0) for name in sets}
         found["Mean"] = np.mean([*found.values()], axis=0)

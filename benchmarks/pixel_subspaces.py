@@ -9,9 +9,9 @@ images are those of `search.py`: three tasks of the small protocol, scored on va
 import torch
 from torch import Tensor
 
-from rp2f.data.images import ImageSet
-from rp2f.data.module import TaskData
-from rp2f.options.data import DataOptions
+from rp2f.config.options import DataOptions
+from rp2f.data.module import TaskDataModule
+from rp2f.index.image_set import ImageSet
 
 TASKS, CODES = 3, (0, 3, 10, 30, 100, 250)
 
@@ -29,7 +29,7 @@ def errors(own: Tensor, images: Tensor) -> Tensor:
 
 
 def main() -> None:
-    data = TaskData(DataOptions("cifar100", validation=0.1))
+    data = TaskDataModule(DataOptions("cifar100", validation=0.1))
     data.read_for_training()
     right, own_error = [], []
     for task, scored in enumerate(map(data.scored_set, range(TASKS))):

@@ -23,8 +23,8 @@ from torchvision import transforms
 
 import rp2f
 from benchmarks.speed.trial import Trial, as_floats
-from rp2f.data.images import ImageSet
-from rp2f.data.module import TaskData
+from rp2f.data.module import TaskDataModule
+from rp2f.index.image_set import ImageSet
 from rp2f.networks import ResNet
 
 TASKS, CLASSES, EPOCHS, BATCH, RATE, MEMORY = 4, 20, 3, 32, 0.05, 500
@@ -68,9 +68,9 @@ def dataset(images: ImageSet) -> TensorDataset:
     return own
 
 
-def theirs(method: str, data: TaskData, seed: int) -> float:
+def theirs(method: str, data: TaskDataModule, seed: int) -> float:
     torch.manual_seed(seed)
-    classes = data.catalogue.classes[:CLASSES]
+    classes = data.registry.classes[:CLASSES]
     train, test = (dataset(images.select(classes)) for images in (data.train, data.scored))
     benchmark = nc_benchmark(train, test, TASKS, False, shuffle=False, train_transform=AUGMENT)
     strategy = strategy_for(method)
@@ -82,7 +82,7 @@ def theirs(method: str, data: TaskData, seed: int) -> float:
     return 100 * int((logits.argmax(dim=1) == labels).sum()) / len(labels)
 
 
-def ours(method: str, data: TaskData, seed: int) -> float:
+def ours(method: str, data: TaskDataModule, seed: int) -> float:
     with TemporaryDirectory() as folder:
         results = rp2f.run(
             "cifar100-small.yaml",

@@ -8,6 +8,7 @@ Times are the processor's, without imports.
 
 import csv
 import io
+import json
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -18,7 +19,6 @@ from PIL import Image
 
 import rp2f
 from rp2f.cli import main as run
-from rp2f.options.settings import as_flags
 
 TABLE = Path(__file__).with_name("results") / "own-photos" / "scale.csv"
 RESNET = {
@@ -26,7 +26,16 @@ RESNET = {
     "data": {"batch_size": 32},
     "readout": {"grids": [1], "unit_length": False},
 }
-FIT = ("fit", "-c", "folders.yaml", "-c", "frozen.yaml", *as_flags(RESNET), "--data.image_size=32")
+FIT = (
+    "fit",
+    "-c",
+    "folders.yaml",
+    "-c",
+    "frozen.yaml",
+    "-c",
+    json.dumps(RESNET),
+    "--data.image_size=32",
+)
 
 
 def photos(classes: range, side: int = 32) -> Path:

@@ -16,9 +16,9 @@ import yaml
 
 from benchmarks.pretrained import TASKS
 from benchmarks.storing import RESULTS
-from rp2f.formats.results import read_results
+from rp2f.results.metrics import bwt
 from rp2f.results.record import MEASURES, TITLES, Record
-from rp2f.results.scores import bwt
+from rp2f.storage.results import read_results
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.storing import RESULTS, store
-from rp2f.commands.fit import Fit
+from rp2f.cli.fit import RunCLI
+from rp2f.config.options import Pooling
 from rp2f.data.augment import Normalisation
-from rp2f.data.cache import remembering
-from rp2f.data.images import ImageSet
-from rp2f.options.readout import Pooling
-from rp2f.training.preparation import Preparation
+from rp2f.data.cache import cached_on_disk
+from rp2f.index.image_set import ImageSet
+from rp2f.training.run import Run
 
 UNADAPTED = ["--config=ranpac.yaml", "--method.adapt=false"]
 VARIANTS = {
@@ -48,13 +48,13 @@ class Rounded(nn.Module):
 @torch.no_grad()
 def fill_cache(protocol: list[str], share: slice = slice(None)) -> None:
     """The sums between the blocks, and their normalisation, stay in float32."""
-    run = Preparation(Fit("fit", "", protocol).specification())
-    run.read()
-    encoder, grids = run.method.extractor.eval(), run.model.description.readout["grids"]
+    run = Run(RunCLI(protocol).run_config)
+    run.read_images()
+    encoder, grids = run.method.extractor.eval(), run.model.metadata.readout["grids"]
     encoder.load_pretrained()
     normalise = Normalisation(run.data.preprocessing, torch.device("cpu"))
     images = ImageSet.joined([run.data.train, run.data.scored])
-    with remembering(encoder, grids, run.settings["feature_cache"]):
+    with cached_on_disk(encoder, grids, run.settings["feature_cache"]):
         for name, layer in [*encoder.named_modules()]:
             if isinstance(layer, nn.Linear):
                 encoder.set_submodule(name, Rounded(layer))

@@ -6,14 +6,15 @@ and never replaces `sys.stdout`, so the rest of a program can go on printing.
 
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
+Warn = Callable[[str], None]  # takes a warning about the input, to report it later
+_Item = TypeVar("_Item")
 _logger = logging.getLogger("rp2f")
 _logger.addHandler(logging.NullHandler())
 _is_logging = ContextVar("is_logging", default=False)
@@ -56,7 +57,7 @@ def is_interactive() -> bool:
     return sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel.")
 
 
-def progress(items: Iterable[Item], total: int, verb: str, unit: str = "files") -> Iterable[Item]:
+def progress(items: Iterable[_Item], total: int, verb: str, unit: str = "files") -> Iterable[_Item]:
     """Show a bar once a pass has proved slow. A command's log gets a line now and then."""
     in_log = not is_interactive()
     if in_log and _is_logging.get():
@@ -65,3 +66,7 @@ def progress(items: Iterable[Item], total: int, verb: str, unit: str = "files") 
     return tqdm(
         items, verb, total, unit=f" {unit}", leave=in_log, delay=delay, mininterval=interval
     )
+
+
+def ignore(text: str) -> None:
+    """Drop a warning, where the user has had it before."""

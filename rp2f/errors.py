@@ -30,7 +30,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
 
 
-def some(names: Sequence[str], most: int = 5) -> str:
+def first_few(names: Sequence[str], most: int = 5) -> str:
     """The first few of a list, for a message."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
@@ -58,7 +58,7 @@ def require_range(
 
 
 @contextmanager
-def reported(what: str) -> Iterator[None]:
+def as_input_error(what: str) -> Iterator[None]:
     """Around a user's own code or choice of class, which can raise anything."""
     try:
         yield

@@ -75,7 +75,7 @@ def pretending():
     root = property(lambda _: DEVICE, lambda *_: None)
     with (
         patch.object(SingleDeviceStrategy, "root_device", root),
-        patch("rp2f.commands.predict._device", lambda _: DEVICE),
+        patch("rp2f.cli.predict._device", lambda _: DEVICE),
         patch("rp2f.training.announce.if_slow"),  # it would time this as a CPU
         Accelerator() as device,
     ):

@@ -81,7 +81,7 @@ def info(model):
 def assert_same_model(one, other, reject=0.3):
     """Far closer than the 0.01 that is promised."""
     one, other = (load(each) if isinstance(each, str | Path) else each for each in (one, other))
-    assert one.catalogue.counts() == other.catalogue.counts()
+    assert one.registry.counts() == other.registry.counts()
     images = unseen("ant", "bee", "cat", "dog", "eel")
     ours, theirs = (model.predict(images, reject=reject) for model in (one, other))
     assert [answer.label for answer in ours] == [answer.label for answer in theirs]

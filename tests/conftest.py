@@ -8,7 +8,7 @@ from filelock import FileLock
 from tensorboard.summary.writer import event_file_writer
 
 from harness import METHODS, succeed, tiny_fit, write_folders
-from rp2f.training.board import Board
+from rp2f.training.loggers import RunTensorBoard
 
 torch.set_num_threads(1)  # as in the subprocesses, whose results must match bit for bit
 
@@ -16,13 +16,13 @@ torch.set_num_threads(1)  # as in the subprocesses, whose results must match bit
 # alone, and TensorBoard would read number 10 before number 9.
 event_file_writer._global_uid = event_file_writer.AtomicCounter(10**6)
 
-LOG_MATRICES = Board.log_matrices
+LOG_MATRICES = RunTensorBoard.log_matrices
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_pictures():
     """TensorBoard's pictures take a third of a tiny run. Only `finished("rp2f")` draws them."""
-    with patch.object(Board, "log_matrices", lambda board: None):
+    with patch.object(RunTensorBoard, "log_matrices", lambda board: None):
         yield
 
 
@@ -67,8 +67,8 @@ def finished(images, made_once):
     """The folder of an undisturbed `tiny_fit` of a method. Tests must not change it."""
 
     def run(method="rp2f"):
-        drawing = LOG_MATRICES if method == "rp2f" else Board.log_matrices
-        with patch.object(Board, "log_matrices", drawing):
+        drawing = LOG_MATRICES if method == "rp2f" else RunTensorBoard.log_matrices
+        with patch.object(RunTensorBoard, "log_matrices", drawing):
             return made_once(
                 f"run-{method}", lambda folder: succeed(*tiny_fit(images, folder, *METHODS[method]))
             )

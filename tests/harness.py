@@ -20,13 +20,15 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import probes
-from rp2f.classifier import Classifier
+from rp2f.api import Classifier
 from rp2f.cli import main
-from rp2f.commands.config_files import shipped_configs
+from rp2f.cli.fit import RunCLI
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Lesson
-from rp2f.formats.checkpoint import read_checkpoint
-from rp2f.networks.backbone import Preprocessing
+from rp2f.images.preprocessing import Preprocessing
+from rp2f.storage.checkpoint import read_checkpoint
+from rp2f.storage.config_files import shipped_configs
+from rp2f.training.run import Run
 
 TESTS = Path(__file__).parent
 CLASSES = ["ant", "bee", "cat", "dog", "eel", "fox"]
@@ -258,3 +260,13 @@ def stored_trials():
         for row in csv.DictReader(file):
             pairs = (flag.split("=") for flag in row["setting"].split())
             yield row | {"setting": {key: json.loads(value) for key, value in pairs}}
+
+
+def settings_of(*args):
+    """The settings that `rp2f fit` resolves from a command line."""
+    return RunCLI([str(arg) for arg in args]).run_config.settings
+
+
+def checked_run(*args):
+    """The run of a command line, after all checks that need no images."""
+    return Run(RunCLI([str(arg) for arg in args]).run_config, on_login_node=True)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from harness import CLASSES, opened, random_lesson, succeed, tiny_fit
 from rp2f.data.batches import Batch
-from rp2f.methods.recipe import Recipe
+from rp2f.methods.optimizers import OptimizerFactory
 from rp2f.networks import ResNet
 
 
@@ -40,7 +40,7 @@ def step(method, lesson, batch, lr=0.1):
     method.zero_grad()
     sum(method.losses(batch, lesson).values()).backward()
     method.before_step(phase)
-    Recipe(lr).optimizer(method.trained(lesson)).step()
+    OptimizerFactory(lr).optimizer(method.trained(lesson)).step()
     method.after_batch(batch, lesson)
     method.after_step(phase, batch)
 

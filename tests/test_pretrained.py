@@ -23,14 +23,14 @@ from harness import (
     succeed,
 )
 from rp2f import load
-from rp2f.commands.config_files import shipped_configs
-from rp2f.data.pictures import prepare
+from rp2f.config.options import Pooling
+from rp2f.images.decoding import prepare
+from rp2f.images.preprocessing import Preprocessing
 from rp2f.methods import EFT, FAS
 from rp2f.model.predictor import Predictor
 from rp2f.networks import Pretrained
-from rp2f.networks.backbone import Preprocessing
 from rp2f.networks.libraries.timm_models import Timm
-from rp2f.options.readout import Pooling
+from rp2f.storage.config_files import shipped_configs
 
 VIT = "test_vit.r160_in1k"
 

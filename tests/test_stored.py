@@ -22,15 +22,14 @@ from harness import (
     refused,
     results,
     saved,
+    settings_of,
     succeed,
 )
-from rp2f.commands.fit import Fit
-from rp2f.commands.learn import Learn
-from rp2f.commands.preflight import Preflight
-from rp2f.formats.checkpoint import read_checkpoint
-from rp2f.formats.results import read_results
-from rp2f.options.settings import decisive, differences
-from rp2f.studies.plan import Study
+from rp2f.cli.fit import RunCLI
+from rp2f.config.settings import differences, result_settings
+from rp2f.storage.checkpoint import read_checkpoint
+from rp2f.storage.results import read_results
+from rp2f.sweeps.study import Study
 
 STORED = TESTS / "stored"
 BETWEEN_TASKS = [
@@ -189,10 +188,10 @@ def test_a_stored_config_gives_the_settings_of_its_results(name):
     )
     if "ckpt_path" in was:  # its parent is not stored, and it has the parent's settings itself
         was["ckpt_path"] = str(checkpoint_of(STORED / name))
-        command = Learn("learn", "", [*args, "--ckpt_path", was["ckpt_path"]])
+        command = RunCLI([*args, "--ckpt_path", was["ckpt_path"]], learns=True)
     else:
-        command = Fit("fit", "", args)
-    assert not differences(was, command.specification().settings)
+        command = RunCLI(args)
+    assert not differences(was, command.run_config.settings)
 
 
 def test_the_same_command_finds_the_folder_that_an_earlier_release_named():
@@ -219,14 +218,14 @@ def test_the_same_command_finds_the_folder_that_an_earlier_release_named():
 def test_a_hand_written_config_has_its_options_moved(text, expected):
     Path("own.yaml").write_text(text)
     files = ["digits.yaml", "own.yaml", *["rp2f.yaml"] * ("tuned" in text)]
-    settings = Preflight("", [f"--config={file}" for file in files], runs_here=True).settings
-    assert {key: decisive(settings)[key] for key in expected} == expected
+    settings = settings_of(*(f"--config={file}" for file in files))
+    assert {key: result_settings(settings)[key] for key in expected} == expected
 
 
 def test_a_stored_study_has_its_options_moved():
     study = Study("digits.yaml", {"plain": {"method.solve_head": False}}, 0, None, [], [])
-    ((_, args, _, _),) = study.entries()
-    assert Preflight("", args, runs_here=True).settings["readout"]["solve_head"] is False
+    (job,) = study.repeats(*study.entries(), {}, Path())
+    assert job.settings["readout"]["solve_head"] is False
 
 
 def test_a_stored_config_with_listed_tasks_keeps_their_order():

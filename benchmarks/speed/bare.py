@@ -8,13 +8,17 @@ from torch.nn import functional as F
 
 from benchmarks.speed.trial import Trial, accuracy
 from rp2f.data.module import Process
-from rp2f.methods.recipe import Recipe
+from rp2f.methods.optimizers import OptimizerFactory
 
 
 def main() -> None:
     trial, _ = Trial.from_arguments()
     extractor, heads = trial.network().to(memory_format=torch.channels_last), nn.ModuleList()
-    data, recipe, training = trial.data(extractor), Recipe(**trial.settings["optimizer"]), 0.0
+    data, recipe, training = (
+        trial.data(extractor),
+        OptimizerFactory(**trial.settings["optimizer"]),
+        0.0,
+    )
     data.options.batch_size = trial.settings["data"]["batch_size"]
     data.generator.manual_seed(trial.seed)
 

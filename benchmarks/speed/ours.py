@@ -9,21 +9,20 @@ from typing import Any
 
 from benchmarks.speed.trial import Trial
 from rp2f import cli
-from rp2f.formats.results import read_results
 from rp2f.methods.base import Training
-from rp2f.readouts.fitted import Fitted
-from rp2f.results.scores import acc
-from rp2f.training import callbacks, sequence
-from rp2f.training.run import Run
+from rp2f.readouts.fitted import FittedReadout
+from rp2f.results.metrics import acc
+from rp2f.storage.results import read_results
+from rp2f.training import callbacks, loop
 
 TIMED = [
-    ("run", sequence, "_next_lesson"),
-    ("run", Run, "end_lesson"),
+    ("run", loop, "_next_lesson"),
+    ("run", loop, "_save_lesson"),
     ("epoch_start", Training, "on_train_epoch_start"),
-    ("epoch_end", callbacks.Epochs, "on_train_epoch_end"),
-    ("alignment", Fitted, "_update_statistics"),
-    ("alignment", Fitted, "_follow_drift"),
-    ("scoring", sequence, "_record_scores"),
+    ("epoch_end", callbacks.EpochCheckpoints, "on_train_epoch_end"),
+    ("alignment", FittedReadout, "_update_statistics"),
+    ("alignment", FittedReadout, "_follow_drift"),
+    ("scoring", loop, "_score"),
 ]
 
 

@@ -2,7 +2,7 @@
 
 from benchmarks.avalanche_check import learn
 from benchmarks.speed.trial import Trial
-from rp2f.results.scores import acc
+from rp2f.results.metrics import acc
 
 
 def main() -> None:

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from benchmarks.speed.trial import Trial, accuracy
-from rp2f.data.images import ImageSet
-from rp2f.methods.recipe import Recipe
+from rp2f.index.image_set import ImageSet
+from rp2f.methods.optimizers import OptimizerFactory
 
 SHIFT, FLOOR, IMPORTANCE_BATCH = 1e-3, 1e-6, 1024
 AUGMENT = transforms.Compose(
@@ -63,7 +63,11 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
 def main() -> None:
     trial, _ = Trial.from_arguments()
     settings, learner, heads = trial.settings, trial.network(), nn.ModuleList()
-    data, fused, recipe = trial.data(learner), deepcopy(learner), Recipe(**settings["optimizer"])
+    data, fused, recipe = (
+        trial.data(learner),
+        deepcopy(learner),
+        OptimizerFactory(**settings["optimizer"]),
+    )
     weight = settings["method"]["init_args"]["prior_weight"] * (511 / (learner.features - 1)) ** 2
     old_importance = [torch.zeros_like(each) for each in learner.parameters()]
 

@@ -13,10 +13,10 @@ import torch
 import yaml
 from torch import Tensor
 
-from rp2f.data.images import ImageSet
-from rp2f.data.module import TaskData
+from rp2f.config.options import DataOptions
+from rp2f.data.module import TaskDataModule
+from rp2f.index.image_set import ImageSet
 from rp2f.networks import ResNet
-from rp2f.options.data import DataOptions
 
 PROTOCOLS = Path(__file__).parents[2] / "configs" / "protocols"
 
@@ -55,9 +55,9 @@ class Trial:
         torch.manual_seed(self.seed)
         return ResNet(**self.settings["backbone"]["init_args"]).to(self.device)
 
-    def data(self, network: ResNet) -> TaskData:
-        data = TaskData(DataOptions(self.settings["data"]["dataset"], self.root, self.tasks))
-        data.prepare_like(network.preprocessing)
+    def data(self, network: ResNet) -> TaskDataModule:
+        data = TaskDataModule(DataOptions(self.settings["data"]["dataset"], self.root, self.tasks))
+        data.use_preprocessing(network.preprocessing)
         data.read_for_training()
         return data
 
@@ -84,7 +84,7 @@ def as_floats(images: ImageSet) -> Tensor:
 
 
 @torch.no_grad()
-def accuracy(extractor: ResNet, heads: torch.nn.ModuleList, data: TaskData) -> float:
+def accuracy(extractor: ResNet, heads: torch.nn.ModuleList, data: TaskDataModule) -> float:
     """Task-IL ACC."""
     device, scores = heads[0].weight.device, []
     for head, images in zip(heads, map(data.scored_set, range(len(heads))), strict=True):

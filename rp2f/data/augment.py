@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rp2f.networks.backbone import Preprocessing
+from rp2f.images.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)

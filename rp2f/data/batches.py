@@ -10,8 +10,8 @@ from torch import Tensor
 
 from rp2f.console import progress
 from rp2f.data.augment import Augmentation, Normalisation
-from rp2f.data.images import Chained, ImageSet
-from rp2f.networks.midway import Midway
+from rp2f.index.image_set import ChainedImages, ImageSet
+from rp2f.networks.cached_activations import CachedActivations
 
 _MOST_PIXELS = 1024 * 64 * 64
 
@@ -47,7 +47,9 @@ class Lesson:
         None  # its domains or windows, if all lessons are of the classes of task 0
     )
     streams: bool = False  # whether it is a window: in a stream's order, and cut at no boundary
-    midway: dict[object, Midway] = field(default_factory=dict, init=False)  # by encoder
+    cached_activations: dict[object, CachedActivations] = field(
+        default_factory=dict, init=False
+    )  # by encoder
 
     @property
     def task(self) -> int:
@@ -103,7 +105,7 @@ class Lesson:
         assert isinstance(old.images, Tensor)
         if isinstance(self.images, Tensor):
             return replace(old, images=torch.cat([self.images, old.images]), labels=labels)
-        both = Chained([self.images, ImageSet.of(old.images.cpu(), old.labels.cpu(), [])])
+        both = ChainedImages([self.images, ImageSet.of(old.images.cpu(), old.labels.cpu(), [])])
         names = [*map(str, range(classes)), *self.images.classes]
         return replace(old, images=ImageSet.of(both, labels.cpu(), names), labels=labels)
 

@@ -17,11 +17,11 @@ import torch
 from torch import Tensor
 
 from rp2f.atomic import write_atomically
-from rp2f.data import digests
+from rp2f.config.options import Pooling
+from rp2f.index import digests
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import batch_norms
 from rp2f.networks.pretrained import Pretrained
-from rp2f.options.readout import Pooling
 
 MAX_BYTES = 2**32
 _SUFFIX = ".features"
@@ -29,7 +29,7 @@ _IMAGES_A_FILE = 1024
 
 
 @contextmanager
-def remembering(encoder: Backbone, grids: Sequence[int], folder: str | None) -> Iterator[None]:
+def cached_on_disk(encoder: Backbone, grids: Sequence[int], folder: str | None) -> Iterator[None]:
     """While the encoder stays as it is.
 
     Its weights must say all about its features, which the user's own code or a read-out's own
@@ -51,9 +51,9 @@ class _Cache:
     def __init__(self, encoder: Pretrained, grids: Sequence[int], folder: Path) -> None:
         self.encoder, self.grids, self.folder = encoder, grids, folder
         library, tensors = encoder.name.partition("/")[0], encoder.state_dict().values()
-        about = (encoder.name, [*grids], version(library), next(iter(tensors)).device.type)
+        metadata = (encoder.name, [*grids], version(library), next(iter(tensors)).device.type)
         weights = (tensor.cpu().numpy().tobytes() for tensor in tensors)
-        self.name = digests.short(chain([repr(about).encode()], weights))
+        self.name = digests.short(chain([repr(metadata).encode()], weights))
         self.known: dict[int, tuple[Sequence[Tensor], int]] = {}  # a file's parts, and a row
         self.waiting: list[tuple[Tensor, ...]] = []  # keys, and their parts
         for file in folder.glob(f"{self.name}-*{_SUFFIX}"):

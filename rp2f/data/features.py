@@ -1,27 +1,37 @@
-"""Unaugmented features: of a lesson, or of photos that are asked for by their keys."""
+"""Features of unaugmented images: of a lesson's, or of any that are asked for by their keys."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from rp2f.config.options import PLAIN, Pooling
 from rp2f.console import progress
 from rp2f.data.batches import Lesson
-from rp2f.data.images import ImageSet
-from rp2f.data.ledger import positions
+from rp2f.index.image_index import positions
+from rp2f.index.image_set import ImageSet
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.precision import full_float32
-from rp2f.options.readout import PLAIN, Pooling
 
 _MOST_NUMBERS = 2**25
 _MOST_REMEMBERED = 2**27
 _CHUNK = 1024
 
 
+@torch.no_grad()
+def extract(
+    network: nn.Module, encode: Callable[[Tensor], Tensor], batches: Iterable[Tensor]
+) -> Tensor:
+    """Encode batches with `network` in evaluation mode and full float32, as for all features."""
+    with eval_mode(network), full_float32():
+        return torch.cat([encode(batch) for batch in batches])
+
+
 @dataclass(frozen=True)
-class Features:
+class LessonFeatures:
     """Features of the lesson's images: of all, or of a sample of each class if they are many."""
 
     encoder: Backbone
@@ -30,7 +40,7 @@ class Features:
     pooling: Pooling = PLAIN
 
     @classmethod
-    def of(cls, encoder: Backbone, lesson: Lesson, pooling: Pooling = PLAIN) -> "Features":
+    def of(cls, encoder: Backbone, lesson: Lesson, pooling: Pooling = PLAIN) -> "LessonFeatures":
         one = cls(encoder, lesson, torch.arange(1), pooling._replace(mirror=False))
         rows = lesson.balanced(_MOST_NUMBERS // max(one.extracted().shape[1], lesson.classes))
         return cls(encoder, lesson, rows, pooling)
@@ -40,50 +50,49 @@ class Features:
         return self.lesson.labels[self.rows]
 
     @classmethod
-    def of_all(cls, encoder: Backbone, lesson: Lesson) -> "Features":
+    def of_all(cls, encoder: Backbone, lesson: Lesson) -> "LessonFeatures":
         return cls(encoder, lesson, torch.arange(len(lesson.labels)))
 
-    @torch.no_grad()
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
         """In float64 on the lesson's device, with `state` in place of the encoder's own tensors."""
         encoder, batches = self.encoder, self.lesson.plain(self.rows)
-        if (
-            (kept := self.lesson.midway.get(encoder))
-            and kept.reaches(self.pooling.grids)
-            and not self.pooling.mirror
-        ):
+        kept = self.lesson.cached_activations.get(encoder)
+        if kept and kept.reaches(self.pooling.grids) and not self.pooling.mirror:
             encoder = kept.upper
             batches = (kept.outputs[rows] for rows in self.lesson.in_parts(self.rows))
-        with eval_mode(self.encoder), full_float32():
-            parts = [encoder.forward_with(state or {}, inputs, self.pooling) for inputs in batches]
-        return torch.cat(parts).double()
+        encode = partial(encoder.forward_with, state or {}, pooling=self.pooling)
+        return extract(self.encoder, encode, batches).double()
 
 
-class Supply:
-    """Gives a photo's features from those that are known, or else from its pixels."""
+@dataclass
+class FeatureLookup:
+    """Gives an image's features from those that are `known`, or else from its pixels.
 
-    def __init__(
-        self, images: ImageSet, encode: Callable[[Tensor], Tensor], batch_size: int = 32
-    ) -> None:
-        """`encode` takes uint8 [N, H, W, 3]. A peer stands in for a photo whose file is lost."""
-        self.images, self.encode, self.batch_size = images, encode, batch_size
-        self.known: list[tuple[Tensor, Tensor]] = []  # keys, and their features
+    Args:
+        images: Those that can be encoded. Another of its class stands in for a lost file.
+        encode: Turns uint8 [N, H, W, 3] images into features, by means of `network`.
+        known: Pairs of keys and their features. Earlier pairs come first.
+        remembered: More of such pairs, to which it adds what it encodes, if this is a list.
+    """
 
-    def including(self, keys: Tensor, features: Tensor) -> "Supply":
-        more = Supply(self.images, self.encode, self.batch_size)
-        more.known = [(keys, features), *self.known]
-        return more
+    images: ImageSet
+    network: nn.Module
+    encode: Callable[[Tensor], Tensor]
+    batch_size: int = 32
+    known: Sequence[tuple[Tensor, Tensor]] = ()
+    remembered: list[tuple[Tensor, Tensor]] | None = None
 
-    @torch.no_grad()
+    def including(self, keys: Tensor, features: Tensor) -> "FeatureLookup":
+        return replace(self, known=[(keys, features), *self.known])
+
     def features_of(self, pixels: Tensor) -> Tensor:
         """Return the float32 features of uint8 [N, H, W, 3] images, on the CPU."""
-        with full_float32():
-            return self.encode(pixels).float().cpu()
+        return extract(self.network, self.encode, [pixels]).float().cpu()
 
-    def __call__(self, keys: Tensor, *, remember: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
-        """Positions among the keys, with their float32 features. Some may be missing."""
+    def __call__(self, keys: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield positions among the keys, with their float32 features. Some may be missing."""
         wanted = torch.arange(len(keys))
-        for known, features in [*self.known]:
+        for known, features in [*self.known, *(self.remembered or ())]:
             rows = positions(keys[wanted], known)
             for part in (rows >= 0).nonzero().flatten().split(_CHUNK):
                 if len(part):
@@ -98,6 +107,8 @@ class Supply:
             if batch is batches[-1] or sum(map(len, waiting)) >= _CHUNK:
                 features, waiting = torch.cat(waiting), []
                 own, done = wanted[done : done + len(features)], done + len(features)
-                if remember and sum(each.numel() for _, each in self.known) < _MOST_REMEMBERED:
-                    self.known.append((keys[own], features))
+                if (kept := self.remembered) is not None and sum(
+                    x.numel() for _, x in kept
+                ) < _MOST_REMEMBERED:
+                    kept.append((keys[own], features))
                 yield own, features

@@ -1,6 +1,6 @@
-"""The LightningDataModule."""
+"""The LightningDataModule, which reads a run's images and deals them into tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -9,25 +9,24 @@ from pathlib import Path
 import torch
 from lightning import LightningDataModule
 
+from rp2f.config.options import DataOptions
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Batch, Lesson, batch_sizes
-from rp2f.data.catalogue import Catalogue
-from rp2f.data.digests import FILE, PIXELS, Seen, fingerprint
-from rp2f.data.images import ImageSet
-from rp2f.data.intake import GuessTest, Intake, take_in
-from rp2f.data.ledger import Ledger, positions
-from rp2f.data.origin import Origin, images_to_score
-from rp2f.data.photos import Listing, Photos, listed
-from rp2f.data.reader import Reader
-from rp2f.data.sources.unrelated import DOWNLOADS, read_unrelated, require_apart
-from rp2f.data.splits import Split, folder_split, public_split, require_images, whole_intake
-from rp2f.data.table_paths import ImagesGone
-from rp2f.data.tasks import Division
+from rp2f.data.source import DataSource, FixedSplit, require_images
 from rp2f.data.transforms import augmentation_of
-from rp2f.errors import InputError, some
-from rp2f.networks.backbone import Preprocessing
-from rp2f.options.data import DataOptions
-from rp2f.results.inputs import SCORED, TRAINED
+from rp2f.data.unrelated import DOWNLOADS, read_unrelated, require_separate
+from rp2f.errors import InputError, first_few
+from rp2f.images.csv_paths import ImagesGone
+from rp2f.images.labelled_files import LabelledFiles, Photos, listed
+from rp2f.images.preprocessing import Preprocessing
+from rp2f.index.classes import ClassRegistry
+from rp2f.index.digests import FILE, PIXELS, DigestSet, fingerprint
+from rp2f.index.image_index import ImageIndex, positions
+from rp2f.index.image_set import ImageSet
+from rp2f.index.new_images import GuessTest, all_as_new, read_update
+from rp2f.index.reader import ImageReader
+from rp2f.index.tasks import MAX_TASKS, TaskSplit
+from rp2f.results.record import SCORED, TRAINED
 
 
 @dataclass(frozen=True)
@@ -39,28 +38,29 @@ class Process:
     processes: int = 1
 
 
-class TaskData(LightningDataModule):
+class TaskDataModule(LightningDataModule):
     """The images, and their split into tasks with disjoint classes."""
 
     noun = "task"  # what a lesson holds
     domains: list[str] | None = None
+    passed: int | None = None  # in a stream, how many images have been taught
+    is_due = True  # whether the lesson that was taught last is followed by a score
 
     def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
         """`photos` that a Python program holds take the place of `options.root`."""
         super().__init__()
         self.photos = photos
         self.options = options
-        self.division = Division(options.tasks, options.class_order_seed, options.first_task)
-        self.dataset, self.root = options.dataset, Path(options.root).expanduser()
+        self.task_split = TaskSplit.of_options(options)
+        self.root = Path(options.root).expanduser()
         self.unrelated: ImageSet | None = None
-        self.reader = Reader(skip_broken=options.skip_broken)
+        self.reader = ImageReader(skip_broken=options.skip_broken)
         self.generator = torch.Generator()
         self.train = ImageSet.empty([])
         self.scored = ImageSet.empty([])
-        self.intake = whole_intake(self.train, self.scored)
-        self.catalogue = Catalogue()  # the model's, once it has learnt all of this
-        self.origins: list[Origin] = []
-        self.are_guesses: GuessTest | None = None  # asks the model that `learn` starts from
+        self.new_images = all_as_new(self.train, self.scored)
+        self.registry = ClassRegistry()  # the model's, once it has learnt all of this
+        self.sources: list[DataSource] = []
         self.lacking = torch.empty(0, dtype=torch.long)  # as `Scorable` has it
         self._counts: dict[str, int] = {}
         self.fingerprints: dict[str, str] = {}
@@ -69,7 +69,7 @@ class TaskData(LightningDataModule):
     @property
     def tasks(self) -> list[list[str]]:
         """Each task's class names."""
-        return self.catalogue.tasks
+        return self.registry.tasks
 
     @property
     def scored_tasks(self) -> list[list[str]]:
@@ -80,6 +80,11 @@ class TaskData(LightningDataModule):
     def lessons(self) -> int:
         return len(self.tasks)
 
+    @property
+    def most_tasks(self) -> int:
+        """The number of tasks that the images can have, as far as is known before they are read."""
+        return MAX_TASKS if self.options.scenario == "domains" else self.task_split.count
+
     @cached_property
     def augmentation(self) -> Augmentation:
         return augmentation_of(self.options, self.train.size)
@@ -88,11 +93,11 @@ class TaskData(LightningDataModule):
         """The tasks that a model has by then."""
         return self.tasks[:lessons]
 
-    def ledger_of(self, tasks: range) -> Ledger:
+    def index_of(self, tasks: range) -> ImageIndex:
         """The photos that a model gets to know with these tasks, held-out ones included."""
         first, stop = (sum(map(len, self.tasks[:end])) for end in (tasks.start, tasks.stop))
-        ledger = self.catalogue.ledger
-        return ledger.take((ledger.labels >= first) & (ledger.labels < stop))
+        index = self.registry.index
+        return index.take((index.labels >= first) & (index.labels < stop))
 
     def to_score(self, tasks: int) -> list[int]:
         """For a model that has this many, the task of each column that is scored."""
@@ -104,13 +109,13 @@ class TaskData(LightningDataModule):
     @property
     def is_there(self) -> bool:
         """Whether `root` has anything of the data set. A public one's may hold other sets too."""
-        return self.root.exists() and (self.dataset == "folders" or (self.root / "train").exists())
+        return self.root.exists() and (not self.options.is_public or (self.root / "train").exists())
 
     @property
     def preprocessing(self) -> Preprocessing:
         return self.reader.preprocessing
 
-    def prepare_like(self, usual: Preprocessing) -> None:
+    def use_preprocessing(self, usual: Preprocessing) -> None:
         """Prepare images in the given way, except where this module's options say otherwise."""
         own = self.options
         size = (own.image_size,) * 2 if own.image_size else usual.size
@@ -119,70 +124,82 @@ class TaskData(LightningDataModule):
         self.reader.preprocessing = replace(given, bits=usual.bits or own.bit_depth)
 
     def read_for_training(
-        self, known: Catalogue | None = None, resumed: Origin | None = None
+        self,
+        known: ClassRegistry | None = None,
+        resumed: DataSource | None = None,
+        are_guesses: GuessTest | None = None,
+        relabel: bool = False,
     ) -> None:
-        """Read what a model that has the `known` classes is to learn.
+        """Read what a model that has the `known` classes is to learn, as `read_update` describes.
 
-        A run that continues splits its images as it did when they became `resumed`.
+        A run that continues splits its images as it did when it read them from `resumed`.
         """
-        known = replace(known or Catalogue(), case_sensitive=self.options.case_sensitive)
-        own = Origin(self.dataset, None, self.options.columns, images=self.options.images)
+        options, reader = self.options, self.reader
+        known = replace(known or ClassRegistry(), case_sensitive=options.case_sensitive)
+        own = DataSource(
+            options.dataset, None, (options.columns[0], options.columns[1]), images=options.images
+        )
         own = replace(resumed if resumed and resumed.unrecorded else own, root=str(self.root))
-        if self.dataset != "folders":
-            self._read_split(public_split(self.dataset, self.root, self.reader), known)
-        elif own.unrecorded:
-            listing = self._listing(own.unrecorded)
-            listing = replace(listing, train={n: listing.train.get(n, []) for n in own.unrecorded})
-            split = folder_split(self.root, listing, self.reader, self.options.holdout)
-            self._read_split(split, known)
-            own = replace(own, held_out=split.held_out)
+        if split := own.fixed_split(self._list_files, reader, options.holdout):
+            own, (whole, scored) = split.source, self._take_whole(split, known, relabel)
         else:
-            self._read_photos(known)
-        self.origins = [own] if self.photos is None else []
-        rows = positions(self.intake.images.keys, self.catalogue.ledger.keys)
-        taught = self.intake.images.take((rows >= 0) & self.catalogue.ledger.learnt[rows])
+            labelled = self._list_files(known.names)
+            self.new_images, self.registry = read_update(
+                labelled, known, reader, options, are_guesses, relabel
+            )
+            scored = self.new_images.scorable_images(
+                self.registry.index, validation=bool(options.validation)
+            )
+        rows = positions(self.new_images.images.keys, self.registry.index.keys)
+        taught = self.new_images.images.take((rows >= 0) & self.registry.index.learnt[rows])
+        self.sources = [own] if self.photos is None else []
         self.train = taught.select([*chain(*self.tasks[len(known.tasks) :])])
-        self._counts = self.train.counts()
+        self.scored, self._counts = scored.select(self.registry.classes), self.train.counts()
+        self.fingerprints = {
+            TRAINED: self.fingerprint(whole if split else taught),
+            SCORED: self.fingerprint(scored),
+        }
 
-    def read_for_testing(self, origins: Sequence[Origin]) -> None:
+    def read_for_testing(self, sources: Sequence[DataSource]) -> None:
         """Add whichever of the test images are still where they were.
 
         A checkpoint names those places, so nothing is downloaded into them.
         """
         reader, found = self.reader, [self.scored]
         allowed, reader.may_download = reader.may_download, False
-        reader.seen = reader.seen or Seen([self.catalogue.ledger.seen])
-        for origin in origins:
+        reader.seen = reader.seen or DigestSet([self.registry.index.seen])
+        for source in sources:
             try:
-                images, lacking = origin.test_images(self.catalogue, reader, self.options.holdout)
-                self.lacking = torch.cat(
-                    [self.lacking, lacking[~torch.isin(lacking, self.lacking)]]
-                )
-                found.append(
-                    images.take(~torch.isin(images.keys, torch.cat([s.keys for s in found])))
-                )
+                images, lacking = source.test_images(self.registry, reader, self.options.holdout)
+                self.lacking = torch.cat([self.lacking, lacking]).unique()
+                earlier = torch.cat([each.keys for each in found])
+                found.append(images.take(~torch.isin(images.keys, earlier)))
             except ImagesGone as error:
                 reader.gone += error.count
             except (InputError, OSError) as error:
-                reader.note(f"No test images from {origin.root or 'an earlier run'}: {error}")
-        reader.may_download, reader.seen = allowed, Seen()
-        self.scored = ImageSet.joined(found).select(self.catalogue.classes)
+                reader.note(f"No test images from {source.root or 'an earlier run'}: {error}")
+        reader.may_download, reader.seen = allowed, DigestSet()
+        self.scored = ImageSet.joined(found).select(self.registry.classes)
 
-    def read_for_testing_in(self, root: Photos, origins: Sequence[Origin]) -> None:
-        """Read whichever of the classes a folder or a table holds, but for what is `seen`."""
-        found = images_to_score(root, self.options, self.catalogue, origins, self.reader)
-        self.scored, self.lacking = found
+    def fingerprint(self, images: ImageSet) -> str:
+        """A public data set comes as an archive or as files, so its pixels tell it apart."""
+        return fingerprint(images.digests_by_class(), PIXELS if self.options.is_public else FILE)
 
-    def scored_fingerprint(self) -> str:
-        return self._fingerprint(self.scored)
+    def unmeasured(self, but: Collection[str] = ()) -> list[str]:
+        """Return a note if some classes have no image to be scored on."""
+        counts = self.scored.counts()
+        missing = [repr(n) for n in self.registry.classes if not counts.get(n) and n not in but]
+        return [f"Not measured, for lack of test or held-out photos: {first_few(missing)}."] * bool(
+            missing
+        )
 
     def read_unrelated(self) -> None:
         """After the tasks' images, whose size they take."""
         assert self.options.unrelated
-        downloads = DOWNLOADS if self.dataset == "folders" else self.root
+        downloads = self.root if self.options.is_public else DOWNLOADS
         try:
-            if self.dataset != "digits":
-                require_apart(self.options.unrelated, self.root, self.train.classes)
+            if self.options.dataset != "digits":
+                require_separate(self.options.unrelated, self.root, self.train.classes)
             self.unrelated = read_unrelated(self.options.unrelated, downloads, self.reader)
         except InputError as error:
             raise InputError(f"data.unrelated: {error}") from error
@@ -238,44 +255,24 @@ class TaskData(LightningDataModule):
                 images = normalise(pixels.to(process.device))
                 yield Batch(images, scored.labels[chosen].to(process.device), chosen)
 
-    def _listing(self, known: Sequence[str]) -> Listing:
-        sure = [*known, *chain(*self.division.listed)]
+    def _list_files(self, known: Sequence[str]) -> LabelledFiles:
+        sure = [*known, *chain(*self.task_split.listed)]
         photos = self.root if self.photos is None else self.photos
-        return listed(photos, self.options, sure, self.reader)
+        return listed(photos, self.options, sure, self.reader.warn)
 
-    def _read_photos(self, known: Catalogue) -> None:
-        listing, only = self._listing(known.names), [*chain(*self.division.listed)]
-        intake = take_in(listing, known, self.reader, self.options, only, self.are_guesses)
-        place = {name: index for index, name in reversed([*enumerate(listing.order)])}
-        new = sorted(intake.new_classes(known), key=lambda name: place.get(name, len(place)))
-        self._include(intake, known, self.division.of(new, known))
-        ledger = self.catalogue.ledger
-        rows = positions(intake.images.keys, ledger.keys)
-        scorable = intake.scorable_images(ledger, validation=bool(self.options.validation))
-        self._score_on(scorable, intake.images.take(ledger.learnt[rows]))
-
-    def _read_split(self, split: Split, known: Catalogue) -> None:
+    def _take_whole(
+        self, split: FixedSplit, known: ClassRegistry, relabel: bool
+    ) -> tuple[ImageSet, ImageSet]:
+        """Add a fixed split's classes to the registry. Return its taught and its scored images."""
         if again := [repr(name) for name in split.train.classes if known.spelt(name) in known]:
-            raise InputError(f"The model already knows {some(again)}, which {self.dataset} has.")
-        tasks = self.division.of(split.train.classes, known)
+            name = self.options.dataset
+            raise InputError(f"The model already knows {first_few(again)}, which {name} has.")
+        tasks, held = self.task_split.of(split.train.classes, known), ImageSet.empty([])
         require_images(taught := split.train.select([*chain(*tasks)]), self.root, "training")
-        held = ImageSet.empty([])
         if share := self.options.validation:
             taught, held = taught.split_by_position(share)
-        self.reader.seen = Seen([known.ledger.seen, taught.digests])
+        self.reader.seen = DigestSet([known.index.seen, taught.digests])
         scored = self.reader.unseen(held) if share else split.test()
-        self.reader.seen = Seen()
-        self._include(whole_intake(taught, held), known, tasks)
-        self._score_on(scored.select(taught.classes), taught)
-
-    def _include(self, intake: Intake, known: Catalogue, tasks: list[list[str]]) -> None:
-        self.intake, self.catalogue = intake, intake.added_to(known, tasks)
-
-    def _score_on(self, scored: ImageSet, taught: ImageSet) -> None:
-        self.scored = scored.select(self.catalogue.classes)
-        self.fingerprints = {TRAINED: self._fingerprint(taught), SCORED: self._fingerprint(scored)}
-
-    def _fingerprint(self, images: ImageSet) -> str:
-        """A public data set comes as an archive or as files, so its pixels tell it apart."""
-        column = FILE if self.dataset == "folders" else PIXELS
-        return fingerprint(images.digests_by_class(), column)
+        self.reader.seen, self.new_images = DigestSet(), all_as_new(taught, held)
+        self.registry = self.new_images.added_to(known, tasks, relabel)
+        return taught, scored.select(taught.classes)

@@ -1,28 +1,232 @@
-"""The LightningDataModule that a run's options ask for."""
+"""Domains and streams, whose lessons share their classes, so that the model has a single task."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
 from torch.utils.data import Dataset
 
-from rp2f.data.domains import LAYOUT, Domains
-from rp2f.data.module import TaskData
-from rp2f.data.photos import Datasets, Photos
-from rp2f.data.stream import Stream
-from rp2f.errors import InputError, reported
-from rp2f.options.data import DataOptions
-from rp2f.options.instantiation import instantiated
+from rp2f.config.options import DataOptions
+from rp2f.config.settings import instantiated
+from rp2f.data.batches import Lesson, batch_sizes
+from rp2f.data.module import Process, TaskDataModule
+from rp2f.data.source import DataSource
+from rp2f.errors import InputError, as_input_error, first_few, require_range
+from rp2f.images.folders import class_folders, subfolders
+from rp2f.images.inputs import ImageItem
+from rp2f.images.labelled_files import Datasets, Files, LabelledFiles, Photos, listed
+from rp2f.images.names import split_name
+from rp2f.index.digests import FILE, fingerprint
+from rp2f.index.image_index import ImageIndex, positions
+from rp2f.index.image_set import ImageSet
+from rp2f.index.tasks import MAX_TASKS, TaskSplit, ordered
+from rp2f.results.record import DOMAINS
 
-_SCENARIOS = {"classes": TaskData, "domains": Domains, "blurry": Stream}
+_DOMAIN_LAYOUT = (
+    "data.scenario domains needs a --data.root of DOMAIN/CLASS or DOMAIN/train/CLASS folders"
+)
 
 
-def data_module(options: DataOptions, photos: Photos | None) -> TaskData:
-    if options.scenario == "domains" and options.dataset != "folders":
-        raise InputError(f"{LAYOUT}, with --data.dataset folders.")
+class SharedClassesDataModule(TaskDataModule):
+    """Classes are numbered as they first come, so those seen so far are always the first ones."""
+
+    def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
+        super().__init__(options, photos)
+        if options.first_task:
+            raise InputError(f"data.first_task has no meaning for {options.scenario}.")
+        self.parts: list[Tensor] = []  # each lesson's positions among the training images
+        self.reached = 0  # how many of them have been taught
+
+    def divide(self) -> list[Tensor]:
+        raise NotImplementedError
+
+    def lesson_of(self, held_out: Tensor) -> Tensor:
+        """With which lesson the photos with these keys come."""
+        return torch.full_like(held_out, self.lessons - 1)
+
+    def read_for_training(self, *_: Any, **__: Any) -> None:
+        super().read_for_training()
+        self.parts = self.divide()
+        require_range(f"The number of {self.noun}s", self.lessons, at_most=MAX_TASKS)
+        each = (self.train.labels[part].unique().tolist() for part in self.parts)
+        first = {label: n for n, labels in reversed([*enumerate(each)]) for label in labels}
+        order = sorted(first, key=lambda label: (first[label], label))
+        classes = [self.train.classes[label] for label in order]
+        self._first = torch.tensor([first[label] for label in order])  # each class's lesson
+        self.registry = self.registry.with_tasks([classes])
+        self.train, self.scored = self.train.select(classes), self.scored.select(classes)
+
+    @property
+    def lessons(self) -> int:
+        return len(self.parts)
+
+    def known_after(self, lessons: int) -> list[list[str]]:
+        return [self.tasks[0][: int((self._first < lessons).sum())]]
+
+    def index_of(self, tasks: range) -> ImageIndex:
+        index = self.registry.index
+        taught = positions(index.keys, self.training_images(tasks).keys) >= 0
+        lesson = self.lesson_of(index.keys).maximum(self._first[index.labels])
+        held_out = ~index.learnt & (lesson >= tasks.start) & (lesson < tasks.stop)
+        return index.take(taught | held_out)
+
+    def scored_set(self, task: int) -> ImageSet:
+        return self.scored.select(self.known_after(self.reached)[0])
+
+    def training_images(self, tasks: range) -> ImageSet:
+        return self.train.take(torch.cat(self.parts[tasks.start : tasks.stop]))
+
+    def image_count(self, tasks: range) -> int:
+        return sum(map(len, self.parts[tasks.start : tasks.stop]))
+
+    def class_counts(self, tasks: range) -> list[int]:
+        return [*filter(None, self.training_images(tasks).labels.bincount().tolist())]
+
+    def teach(self, tasks: range, process: Process, untaught: int = 0) -> Lesson:
+        self.reached = tasks.stop
+        self.lesson = replace(super().teach(tasks, process), tasks=range(1), stages=tasks)
+        return self.lesson
+
+
+class DomainDataModule(SharedClassesDataModule):
+    """The same classes under another camera or season, with one folder for each."""
+
+    noun = "domain"
+    domains: list[str]
+
+    @property
+    def scored_tasks(self) -> list[list[str]]:
+        return [self.tasks[0] for _ in self.domains]
+
+    def to_score(self, tasks: int) -> list[int]:
+        return [0] * self.reached
+
+    def scored_set(self, task: int) -> ImageSet:
+        images = super().scored_set(task)
+        return images.take(self.lesson_of(images.keys) == task)
+
+    def divide(self) -> list[Tensor]:
+        images = self.new_images.images
+        self._domain = torch.tensor([self._domain_of_file[name] for name in images.names])
+        self.sources = [DataSource("folders", str(folder)) for folder in self._folders]
+        own = {name: images.digests[self._domain == n] for n, name in enumerate(self.domains)}
+        self.fingerprints[DOMAINS] = fingerprint(own, FILE)
+        taught = self.lesson_of(self.train.keys)
+        parts = [(taught == number).nonzero().flatten() for number in range(len(self.domains))]
+        if empty := [repr(n) for n, part in zip(self.domains, parts, strict=True) if not len(part)]:
+            raise InputError(
+                f"{self.root} has no training images of its own for {first_few(empty)}."
+            )
+        return parts
+
+    def lesson_of(self, held_out: Tensor) -> Tensor:
+        return self._domain[positions(held_out, self.new_images.images.keys)]
+
+    def _list_files(self, known: Sequence[str]) -> LabelledFiles:
+        folders = self._in_order()
+        self.domains, self._folders = [*folders], [*folders.values()]
+        self._domain_of_file: dict[str, int] = {}
+        each = [listed(folder, self.options, (), self.reader.warn) for folder in self._folders]
+        tests = [own.test for own in each if own.test]
+        if tests and (lacking := [own.name for own in each if not own.test]):
+            raise InputError(f"Other domains have a test folder, but not {first_few(lacking)}.")
+        if not set.intersection(*({*own.train} for own in each)):
+            raise InputError(f"{_DOMAIN_LAYOUT}. No class is in all of {first_few(self.domains)}.")
+        train = self._pooled(own.train for own in each)
+        test = (lambda: self._pooled(own() for own in tests)) if tests else None
+        return LabelledFiles(str(self.root), train, test)
+
+    def _in_order(self) -> dict[str, Path]:
+        if self.photos is not None or not self.root.is_dir():
+            raise InputError(f"{_DOMAIN_LAYOUT}, unlike {self.root}.")
+        folders, options = class_folders(self.root), self.options
+        if len(folders) < 2 or any(split_name(n) or not subfolders(f) for n, f in folders.items()):
+            raise InputError(f"{_DOMAIN_LAYOUT}, for two domains or more, unlike {self.root}.")
+        if not (chosen := TaskSplit(options.tasks, options.class_order_seed).listed):
+            names = [*folders]
+            chosen = [[names[index]] for index in ordered(len(names), options.class_order_seed)]
+        picked = {own[0]: folders[own[0]] for own in chosen if len(own) == 1 and own[0] in folders}
+        if len(picked) < len(chosen):
+            raise InputError(f"data.tasks must give each task another of {first_few([*folders])}.")
+        return picked
+
+    def _pooled(self, each: Iterable[Files]) -> Files:
+        """By path, so that a photo which two domains have counts for the same in any order."""
+        files: dict[str, list[ImageItem]] = {}
+        for number, own in enumerate(each):
+            for name, items in own.items():
+                files.setdefault(name, []).extend(items)
+                self._domain_of_file |= dict.fromkeys(map(str, items), number)
+        return {name: sorted(items, key=str) for name, items in files.items()}
+
+
+class StreamDataModule(SharedClassesDataModule):
+    """The Si-Blurry stream (Moon et al., ICCV 2023), in windows that know nothing of its stages."""
+
+    passed = 0
+
+    def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
+        super().__init__(options, photos)
+        self.noun = "window" if options.window else "stage"
+
+    def to_score(self, tasks: int) -> list[int]:
+        return [0]
+
+    def divide(self) -> list[Tensor]:
+        options = self.options
+        if isinstance(options.tasks, list):
+            raise InputError("data.tasks lists classes, but a stream draws its own stages.")
+        stages = blurry_stages(self.train.labels.numpy(), options)
+        if options.window is None:
+            return [torch.from_numpy(stage) for stage in stages if len(stage)]
+        if options.window < 2 * options.batch_size:
+            raise InputError(f"data.window must hold two batches of {options.batch_size}.")
+        stream = torch.from_numpy(np.concatenate(stages))
+        windows: list[int] = []
+        for size in batch_sizes(len(stream), options.batch_size):
+            fits = windows and windows[-1] + size <= options.window
+            windows.append(windows.pop() + size if fits else size)
+        return [*stream.split(windows)]
+
+    def teach(self, tasks: range, process: Process, untaught: int = 0) -> Lesson:
+        streams = self.options.window is not None and len(tasks) == 1
+        self.lesson = replace(super().teach(tasks, process), streams=streams)
+        self.passed, every = sum(map(len, self.parts[: tasks.stop])), self.options.score_every
+        before = self.passed - len(self.parts[tasks.stop - 1])
+        self.is_due = tasks.stop == self.lessons or self.passed // every > before // every
+        return self.lesson
+
+
+def blurry_stages(labels: np.ndarray, options: DataOptions) -> list[np.ndarray]:
+    """Each stage's images, as positions in the order in which they come."""
+    random, count = np.random.RandomState(options.class_order_seed or 0), options.stages
+    classes = random.permutation(labels.max() + 1)
+    disjoint, blurry = np.split(classes, [round(options.disjoint * len(classes))])
+    home = np.empty_like(classes)
+    for group in (disjoint, blurry):
+        places = np.arange(1, max(2, len(group)))
+        cuts = random.choice(places, count - 1, replace=len(places) < count - 1)
+        home[group] = np.searchsorted(np.sort(cuts), np.arange(len(group)), side="right")
+    stage, loose = home[labels], np.flatnonzero(np.isin(labels, blurry))
+    moved = random.permutation(loose)[: round(options.scattered * len(loose))]
+    stage[moved] = (stage[moved] + random.randint(1, count, len(moved))) % count
+    return [random.permutation(np.flatnonzero(stage == number)) for number in range(count)]
+
+
+def data_module(options: DataOptions, photos: Photos | None) -> TaskDataModule:
+    """Return the LightningDataModule that a run's options ask for."""
+    if options.scenario == "domains" and options.is_public:
+        raise InputError(f"{_DOMAIN_LAYOUT}, with --data.dataset folders.")
     if photos is None and options.train:
         photos = Datasets(_built(options, "train"), options.test and _built(options, "test"))
-    return _SCENARIOS[options.scenario](options, photos)
+    kinds = {"classes": TaskDataModule, "domains": DomainDataModule, "blurry": StreamDataModule}
+    return kinds[options.scenario](options, photos)
 
 
 def _built(options: DataOptions, split: str) -> Dataset[Any]:
-    with reported(f"data.{split} cannot be built"):
+    with as_input_error(f"data.{split} cannot be built"):
         return instantiated(vars(options), **{split: Dataset})[split]

@@ -1,4 +1,4 @@
-"""The augmentation that a run's options ask for."""
+"""The augmentation that a run's options ask for. Predicting never imports this, or torchvision."""
 
 from dataclasses import replace
 
@@ -6,10 +6,10 @@ import torch
 from torch import nn
 from torchvision.transforms import v2
 
+from rp2f.config.options import DataOptions
+from rp2f.config.settings import instantiated
 from rp2f.data.augment import Augmentation
-from rp2f.errors import InputError, reported
-from rp2f.options.data import DataOptions
-from rp2f.options.instantiation import instantiated
+from rp2f.errors import InputError, as_input_error
 
 Transforms = list[v2.Transform | nn.Module]
 
@@ -18,7 +18,7 @@ def augmentation_of(options: DataOptions, size: tuple[int, int]) -> Augmentation
     """Transforms that fail on an image of this size, or change its form, are refused."""
     if not options.transforms:
         return Augmentation(options.crop_padding, options.mirrors, share=options.train_crop)
-    with reported("data.transforms"):
+    with as_input_error("data.transforms"):
         given = {"transforms": [*options.transforms]}
         transforms = instantiated(given, transforms=Transforms).transforms
     twice = {
@@ -31,7 +31,7 @@ def augmentation_of(options: DataOptions, size: tuple[int, int]) -> Augmentation
     own = Augmentation(options.crop_padding, options.mirrors, transforms)
     images, generator = torch.zeros(8, *size, 3, dtype=torch.uint8), torch.Generator()
     form = f"data.transforms must take and give uint8 tensors [3, {size[0]}, {size[1]}]"
-    with reported(form):
+    with as_input_error(form):
         changed = own.apply(images, own.draw(len(images), generator))
     if (changed.shape, changed.dtype) != (images.shape, images.dtype):
         raise InputError(f"{form}. rp2f scales and normalises the images itself.")

@@ -10,6 +10,7 @@ from rp2f.methods.isolation.eft import EFT
 from rp2f.methods.isolation.fas import FAS
 from rp2f.methods.isolation.mind import MIND
 from rp2f.methods.muc import MUC
+from rp2f.methods.optimizers import SteppedSGD
 from rp2f.methods.penalty.oewc import OnlineEWC
 from rp2f.methods.penalty.si import SI
 from rp2f.methods.phase import Phase
@@ -23,7 +24,6 @@ from rp2f.methods.projection.gpm import GPM
 from rp2f.methods.projection.owm import OWM
 from rp2f.methods.prototypes.pass_ import PASS
 from rp2f.methods.prototypes.praka import PRAKA
-from rp2f.methods.recipe import SteppedSGD
 from rp2f.methods.regularisers.lwf_single import LwFSingle
 from rp2f.methods.regularisers.mas import MAS
 from rp2f.methods.replay.abd import ABD

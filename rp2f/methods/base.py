@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim import Optimizer
 
+from rp2f.config.options import Scenario
 from rp2f.data.batches import Batch, Lesson
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.network import Network
-from rp2f.options.data import Scenario
 
 Findings = dict[str, list[float]]  # what a method measured on a task, for `results.json`
 
@@ -53,9 +53,9 @@ class Method(Network):
         """For the lesson after `task` others, whose classes have these numbers of images."""
         return True
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
         """The stretches of training that make up a lesson, in order."""
-        return [Training(self, lesson, recipe)]
+        return [Training(self, lesson, factory)]
 
     def trained(self, lesson: Lesson) -> Groups:
         """The modules that `Training` trains, each with its rate or None for the recipe's."""
@@ -94,9 +94,9 @@ class Training(Phase):
     progress = 0.0  # from 0 at its first step towards 1
     _stepped = False
 
-    def __init__(self, method: Method, lesson: Lesson, recipe: Recipe) -> None:
+    def __init__(self, method: Method, lesson: Lesson, factory: OptimizerFactory) -> None:
         losses = partial(method.losses, lesson=lesson)
-        super().__init__(method, lesson, recipe, losses=losses, groups=method.trained(lesson))
+        super().__init__(method, lesson, factory, losses=losses, groups=method.trained(lesson))
 
     @property
     def rate(self) -> float:

@@ -1,9 +1,9 @@
 """The two ends of the scale on which methods are judged."""
 
+from rp2f.config.options import EVERY_SCENARIO
 from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
 from rp2f.networks.store import TensorStore
-from rp2f.options.data import EVERY_SCENARIO
 
 
 class Finetune(Method):

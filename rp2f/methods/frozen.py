@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from rp2f.config.options import EVERY_SCENARIO
 from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
+from rp2f.methods.optimizers import OptimizerFactory
 from rp2f.methods.phase import Phase
-from rp2f.methods.recipe import Recipe
-from rp2f.options.data import EVERY_SCENARIO
 
 
 class Frozen(Method):
@@ -24,6 +24,6 @@ class Frozen(Method):
     def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
         return task == 0 and not self.extractor.pretrained
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
         trains = self.trains_extractor(lesson.earlier, lesson.counts)
-        return super().phases(lesson, recipe) if trains else []
+        return super().phases(lesson, factory) if trains else []

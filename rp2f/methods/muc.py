@@ -9,21 +9,21 @@ from typing import Annotated, Any
 import torch
 from torch import nn
 
+from rp2f.config.declaration import (
+    IMMUTABLE,
+    Range,
+)
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import discrepancy
 from rp2f.methods.base import Findings, Method, Training
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.parts.exemplars import Balancing, Exemplars, Memory, check_budget
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.classifiers import Classifiers
-from rp2f.networks.heads import Heads
+from rp2f.networks.network import Heads
 from rp2f.networks.normalisation import eval_mode
-from rp2f.options.declaration import (
-    LASTING,
-    Range,
-)
 
 
 class MUC(Method):
@@ -32,7 +32,7 @@ class MUC(Method):
     def __init__(
         self,
         regulariser: Regulariser,
-        sides: Annotated[int, Range(0, 64), LASTING] = 3,
+        sides: Annotated[int, Range(0, 64), IMMUTABLE] = 3,
         side_epoch_share: Annotated[float, Range(above=0, at_most=100)] = 0.4,
         exemplars: Exemplars = Exemplars(),  # noqa: B008 (jsonargparse reads its defaults here)
         **options: Any,
@@ -67,12 +67,12 @@ class MUC(Method):
         for heads in self.model.sides:
             heads.add(classes)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        phases: list[Phase] = [MainClassifier(self, lesson, recipe)]
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        phases: list[Phase] = [MainClassifier(self, lesson, factory)]
         if self.exemplars.budget and lesson.task:
-            phases.append(Balancing(self, lesson, recipe, self.memory))
+            phases.append(Balancing(self, lesson, factory, self.memory))
         if self.side_count:
-            phases.append(SideClassifiers(self, lesson, recipe))
+            phases.append(SideClassifiers(self, lesson, factory))
         return phases
 
     def trained(self, lesson: Lesson) -> Groups:
@@ -119,11 +119,11 @@ class SideClassifiers(Phase):
 
     method: MUC
 
-    def __init__(self, method: MUC, lesson: Lesson, recipe: Recipe) -> None:
+    def __init__(self, method: MUC, lesson: Lesson, factory: OptimizerFactory) -> None:
         super().__init__(
             method,
             lesson,
-            replace(recipe.unscheduled(), decay_at=(0.5, 0.75, 0.875)),
+            replace(factory.unscheduled(), decay_at=(0.5, 0.75, 0.875)),
             losses=self.side_losses,
             groups=[(nn.ModuleList(method.model.heads([lesson.task])[1:]), None)],
             name="side",

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rp2f.data.batches import Batch, Lesson
-from rp2f.methods.recipe import Groups, Recipe
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.networks.copies import copies_in
 
 Losses = dict[str, Tensor]
@@ -26,7 +26,7 @@ class Phase(LightningModule):
         self,
         method: nn.Module,
         lesson: Lesson,
-        recipe: Recipe,
+        factory: OptimizerFactory,
         *,
         losses: Callable[[Batch], Losses],
         groups: Groups,
@@ -43,7 +43,7 @@ class Phase(LightningModule):
         super().__init__()
         self.method = method
         self.lesson = lesson
-        self.recipe = recipe
+        self.factory = factory
         self.losses = losses
         self.groups = groups
         self.name = name
@@ -76,7 +76,7 @@ class Phase(LightningModule):
         self.clip(optimizer)
 
     def configure_optimizers(self) -> Sequence[Optimizer]:
-        return [self.recipe.optimizer(self.groups)]
+        return [self.factory.optimizer(self.groups)]
 
     def training_step(self, batch: Batch) -> Tensor | None:
         return self.total(self.losses(batch))
@@ -104,7 +104,7 @@ class Alternating(Phase):
     automatic_optimization = False
 
     def configure_optimizers(self) -> Sequence[Optimizer]:
-        return [self.recipe.optimizer([group]) for group in self.groups]
+        return [self.factory.optimizer([group]) for group in self.groups]
 
     def on_fit_start(self) -> None:
         self._waiting = [0] * len(self.groups)  # batches whose gradients no step has used

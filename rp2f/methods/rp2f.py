@@ -16,20 +16,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.config.declaration import IMMUTABLE, BatchSize, Count, NonNegative, Positive, Share
+from rp2f.config.options import EVERY_SCENARIO
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.fusion import fuse, new_shares
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods.base import Method, Training
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.parts.heads import head_alone, head_losses
 from rp2f.methods.parts.importance import Importance
 from rp2f.methods.phase import Alternating, Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import normaliser_weights
 from rp2f.networks.statistics import recompute_statistics
 from rp2f.networks.store import TensorStore
-from rp2f.options.data import EVERY_SCENARIO
-from rp2f.options.declaration import LASTING, BatchSize, Count, NonNegative, Positive, Share
 
 
 class RP2F(Method):
@@ -49,7 +49,7 @@ class RP2F(Method):
         importance: Importance = Importance(),  # noqa: B008 (jsonargparse reads its defaults here)
         warm_head: bool = True,
         probe_images: BatchSize = 1000,
-        fusion: Annotated[bool, LASTING] = True,
+        fusion: Annotated[bool, IMMUTABLE] = True,
         period: Count = 10,
     ) -> None:
         """
@@ -82,17 +82,17 @@ class RP2F(Method):
         super().build(backbone)  # the fused network
         self.learner = deepcopy(backbone)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
         if lesson.streams:
-            return [(Window if self.fusion else Unfused)(self, lesson, recipe)]
+            return [(Window if self.fusion else Unfused)(self, lesson, factory)]
         warms = self.warm_head and lesson.earlier
-        warm = [head_alone(self, lesson, recipe, self.head_lr)] if warms else []
+        warm = [head_alone(self, lesson, factory, self.head_lr)] if warms else []
         if not (self.fusion and lesson.earlier):
-            return [*warm, Unfused(self, lesson, recipe)]
+            return [*warm, Unfused(self, lesson, factory)]
         if self.order == "task":
-            last = head_alone(self, lesson, recipe, self.head_lr, "head")
-            return [*warm, FusedOnce(self, lesson, recipe), last]
-        return [*warm, (FourSteps if self.order == "epoch" else PerBatch)(self, lesson, recipe)]
+            last = head_alone(self, lesson, factory, self.head_lr, "head")
+            return [*warm, FusedOnce(self, lesson, factory), last]
+        return [*warm, (FourSteps if self.order == "epoch" else PerBatch)(self, lesson, factory)]
 
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.learner, None), (self.heads[lesson.task], self.head_lr)]

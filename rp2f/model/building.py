@@ -1,27 +1,40 @@
-"""From settings to modules with fresh weights."""
+"""Building a model's modules from settings, and limiting what a checkpoint's settings import."""
 
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
+from jsonargparse import set_parsing_settings
+from jsonargparse._common import parsing_settings
 
-from rp2f.errors import InputError, reported
-from rp2f.formats.schema import Description
+from rp2f.config.options import ORACLE, PLAIN, ReadoutOptions, is_readout_name
+from rp2f.config.settings import (
+    Settings,
+    each_setting,
+    instantiated,
+    is_stored_with_model,
+    require_ranges,
+    selected,
+)
+from rp2f.errors import InputError, as_input_error
 from rp2f.networks import Backbone
 from rp2f.networks.copies import building
 from rp2f.networks.network import Network
-from rp2f.options.instantiation import instantiated
-from rp2f.options.readout import ORACLE, PLAIN, ReadoutOptions, is_readout_name
-from rp2f.options.settings import Settings, each_setting, require_ranges, selected, travels
 from rp2f.readouts.base import Readout
-from rp2f.readouts.fitted import Fitted
-from rp2f.readouts.native import Native
-from rp2f.readouts.oracle import Oracle
-from rp2f.readouts.own import FeatureReadout
+from rp2f.readouts.feature_readout import FeatureReadout
+from rp2f.readouts.fitted import FittedReadout, OracleReadout
+from rp2f.readouts.native import NativeReadout
+from rp2f.storage.schema import ModelMetadata
 
 if TYPE_CHECKING:
     from rp2f.methods import Method
+_ALWAYS = ("rp2f.methods", "rp2f.networks", "torch.optim", "torchvision.transforms")
+_DENIED = re.compile(r"Importing '([\w.]+)\.\w+' is not allowed")
 
 
 def build_method(settings: Settings) -> "Method":
@@ -35,7 +48,7 @@ def build_method(settings: Settings) -> "Method":
     return parts.method
 
 
-def build_network(model: Description, *, to_learn: bool) -> Network:
+def build_network(model: ModelMetadata, *, to_learn: bool) -> Network:
     """Where an encoder and its heads will do, the method is not imported."""
     named = [each for each in each_setting(model.settings) if each.path[-1] == "class_path"]
     foreign = not all(each.value.startswith("rp2f.") for each in named)
@@ -52,7 +65,7 @@ def build_network(model: Description, *, to_learn: bool) -> Network:
     return network
 
 
-def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
+def build_readouts(model: ModelMetadata, network: Network) -> dict[str, Readout]:
     _require_names(model.readouts)
     options: ReadoutOptions = instantiated(
         {"readout": model.readout}, readout=ReadoutOptions
@@ -63,22 +76,22 @@ def build_readouts(model: Description, network: Network) -> dict[str, Readout]:
             "native one needs, as does readout.task_statistics. Pass --readouts '[native]'."
         )
     # For a method with no way to predict, the plain one is to solve heads on the last features.
-    plain = Fitted(replace(options, **PLAIN._asdict(), gaussian_head=False))
+    plain = FittedReadout(replace(options, **PLAIN._asdict(), gaussian_head=False))
     predicts = network.trains_heads or type(network).forward is not Network.forward
     kinds: dict[str, Readout] = {
-        "native": Native(options) if predicts else plain,
-        "fitted": Fitted(options),
-        ORACLE: Oracle(options),
+        "native": NativeReadout(options) if predicts else plain,
+        "fitted": FittedReadout(options),
+        ORACLE: OracleReadout(options),
     }
-    return {n: kinds[n] if n in kinds else _own_readout(n, options) for n in model.readouts}
+    return {n: kinds[n] if n in kinds else users_readout(n, options) for n in model.readouts}
 
 
-def _own_readout(class_path: str, options: ReadoutOptions) -> Readout:
-    with reported(
+def users_readout(class_path: str, options: ReadoutOptions | None = None) -> Readout:
+    with as_input_error(
         f"readouts: {class_path} is no subclass of rp2f.readouts.FeatureReadout that builds"
     ):
         readout = instantiated({"own": {"class_path": class_path}}, own=FeatureReadout).own
-    readout.options = options
+    readout.options = options or readout.options
     return readout
 
 
@@ -94,7 +107,7 @@ def _require_names(names: list[str]) -> None:
         )
 
 
-def describe(method: "Method", settings: Settings) -> Description:
+def describe(method: "Method", settings: Settings) -> ModelMetadata:
     """A model that has learnt nothing yet."""
     names = [method.usual_readout] if settings["readouts"] is None else settings["readouts"]
     options = ReadoutOptions(**settings["readout"])
@@ -103,8 +116,8 @@ def describe(method: "Method", settings: Settings) -> Description:
     options.inner_features &= options.wide_features
     heads = {"temperature": method.head_temperature, "trained": method.trains_heads}
     plain = type(method).forward is Network.forward
-    kept = selected(settings, travels)
-    return Description(method.name, kept, names, asdict(options), heads if plain else None)
+    kept = selected(settings, is_stored_with_model)
+    return ModelMetadata(method.name, kept, names, asdict(options), heads if plain else None)
 
 
 def _sized(backbone: Backbone, settings: Settings) -> Backbone:
@@ -112,3 +125,29 @@ def _sized(backbone: Backbone, settings: Settings) -> Backbone:
         require_ranges({"data": {"image_size": side}})
         backbone.take_size(side)
     return backbone
+
+
+@contextmanager
+def trusting(modules: Sequence[str], checkpoint: Path) -> Iterator[None]:
+    """Meanwhile, a setting can have nothing else imported, however it is spelt or nested."""
+    before = dict(parsing_settings)  # jsonargparse has no public way to lift its denial again
+    try:
+        try:
+            set_parsing_settings(
+                import_path_denylist=["*"], import_path_allowlist=[*_ALWAYS, *modules]
+            )
+        except ValueError as error:
+            raise InputError(
+                f"trust takes names of modules, such as my_backbone, unlike {', '.join(modules)}."
+            ) from error
+        yield
+    except Exception as error:
+        if denied := _DENIED.search(str(error)):
+            raise InputError(
+                f"{checkpoint} needs the module {denied[1]}, and importing that would run its "
+                "code. If you trust it, "
+                f"pass --trust {denied[1]} (in Python, trust=[{denied[1]!r}])."
+            ) from error
+        raise
+    finally:
+        parsing_settings.update(before)

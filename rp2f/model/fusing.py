@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from rp2f.console import note
-from rp2f.data.images import ImageSet
-from rp2f.data.listing import files_under
-from rp2f.data.reader import Reader
 from rp2f.errors import InputError, counted
+from rp2f.images.folders import files_under
+from rp2f.index.image_set import ImageSet
+from rp2f.index.reader import ImageReader
 from rp2f.maths.regression import drift_map
 from rp2f.model.model import Model
 
@@ -23,10 +23,10 @@ _IMPORTANCE = "method.importance"
 
 def can_fuse(model: Model, other: Model) -> bool:
     """Whether both have fused adapters, and nothing else, into the same start."""
-    if any(m.description.settings["method"]["class_path"] != _METHOD for m in (model, other)):
+    if any(m.metadata.settings["method"]["class_path"] != _METHOD for m in (model, other)):
         return False
     adapted = {f"{name}.weight" for name in model.method.extractor.halves().layers()}
-    return model.encodes_as(other, but=adapted)
+    return model.has_encoder_of(other, but=adapted)
 
 
 def read_sample(place: str | os.PathLike[str], model: Model) -> ImageSet:
@@ -34,7 +34,7 @@ def read_sample(place: str | os.PathLike[str], model: Model) -> ImageSet:
     if not (folder := Path(place).expanduser()).is_dir():
         raise InputError(f"--images {folder} is no folder.")
     files = [*files_under(folder)]
-    reader = Reader(model.description.preprocessing, skip_broken=True)
+    reader = ImageReader(model.metadata.preprocessing, skip_broken=True)
     images = reader.read({"": files[:: math.ceil(len(files) / MOST_IMAGES) or 1]})
     note(*reader.notes())
     return images
@@ -73,8 +73,8 @@ def fuse_encoders(models: Sequence[Model], base: Model | None, images: ImageSet)
 
 
 def _start(model: Model) -> float:
-    return float(model.description.settings["method"]["init_args"]["start_importance"])
+    return float(model.metadata.settings["method"]["init_args"]["start_importance"])
 
 
 def _features(model: Model, images: ImageSet) -> Tensor:
-    return torch.cat([part for _, part in model.supply(images)(images.keys.unique())]).double()
+    return torch.cat([part for _, part in model.lookup(images)(images.keys.unique())]).double()

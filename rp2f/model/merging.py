@@ -1,73 +1,75 @@
 """One model from several, as git merges branches."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 import torch
 
-from rp2f.data.catalogue import MAX_EDITS, Catalogue, Edit, Renaming, after, regrouped
-from rp2f.data.images import ImageSet
-from rp2f.data.ledger import Ledger, positions
-from rp2f.data.names import reading
-from rp2f.data.tasks import require_within_limits
-from rp2f.errors import InputError, counted, require_range, some
-from rp2f.model.fusing import LEAST_IMAGES, can_fuse, fuse_encoders
+from rp2f.errors import InputError, counted, first_few, require_range
+from rp2f.images.names import normalise_name
+from rp2f.index.classes import MAX_EDITS, ClassRegistry, Edit, Renaming, after, renamed_tasks
+from rp2f.index.image_index import ImageIndex, positions
+from rp2f.index.tasks import require_within_limits
+from rp2f.model.fusing import LEAST_IMAGES, can_fuse, fuse_encoders, read_sample
 from rp2f.model.model import Model
-from rp2f.model.updating import adopt, part_of, require_changeable
+from rp2f.model.updating import require_changeable, set_classes, statistics_part
 
 _BASE = "--base"
 
 
-def require_several(models: Sized) -> None:
-    if len(models) < 2:
-        raise InputError("Merging needs at least two models.")
-
-
-def merge(
-    named: Sequence[tuple[str, Model]], base: Model | None = None, images: ImageSet | None = None
+def merge_models(
+    named: Sequence[tuple[str, Model]],
+    base: Model | None = None,
+    folder: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """The first model, changed to know all that the others do. It may change those too.
+    """Change the first model to know all that the others do, and return it. They may change too.
 
-    Encoders that were adapted apart need unlabelled `images`.
+    Encoders that were adapted apart need a `folder` of unlabelled images.
     """
+    if len(named) < 2:
+        raise InputError("Merging needs at least two models.")
+    images = None if folder is None else read_sample(folder, named[0][1])
     everyone = [*named, *([(_BASE, base)] if base else [])]
     for name, model in everyone:
         _require_alike(name, model, *named[0], may_fuse=images is not None)
-    depths = {model.description.preprocessing.bits for _, model in everyone} - {None}
+    depths = {model.metadata.preprocessing.bits for _, model in everyone} - {None}
     if len(depths) > 1:
         raise InputError(f"The models read 16-bit photos with different bit depths: {depths}.")
-    models, ancestor = [model for _, model in named], base.catalogue if base else Catalogue()
-    case_sensitive = any(model.description.case_sensitive for model in models)
+    models, ancestor = [model for _, model in named], base.registry if base else ClassRegistry()
+    case_sensitive = any(model.metadata.case_sensitive for model in models)
     edits, renamings, from_base = _edits(named, ancestor, case_sensitive)
-    tasks = regrouped(_renamed_tasks(models, renamings), str)
+    tasks = renamed_tasks(_renamed_tasks(models, renamings), str)
     own = len(models[0].tasks)
     require_within_limits(tasks := [*tasks[:own], *filter(None, tasks[own:])])
 
     require_range("The number of edits", len(edits), at_most=MAX_EDITS)
-    ledgers = {}
-    for index, ((name, model), rename) in enumerate(zip(named, renamings, strict=True)):
-        _require_nothing_lost(name, model.catalogue, rename, ancestor.ledger)
-        ledgers[index, name] = model.catalogue.with_tasks(tasks, rename).ledger
-    ledger = _photos(ledgers, ancestor.with_tasks(tasks, from_base).ledger, bool(base))
-    merged = Catalogue(tasks, ledger, edits, case_sensitive=case_sensitive).pruned()
+    indexes = {}
+    for number, ((name, model), rename) in enumerate(zip(named, renamings, strict=True)):
+        _require_nothing_lost(name, model.registry, rename, ancestor.index)
+        indexes[number, name] = model.registry.with_tasks(tasks, rename).index
+    index = _photos(indexes, ancestor.with_tasks(tasks, from_base).index, bool(base))
+    merged = ClassRegistry(tasks, index, edits, case_sensitive=case_sensitive).pruned()
 
-    if images is not None and not all(model.encodes_as(models[0]) for _, model in everyone):
+    if images is not None and not all(model.has_encoder_of(models[0]) for _, model in everyone):
         fuse_encoders(models, base, images)
-    parts = [part_of(m, merged, rename) for m, rename in zip(models, renamings, strict=True)]
+    parts = [
+        statistics_part(m, merged, rename) for m, rename in zip(models, renamings, strict=True)
+    ]
     if base:
-        parts.append(part_of(base, merged, from_base, sign=1 - len(models)))
-    first, sources = models[0], chain(*(model.description.sources for model in models))
-    first.description.sources = [*{source.dataset: source for source in sources}.values()]
-    first.description.preprocessing = replace(
-        first.description.preprocessing, bits=next(iter(depths), None)
+        parts.append(statistics_part(base, merged, from_base, sign=1 - len(models)))
+    first, sources = models[0], chain(*(model.metadata.sources for model in models))
+    first.metadata.sources = [*{source.dataset: source for source in sources}.values()]
+    first.metadata.preprocessing = replace(
+        first.metadata.preprocessing, bits=next(iter(depths), None)
     )
-    first.description.settings["data"]["case_sensitive"] = case_sensitive
+    first.metadata.settings["data"]["case_sensitive"] = case_sensitive
     first.fitted.heads.write({})
     try:
-        adopt(first, merged, parts, rename=renamings[0])
+        set_classes(first, merged, parts, rename=renamings[0])
     except InputError as error:
         raise InputError(f"Several models learnt or corrected the same photos. {error}") from error
     return first
@@ -76,17 +78,17 @@ def merge(
 def _require_alike(
     name: str, model: Model, first_name: str, first: Model, *, may_fuse: bool
 ) -> None:
-    require_changeable(model, name)
+    require_changeable(model.metadata, name)
     try:
         model.require_statistics("Merging")
-        model.require_recorded("Merging")
+        model.registry.require_recorded("Merging")
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
     own, usual = _encoding(model), _encoding(first)
     if differing := [key for key in own if own[key] != usual[key]]:
         key = differing[0]
         raise InputError(f"{name} has the {key} {own[key]}, and {first_name} has {usual[key]}.")
-    if model.encodes_as(first):
+    if model.has_encoder_of(first):
         return
     if not can_fuse(model, first):
         raise InputError(
@@ -101,27 +103,27 @@ def _require_alike(
 
 
 def _encoding(model: Model) -> dict[str, object]:
-    how, about = model.description.preprocessing, model.description
+    how, metadata = model.metadata.preprocessing, model.metadata
     return {
-        "encoder": about.encoder,
+        "encoder": metadata.encoder,
         "image size": how.size,
         "crop": (how.crop, how.crop_mode, how.interpolation),
         "normalisation": (tuple(how.mean), tuple(how.std)),
-        **{f"readout.{name}": value for name, value in about.pooling._asdict().items()},
-        "readout.class_axes": about.readout["class_axes"],
+        **{f"readout.{name}": value for name, value in metadata.pooling._asdict().items()},
+        "readout.class_axes": metadata.readout["class_axes"],
     }
 
 
 def _edits(
-    named: Sequence[tuple[str, Model]], base: Catalogue, case_sensitive: bool
+    named: Sequence[tuple[str, Model]], base: ClassRegistry, case_sensitive: bool
 ) -> tuple[list[Edit], list[Renaming], Renaming]:
     """All of them; how those of the others rename each model's classes; and the base's."""
     edited = partial(after, case_sensitive=case_sensitive)
     news = []
     for _, model in named:
-        own = _without(model.description.edits, base.edits)
+        own = _without(model.metadata.edits, base.edits)
         if not base.tasks:  # a name that is in use means that class
-            own = [e for e in own if e.old not in model.catalogue and edited(own, e.old) != e.old]
+            own = [e for e in own if e.old not in model.registry and edited(own, e.old) != e.old]
         news.append(own)
     union: list[Edit] = []
     for own in news:
@@ -131,16 +133,16 @@ def _edits(
         firsts = (edited([each for each in own if each.old != each.new], name) for own in news)
         ends = {now and edited(rest, now) for now, rest in zip(firsts, others, strict=True)}
         if len(ends) > 1:
-            fates = some(sorted("removed" if end is None else repr(end) for end in ends))
+            fates = first_few(sorted("removed" if end is None else repr(end) for end in ends))
             raise InputError(f"The models' edits disagree on {name!r}: {fates}. Edit them alike.")
     spellings: dict[str, str] = {}
 
     def renamed(edits: list[Edit], name: str) -> str | None:
         new = edited(edits, name)
-        return new and spellings.setdefault(reading(new, case_sensitive), new)
+        return new and spellings.setdefault(normalise_name(new, case_sensitive), new)
 
     everything = [each for each in union if each.old != each.new]
-    logs = [*base.edits, *union] if base.tasks else named[0][1].description.edits + others[0]
+    logs = [*base.edits, *union] if base.tasks else named[0][1].metadata.edits + others[0]
     return logs, [partial(renamed, rest) for rest in others], partial(renamed, everything)
 
 
@@ -154,26 +156,30 @@ def _without(edits: Sequence[Edit], known: Sequence[Edit]) -> list[Edit]:
 
 def _renamed_tasks(models: Sequence[Model], renamings: Sequence[Renaming]) -> list[list[str]]:
     pairs = zip(models, renamings, strict=True)
-    return [task for model, rename in pairs for task in regrouped(model.tasks, rename)]
+    return [task for model, rename in pairs for task in renamed_tasks(model.tasks, rename)]
 
 
-def _require_nothing_lost(name: str, model: Catalogue, rename: Renaming, base: Ledger) -> None:
-    own = model.ledger.labels[~torch.isin(model.ledger.keys, base.keys)].unique().tolist()
+def _require_nothing_lost(
+    name: str, model: ClassRegistry, rename: Renaming, base: ImageIndex
+) -> None:
+    own = model.index.labels[~torch.isin(model.index.keys, base.keys)].unique().tolist()
     if lost := [repr(model.classes[label]) for label in own if not rename(model.classes[label])]:
         raise InputError(
-            f"{name} has learnt photos of {some(lost)}, which another of the models has removed. "
+            f"{name} has learnt photos of {first_few(lost)}, which another model has removed. "
             "Use `rp2f edit`, with --remove on the former or --forget on the latter."
         )
 
 
-def _photos(ledgers: Mapping[tuple[int, str], Ledger], base: Ledger, has_base: bool) -> Ledger:
+def _photos(
+    indexes: Mapping[tuple[int, str], ImageIndex], base: ImageIndex, has_base: bool
+) -> ImageIndex:
     """A label that one model has corrected wins over the base's."""
-    for (_, name), own in ledgers.items():
+    for (_, name), own in indexes.items():
         if lacking := int((base.learnt & ~torch.isin(base.keys, own.keys)).sum()):
             raise InputError(
                 f"{name} did not grow from {_BASE}: it lacks {counted(lacking, 'photo')}."
             )
-    rows = Ledger.joined([*ledgers.values()])
+    rows = ImageIndex.joined([*indexes.values()])
     learnt = rows.keys[rows.learnt]
     if not has_base and (twice := len(learnt) - len(learnt.unique())):
         raise InputError(
@@ -189,4 +195,4 @@ def _photos(ledgers: Mapping[tuple[int, str], Ledger], base: Ledger, has_base: b
     uses = rows.uses.scatter_reduce(0, first, rows.uses, "amax")
     kept = torch.isin(rows.keys, torch.cat([rows.keys[rows.kept], base.keys[base.kept]]))
     rows = replace(rows, uses=uses, kept=kept).take(first == torch.arange(len(rows)))
-    return Ledger.empty().including(rows).settled(rows.keys[:0])
+    return ImageIndex.empty().including(rows).settled(rows.keys[:0])

@@ -13,38 +13,38 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.data.augment import Normalisation
-from rp2f.data.catalogue import Catalogue
-from rp2f.data.features import Supply
-from rp2f.data.images import ImageSet
-from rp2f.data.ledger import Ledger
-from rp2f.errors import InputError, reported, require_range, some
-from rp2f.formats.checkpoint import Checkpoint, require_replaceable, write_checkpoint
-from rp2f.formats.schema import PHOTOS, STATISTICS, Description, ledger_in, ledger_tensors, under
-from rp2f.model.building import build_network, build_readouts
-from rp2f.model.trust import trusting
+from rp2f.data.features import FeatureLookup
+from rp2f.errors import InputError, as_input_error, require_range
+from rp2f.index.classes import ClassRegistry
+from rp2f.index.image_index import ImageIndex
+from rp2f.index.image_set import ImageSet
+from rp2f.model.building import build_network, build_readouts, trusting
 from rp2f.networks.backbone import channels_last
 from rp2f.networks.copies import copies_in, restore_copies
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import eval_mode
 from rp2f.readouts.base import Logits
 from rp2f.readouts.class_statistics import ClassStatistics
-from rp2f.readouts.fitted import Fitted
-from rp2f.readouts.series import Asked
+from rp2f.readouts.fitted import FittedReadout
+from rp2f.readouts.series import ScoredImages
+from rp2f.storage.checkpoint import Checkpoint, require_replaceable, write_checkpoint
+from rp2f.storage.schema import PHOTOS, STATISTICS, ModelMetadata, index_in, index_tensors, under
 
+_CANNOT_BUILD = "This rp2f cannot build the model in {}"
 _NEVER = -1e30  # the logit of a class that a read-out cannot answer
 
 
 class Model(nn.Module):
     """Chooses among all classes or, given a `task` counted from 1, among that one's."""
 
-    def __init__(self, description: Description, method: Network) -> None:
+    def __init__(self, metadata: ModelMetadata, method: Network) -> None:
         super().__init__()
-        self.description = description
+        self.metadata = metadata
         self.method = method
         self.readouts = nn.ModuleDict(
-            {_key(name): each for name, each in build_readouts(description, method).items()}
+            {_key(name): each for name, each in build_readouts(metadata, method).items()}
         )
-        self.ledger = Ledger.empty()
+        self.index = ImageIndex.empty()
         self.memory: dict[str, Tensor] = {}  # the method's, while only its network is built
 
     @classmethod
@@ -52,12 +52,20 @@ class Model(nn.Module):
         cls, checkpoint: Checkpoint, trust: str | Sequence[str] = (), *, to_learn: bool = False
     ) -> Self:
         """`trust` names the modules that the checkpoint may have imported."""
-        with reported(f"This rp2f cannot build the model in {checkpoint.path}"):
-            with trusting([trust] if isinstance(trust, str) else trust, checkpoint.path):
-                model = cls(checkpoint.model, build_network(checkpoint.model, to_learn=to_learn))
-            model.restore(checkpoint)
-            model._try_out()
-        return model.eval()
+        modules = [trust] if isinstance(trust, str) else trust
+        with (
+            as_input_error(_CANNOT_BUILD.format(checkpoint.path)),
+            trusting(modules, checkpoint.path),
+        ):
+            model = cls(checkpoint.model, build_network(checkpoint.model, to_learn=to_learn))
+        return model.load(checkpoint)
+
+    def load(self, checkpoint: Checkpoint) -> Self:
+        """Restore a newly built model from a checkpoint, and check that it can predict."""
+        with as_input_error(_CANNOT_BUILD.format(checkpoint.path)):
+            self.restore(checkpoint)
+            self._try_out()
+        return self.eval()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Grow a newly built model to the saved tasks, and give it the saved tensors."""
@@ -70,7 +78,7 @@ class Model(nn.Module):
         with torch.random.fork_rng(devices=[]):
             method.check(classes, saved.preprocessing.size)
             method.grow(map(len, saved.lessons), saved.preprocessing.size)
-        self.ledger, statistics = ledger_in(tensors), under(STATISTICS, tensors)
+        self.index, statistics = index_in(tensors), under(STATISTICS, tensors)
         tensors = {n: t for n, t in tensors.items() if not n.startswith((PHOTOS, STATISTICS))}
         if type(method) is Network:
             used = ("method.extractor.", "method.heads.", "readouts.")
@@ -84,7 +92,7 @@ class Model(nn.Module):
         except (RuntimeError, KeyError, AssertionError) as error:
             raise unfit from error
         self.set_trainable(saved.trainable)
-        self.description = replace(saved, settings=self.description.settings)
+        self.metadata = replace(saved, settings=self.metadata.settings)
         channels_last(self)
 
     def set_trainable(self, trainable: Mapping[str, bool]) -> None:
@@ -92,12 +100,19 @@ class Model(nn.Module):
         for name, weight in self.method.named_parameters():
             weight.requires_grad_(bool(trainable.get(name, weight.requires_grad)))
 
-    def stored(self) -> tuple[Description, dict[str, Tensor]]:
+    def stored(self) -> tuple[ModelMetadata, dict[str, Tensor]]:
         copies = copies_in(self.method) if type(self.method) is not Network else {}
-        tensors = self.state_dict() | self.memory | ledger_tensors(self.ledger)
+        tensors = self.state_dict() | self.memory | index_tensors(self.index)
         if statistics := self.statistics:
             tensors |= {STATISTICS + name: t for name, t in statistics.written().items()}
-        return replace(self.description, copies=copies), tensors
+        return replace(self.metadata, copies=copies), tensors
+
+    def readout_numbers(self) -> int:
+        """Count the numbers that the first read-out stores."""
+        kept = [*next(iter(self.readouts.values())).state_dict().values()]
+        if self.predicts_by_statistics and (statistics := self.statistics):
+            kept += statistics.written().values()
+        return sum(tensor.numel() for tensor in kept)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint. It replaces an earlier one, and no other kind of file."""
@@ -105,13 +120,13 @@ class Model(nn.Module):
         write_checkpoint(file, *self.stored())
 
     @property
-    def catalogue(self) -> Catalogue:
-        return self.description.catalogue(self.ledger)
+    def registry(self) -> ClassRegistry:
+        return self.metadata.registry(self.index)
 
     @property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> FittedReadout:
         readout = self.readouts["fitted"]
-        assert isinstance(readout, Fitted)
+        assert isinstance(readout, FittedReadout)
         return readout
 
     @property
@@ -119,47 +134,49 @@ class Model(nn.Module):
         return self.fitted.gaussians.statistics if "fitted" in self.readouts else None
 
     @property
-    def by_statistics(self) -> bool:
+    def predicts_by_statistics(self) -> bool:
         """Whether it answers from its classes' statistics."""
-        return self.description.readouts[0] == "fitted" and self.statistics is not None
+        return self.metadata.readouts[0] == "fitted" and self.statistics is not None
 
     @property
     def in_series(self) -> bool:
         """Whether its photos may come in series: a user's own, and not a public data set's."""
-        return not self.description.sources
+        return not self.metadata.sources
 
     @property
     def leaves_series_out(self) -> bool:
         """Whether its scores can. With a second read-out, which could not, neither does."""
-        return self.in_series and self.by_statistics and len(self.readouts) == 1
+        return self.in_series and self.predicts_by_statistics and len(self.readouts) == 1
 
     def forget_features(self, keys: Tensor) -> None:
         """Keep no feature of these photos. They still count in their classes' statistics."""
-        kept = self.ledger.kept & ~torch.isin(self.ledger.keys, keys)
-        self.ledger = replace(self.ledger, kept=kept)
+        kept = self.index.kept & ~torch.isin(self.index.keys, keys)
+        self.index = replace(self.index, kept=kept)
         if statistics := self.statistics:
             self.fitted.gaussians.statistics = statistics.without_features(keys)
 
-    def holding_out(self, scored: Tensor) -> str | None:
+    def holdout_kind(self, scored: Tensor) -> str | None:
         """Say how the photos with these keys are held out, as `results.json` does."""
-        if not torch.isin(scored, self.ledger.held_out).any():
+        if not torch.isin(scored, self.index.held_out).any():
             return None
         return "series" if self.leaves_series_out else "photos"
 
-    def scored_features(self, features: Tensor, photos: Asked) -> Tensor:
+    def scored_features(self, features: Tensor, photos: ScoredImages) -> Tensor:
         """Return the Gaussian head's logits as a score counts them."""
         head = self.fitted.gaussians
         if self.leaves_series_out:
-            return head.without_series(self.ledger, features, photos)
+            return head.without_series(self.index, features, photos)
         return head(features)
 
-    def scored_logits(self, inputs: Tensor, photos: Asked, task: int, readout: str) -> Logits:
+    def scored_logits(
+        self, inputs: Tensor, photos: ScoredImages, task: int, readout: str
+    ) -> Logits:
         """Return `logits` as a score counts them: with each held-out photo's series left out."""
         if not (self.leaves_series_out and (photos.held_as >= 0).any()):
             return self.logits(inputs, task, readout)
-        about, features = self.description, self.fitted.features(self.method, inputs)
+        metadata, features = self.metadata, self.fitted.features(self.method, inputs)
         logits = self.scored_features(features, photos)
-        if about.lessons == about.tasks and self.fitted.has_task_heads:
+        if metadata.lessons == metadata.tasks and self.fitted.has_task_heads:
             return Logits(logits, self.fitted.task_logits(self.method, features, task))
         return Logits(logits, self.within(logits, task))
 
@@ -167,30 +184,23 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def encodes_as(self, other: "Model", but: Collection[str] = ()) -> bool:
+    def has_encoder_of(self, other: "Model", but: Collection[str] = ()) -> bool:
         """Whether the fitted read-outs' encoders have the same tensors, to the bit."""
         a, b = (m.method.extractor.state_dict() | m.fitted.statistics.read() for m in (self, other))
         return a.keys() == b.keys() and all(a[key].equal(b[key]) for key in a if key not in but)
 
     def require_statistics(self, purpose: str) -> None:
-        if not self.by_statistics:
+        if not self.predicts_by_statistics:
             raise InputError(
-                f"{purpose} needs each class's statistics, and this {self.description.method} "
+                f"{purpose} needs each class's statistics, and this {self.metadata.method} "
                 "model answers without them. One that is fitted with --readouts '[fitted]' has "
                 "them."
-            )
-
-    def require_recorded(self, purpose: str) -> None:
-        if names := [repr(name) for name in sorted(self.catalogue.unrecorded)]:
-            raise InputError(
-                f"{purpose} needs a record of each class's photos, and rp2f 0.1 made none of "
-                f"{some(names)}. Fit the model again."
             )
 
     @property
     def tasks(self) -> list[list[str]]:
         """The class names of each task that it can answer for: those finished, or else begun."""
-        return [list(task) for task in self.description.tasks[: self.description.learnt or None]]
+        return [list(task) for task in self.metadata.tasks[: self.metadata.learnt or None]]
 
     @property
     def classes(self) -> list[str]:
@@ -208,8 +218,8 @@ class Model(nn.Module):
 
     def logits(self, inputs: Tensor, task: int | None = None, readout: str = "") -> Logits:
         """For normalised images and a task counted from 0, by default from the first read-out."""
-        about, own = self.description, self.readouts[_key(readout or self.description.readouts[0])]
-        as_taught = about.lessons == about.tasks
+        metadata, own = self.metadata, self.readouts[_key(readout or self.metadata.readouts[0])]
+        as_taught = metadata.lessons == metadata.tasks
         if as_taught and own.has_task_heads:
             found = own(self.method, inputs, task)
             return Logits(found.class_il[:, : len(self.classes)], found.task_il)
@@ -221,25 +231,22 @@ class Model(nn.Module):
         """Those of a task's classes."""
         if task is None:
             return logits
-        first = self.description.first_label(task)
-        return logits[:, first : first + len(self.description.tasks[task])]
+        first = self.metadata.first_label(task)
+        return logits[:, first : first + len(self.metadata.tasks[task])]
 
     def normalised(self, images: Tensor) -> Tensor:
         """From RGB [N, 3, H, W], from 0 to 1."""
-        how = self.description.preprocessing
+        how = self.metadata.preprocessing
         mean, std = (images.new_tensor(each).view(-1, 1, 1) for each in (how.mean, how.std))
         return (images - mean) / std
 
-    def supply(self, images: ImageSet, encode: Callable[[Tensor], Tensor] | None = None) -> Supply:
+    def lookup(
+        self, images: ImageSet, encode: Callable[[Tensor], Tensor] | None = None
+    ) -> FeatureLookup:
         """Of the fitted read-out's features, or of what `encode` makes of normalised images."""
-        normalise = Normalisation(self.description.preprocessing, self.device)
+        normalise = Normalisation(self.metadata.preprocessing, self.device)
         own = encode or partial(self.fitted.features, self.method)
-
-        def encoded(pixels: Tensor) -> Tensor:
-            with eval_mode(self):
-                return own(normalise(pixels.to(self.device)))
-
-        return Supply(images, encoded)
+        return FeatureLookup(images, self, lambda pixels: own(normalise(pixels.to(self.device))))
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
         """Probabilities. `images` is RGB [N, 3, H, W], from 0 to 1."""
@@ -248,7 +255,7 @@ class Model(nn.Module):
 
     def _by_class(self, logits: Tensor) -> Tensor:
         """From the method's outputs, of which a class may have several, or none."""
-        outputs = [*chain(*self.description.lessons)][: logits.shape[1]]
+        outputs = [*chain(*self.metadata.lessons)][: logits.shape[1]]
         columns: dict[str | None, list[int]] = {name: [] for name in self.classes}
         for column, name in enumerate(outputs):
             columns.get(name, []).append(column)
@@ -263,12 +270,12 @@ class Model(nn.Module):
         """A read-out's tensors are stored in any shape, so only a pass shows that they fit."""
         image, tasks = torch.zeros(1, 3, *self.method.image_size), self.tasks
         with eval_mode(self):
-            for name in self.description.readouts:
+            for name in self.metadata.readouts:
                 widths = [each.shape[1] for each in self.logits(image, len(tasks) - 1, name)]
                 if widths != [len(self.classes), len(tasks[-1])]:
                     raise ValueError("it has no output for each of its classes.")
         if self.statistics:
-            kept = self.ledger.keys[self.ledger.kept & (self.ledger.labels < len(self.classes))]
+            kept = self.index.keys[self.index.kept & (self.index.labels < len(self.classes))]
             if not torch.isin(kept, self.statistics.keys).all():
                 raise ValueError("it lacks the features that it says it keeps.")
 

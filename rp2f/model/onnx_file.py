@@ -22,7 +22,7 @@ def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
         raise InputError("Exporting needs rp2f's `onnx` extra: pip install onnx onnxscript")
     if batch_size is not None:
         require_range("batch_size", batch_size, at_least=1, at_most=1024)
-    choices, preprocessing = network.choices, network.model.description.preprocessing
+    choices, preprocessing = network.choices, network.model.metadata.preprocessing
     assert preprocessing.size is not None
     _require_small(sum(weight.nbytes for weight in network.model.method.extractor.parameters()))
     for logger in ("torch.onnx", "onnxscript", "onnx_ir"):

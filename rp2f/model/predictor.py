@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rp2f.data.images import ImageSet
-from rp2f.data.ledger import Use
 from rp2f.errors import InputError, require_range
+from rp2f.index.image_index import Use
+from rp2f.index.image_set import ImageSet
 from rp2f.model.model import Model
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.precision import full_float32
@@ -89,7 +89,7 @@ class Predictor(nn.Module):
 
     def _calibrate(self, share: float) -> None:
         self.model.require_statistics("reject")
-        self.model.require_recorded("reject")
+        self.model.registry.require_recorded("reject")
         head = self.model.fitted.gaussians
         assert head.statistics
         if not (photos := len(head.get_buffer("familiarities"))):
@@ -102,7 +102,7 @@ class Predictor(nn.Module):
                 f"The model has {photos} photos to measure the share on, so it will reject about "
                 f"{1 / (photos + 1):.1%} of the known classes' images, and not {share:.1%}."
             )
-        if (self.model.ledger.familiar().uses == Use.TRAINED).any() or head.statistics.drifted:
+        if (self.model.index.familiar().uses == Use.IN_WEIGHTS).any() or head.statistics.drifted:
             self.caveats.append(
                 "The encoder has trained on, or since, the photos that measured the share, so the "
                 "model may reject more of the known classes' images than that."

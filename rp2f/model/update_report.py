@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 
-from rp2f.data.catalogue import Catalogue
-from rp2f.data.corrections import are_relabelled
-from rp2f.data.digests import PIXELS
-from rp2f.data.intake import Intake
-from rp2f.data.ledger import Use
-from rp2f.errors import counted, some
-from rp2f.results.tables import change_table
+from rp2f.errors import counted, first_few
+from rp2f.index.classes import ClassRegistry
+from rp2f.index.digests import PIXELS
+from rp2f.index.image_index import Use
+from rp2f.index.new_images import NewImages, are_relabelled
+from rp2f.results.summary import change_table
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,12 +37,14 @@ class UpdateReport:
     measure: Callable[[], dict[str, Any] | None] | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, intake: Intake, before: Catalogue, after: Catalogue) -> "UpdateReport":
-        taught = intake.take(intake.rows.uses > Use.TEST)
+    def of(
+        cls, new_images: NewImages, before: ClassRegistry, after: ClassRegistry
+    ) -> "UpdateReport":
+        taught = new_images.take(new_images.rows.uses > Use.TEST)
         images, moved = taught.images, are_relabelled(taught.images, before)
-        was, now = before.ledger.labels_of(taught.rows.keys)[moved], images.labels[moved]
+        was, now = before.index.labels_of(taught.rows.keys)[moved], images.labels[moved]
         moves = Counter(zip(was.tolist(), now.tolist(), strict=True)).most_common()
-        unseen = ~torch.isin(taught.rows.keys, after.ledger.seen[:, PIXELS])
+        unseen = ~torch.isin(taught.rows.keys, after.index.seen[:, PIXELS])
         return cls(
             added={name: count for name, count in images.take(~moved).counts().items() if count},
             held_out=int((~moved & unseen).sum()),
@@ -64,14 +65,14 @@ class UpdateReport:
         if not (self.added or self.corrected):
             yield "There is nothing new to learn."
         if self.added:
-            listed = some([f"{count:,} of {name!r}" for name, count in self.added.items()])
+            listed = first_few([f"{count:,} of {name!r}" for name, count in self.added.items()])
             held = self.held_out
             outcome = f" {held:,} of them {'is' if held == 1 else 'are'} held out." if held else ""
             yield f"{counted(sum(self.added.values()), 'new photo')}: {listed}.{outcome}"
         if self.corrected:
             moves = [f"{n:,} from {old!r} to {new!r}" for (old, new), n in self.corrected.items()]
-            yield f"{counted(sum(self.corrected.values()), 'correction')}: {some(moves)}."
-        if gone := some([*map(repr, self.removed)]):
+            yield f"{counted(sum(self.corrected.values()), 'correction')}: {first_few(moves)}."
+        if gone := first_few([*map(repr, self.removed)]):
             yield f"No photo is left of {gone}, so the model no longer has that."
 
     def __repr__(self) -> str:

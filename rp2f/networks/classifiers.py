@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.heads import Heads
+from rp2f.networks.network import Heads
 
 
 class Stack(NamedTuple):

@@ -9,13 +9,13 @@ from typing import Annotated
 import torch
 from torch import Tensor, nn
 
+from rp2f.config.declaration import PRIVATE
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.halves import Halves
 from rp2f.networks.libraries.timm_models import Timm, UpperVit, VitHalves, is_vit
 from rp2f.networks.libraries.torchvision_models import Torchvision
 from rp2f.networks.normalisation import eval_mode
-from rp2f.options.declaration import PRIVATE
 
 _LIBRARIES: dict[str, type[Timm | Torchvision]] = {"timm": Timm, "torchvision": Torchvision}
 

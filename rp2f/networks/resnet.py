@@ -6,9 +6,9 @@ from typing import Annotated
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rp2f.config.declaration import Range
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Backbone
-from rp2f.options.declaration import Range
 
 BLOCKS_BY_DEPTH = {
     10: (1, 1, 1, 1),

@@ -1,15 +1,16 @@
 """What the task loop and a model ask of a read-out."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from rp2f.config.options import ReadoutOptions
 from rp2f.data.batches import Lesson
-from rp2f.data.images import ImageSet
-from rp2f.data.ledger import Ledger
+from rp2f.index.image_index import ImageIndex
+from rp2f.index.image_set import ImageSet
 from rp2f.networks.network import Network
 from rp2f.networks.store import TensorStore
-from rp2f.options.readout import ReadoutOptions
 
 
 class Logits(NamedTuple):
@@ -17,10 +18,11 @@ class Logits(NamedTuple):
     task_il: Tensor  # over those of the task that was asked about
 
 
-class Material(NamedTuple):
+@dataclass(frozen=True)
+class ReadoutData:
     """What a read-out gets beside a lesson, and the method does not."""
 
-    ledger: Ledger  # of all classes so far
+    index: ImageIndex  # of all classes so far
     images: ImageSet  # the photos at hand, held-out ones included
     keys: Tensor  # of the lesson's images
     in_series: bool = False  # whether near twins are to be expected among them
@@ -48,7 +50,7 @@ class Readout(nn.Module):
     def begin_task(self, network: Network) -> None:
         self.before.write(network.extractor.state_dict())
 
-    def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
+    def end_task(self, network: Network, lesson: Lesson, data: ReadoutData) -> None:
         """Called when the method has finished a lesson."""
         self.before.write({})
 

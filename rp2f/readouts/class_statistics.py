@@ -1,22 +1,24 @@
 """Each class's sums, kept equal to what a ledger says is learnt."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rp2f.data.features import Supply
-from rp2f.data.ledger import Ledger, positions
+from rp2f.data.features import FeatureLookup
 from rp2f.errors import InputError, counted
+from rp2f.index.image_index import ImageIndex, positions
+from rp2f.maths.axes import Group, pooled
 from rp2f.maths.gaussian import Covariance, Discriminant, Moments
-from rp2f.readouts.class_axes import GatheredAxes
 
 _ODD = -0x61C8864680B583EB  # spreads a label over all the bits of a key
 _ERROR_WEIGHT = 4  # what a map misses on other classes, against what it misses on its own
 _OWN = ("keys", "features", "axes", "staleness")
+_MOST_NUMBERS = 2**25
+_MOST_ROWS = 1024  # of one class, since the decomposition's cost grows with their cube
 
 
 @dataclass(frozen=True)
@@ -95,17 +97,18 @@ class ClassStatistics:
         return self.features[positions(keys, self.keys)]
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class StatisticsPart:
     """Statistics with the ledger that they follow, and each class's new label, or -1."""
 
     statistics: ClassStatistics
-    ledger: Ledger
+    index: ImageIndex
     labels: Tensor
     sign: int = 1
 
 
-def following(
-    ledger: Ledger, classes: int, parts: Sequence[Part], supply: Supply
+def update_statistics(
+    index: ImageIndex, classes: int, parts: Sequence[StatisticsPart], lookup: FeatureLookup
 ) -> ClassStatistics:
     """The statistics of a ledger: the sum of the parts, corrected photo by photo.
 
@@ -115,28 +118,28 @@ def following(
     gone = int((labels < 0).sum())
     labels[labels < 0] = classes + torch.arange(gone)
     width, drifted = parts[0].statistics.features.shape[1], parts[0].statistics.drifted
-    moments, wanted = Moments.zeros(classes + gone, width), ledger.take(ledger.learnt)
+    moments, wanted = Moments.zeros(classes + gone, width), index.take(index.learnt)
     entries = [(wanted.keys, wanted.labels, 1)]
-    axes, staleness = GatheredAxes(*parts[0].statistics.axes.shape[1:]), 0 * moments.counts
+    axes, staleness = AxesAccumulator(*parts[0].statistics.axes.shape[1:]), 0 * moments.counts
     for part, own in zip(parts, labels.split([len(part.labels) for part in parts]), strict=True):
         moments = moments.plus(part.statistics.moments, own, part.sign)
         weighted = part.statistics.staleness * part.statistics.moments.counts
         staleness.index_add_(0, own, weighted, alpha=part.sign)
         if part.sign > 0:
             axes.add_classes(part.statistics.moments, part.statistics.axes, own)
-        summed = part.ledger.take(part.ledger.learnt)
+        summed = part.index.take(part.index.learnt)
         entries.append((summed.keys, own[summed.labels], -part.sign))
-        supply = supply.including(part.statistics.keys, part.statistics.features)
+        lookup = lookup.including(part.statistics.keys, part.statistics.features)
     keys, labels, times = _balance(entries)
     inherited = moments.counts
 
-    kept_keys = ledger.keys[ledger.kept]
+    kept_keys = index.keys[index.kept]
     asked = torch.cat([keys, kept_keys]).unique()
     entry_rows, kept_rows = positions(keys, asked), positions(kept_keys, asked)
     kept, lacking = torch.zeros(len(kept_keys), width), labels < classes
     # After a drift, the sums hold other features of a photo than the encoder gives now.
     rough = drifted & (times < 0) & ~torch.isin(keys, parts[0].statistics.keys)
-    for rows, features in supply(asked):
+    for rows, features in lookup(asked):
         at = torch.full_like(asked, -1).index_put((rows,), torch.arange(len(rows)))
         own = at[kept_rows] >= 0
         kept[own] = features[at[kept_rows[own]]]
@@ -166,3 +169,45 @@ def _balance(entries: Sequence[tuple[Tensor, Tensor, int]]) -> tuple[Tensor, Ten
     first = positions(pairs := keys ^ labels * _ODD, pairs)
     times = torch.zeros_like(signs).index_add(0, first, signs)
     return keys[times != 0], labels[times != 0], times[times != 0]
+
+
+class AxesAccumulator:
+    """Unlike sums, axes cannot give an image back: one that is corrected stays in them."""
+
+    def __init__(self, rank: int, width: int) -> None:
+        self.rank, self.width = rank, width
+        self.groups: dict[int, list[Group]] = defaultdict(list)
+        self.waiting: list[tuple[Tensor, Tensor]] = []  # features, and their labels
+
+    def add_classes(self, moments: Moments, axes: Tensor, labels: Tensor) -> None:
+        """Add those of other statistics, whose classes get these labels."""
+        if self.rank:
+            groups = map(Group, moments.counts.tolist(), moments.means(), axes.double())
+            for label, group in zip(labels.tolist(), groups, strict=True):
+                self.groups[label] += [group] * (group.images > 0)
+
+    def add_images(self, features: Tensor, labels: Tensor) -> None:
+        """They wait for one another, as each pooling loses what lies beyond the rank."""
+        if self.rank:
+            self.waiting.append((features, labels))
+            if sum(each.numel() for each, _ in self.waiting) > _MOST_NUMBERS:
+                self._pool_waiting()
+
+    def of_first(self, classes: int) -> Tensor:
+        """Return the axes [classes, rank, width]."""
+        self._pool_waiting()
+        axes = torch.zeros(classes, self.rank, self.width)
+        for label, groups in self.groups.items():
+            if label < classes and groups:
+                axes[label] = (pooled(groups, self.rank) if groups[1:] else groups[0]).axes
+        return axes
+
+    def _pool_waiting(self) -> None:
+        if not self.waiting:
+            return
+        features, labels = map(torch.cat, zip(*self.waiting, strict=True))
+        self.waiting = []
+        for label in labels.unique().tolist():
+            for part in features[labels == label].split(_MOST_ROWS):
+                groups = [*self.groups[label], Group.of(part.double())]
+                self.groups[label] = [pooled(groups, self.rank)]

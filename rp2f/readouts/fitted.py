@@ -1,31 +1,32 @@
 """Our read-out: heads that are solved on wide features, and carried along the encoder's drift."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.config.options import ReadoutOptions
 from rp2f.data.batches import Lesson
-from rp2f.data.features import Features, Supply
+from rp2f.data.features import FeatureLookup, LessonFeatures, extract
 from rp2f.maths.calibration import calibrated_logistic
 from rp2f.maths.regression import Pairs, drift_map, drift_pull
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.network import Network
-from rp2f.networks.normalisation import eval_mode, running_statistics
-from rp2f.networks.precision import full_float32
+from rp2f.networks.normalisation import running_statistics
 from rp2f.networks.statistics import measured_statistics, moved_statistics
 from rp2f.networks.store import TensorStore
-from rp2f.options.readout import ReadoutOptions
-from rp2f.readouts.base import Logits, Material, Readout
-from rp2f.readouts.class_statistics import ClassStatistics, Part, following
+from rp2f.readouts.base import Logits, Readout, ReadoutData
+from rp2f.readouts.class_statistics import ClassStatistics, StatisticsPart, update_statistics
 from rp2f.readouts.gaussian_head import GaussianHead
 from rp2f.readouts.running_drift import RunningDrift
 
-_COPIES = 3
+_COPIES = 3  # a window has few images, so augmented copies of them help to fit its drift map
 
 
-class Fitted(Readout):
+class FittedReadout(Readout):
     """A linear head for each task, and a Gaussian head for the choice among all classes."""
 
     def __init__(self, options: ReadoutOptions) -> None:
@@ -44,7 +45,7 @@ class Fitted(Readout):
     def by_class(self) -> bool:
         return self.gaussians.statistics is not None
 
-    def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
+    def end_task(self, network: Network, lesson: Lesson, data: ReadoutData) -> None:
         encoder, old_state, options = network.extractor, self._state(), self.options
         if not lesson.earlier:  # as each of joint training's lessons does
             self.heads.write({})
@@ -53,16 +54,17 @@ class Fitted(Readout):
             self._update_statistics(encoder, old_state, lesson)
         drifted = lesson.earlier and self._changed(encoder.state_dict())
         adds_heads = self.has_task_heads and (options.task_heads or not options.gaussian_head)
-        supply = Supply(
-            material.images,
+        lookup = FeatureLookup(
+            data.images,
+            encoder,
             lambda pixels: self.features(network, lesson.normalise(pixels.to(lesson.device))),
             lesson.batch_size,
         )
         last_state = self.drift.encoder.read() if lesson.streams else {}
         if drifted or adds_heads or last_state:
-            sample = Features.of(encoder, lesson, self.pooling)
+            sample = LessonFeatures.of(encoder, lesson, self.pooling)
             features = sample.extracted(self.statistics.read())
-            supply = supply.including(material.keys[sample.rows.cpu()], features.float().cpu())
+            lookup = lookup.including(data.keys[sample.rows.cpu()], features.float().cpu())
         if drifted:
             self._follow_drift(network, sample, old_state, features)
         elif last_state and (known := self.gaussians.statistics):
@@ -74,10 +76,9 @@ class Fitted(Readout):
             self.drift.end()
         for task in lesson.tasks if adds_heads else ():
             self._add_head(network, task, features, sample.labels, lesson)
-        super().end_task(network, lesson, material)
+        super().end_task(network, lesson, data)
         if options.gaussian_head:
-            with eval_mode(encoder):
-                self._add_classes(material, supply, lesson.device)
+            self._add_classes(data, lookup, lesson.device)
 
     def features(
         self, network: Network, images: Tensor, state: Mapping[str, Tensor] | None = None
@@ -101,17 +102,17 @@ class Fitted(Readout):
             features, **{n: t[network.columns(task)] for n, t in self.heads.read().items()}
         )
 
-    def _add_classes(self, material: Material, supply: Supply, device: torch.device) -> None:
-        ledger, known = material.ledger, self.gaussians.statistics
+    def _add_classes(self, data: ReadoutData, lookup: FeatureLookup, device: torch.device) -> None:
+        index, known = data.index, self.gaussians.statistics
         if not known:
-            width = next(supply(material.keys[:1]))[1].shape[1]
+            width = next(lookup(data.keys[:1]))[1].shape[1]
             known = ClassStatistics.empty(width, self.options.class_axes)
         labels = torch.arange(len(known.moments.counts))
-        summed = (ledger.labels < len(labels)) & ~torch.isin(ledger.keys, material.keys)
-        part = Part(known, ledger.take(summed), labels)
-        classes = int(ledger.labels.max()) + 1
-        statistics = following(ledger, classes, [part], supply)
-        self.gaussians.fit(statistics, ledger, device, material.in_series)
+        summed = (index.labels < len(labels)) & ~torch.isin(index.keys, data.keys)
+        part = StatisticsPart(known, index.take(summed), labels)
+        classes = int(index.labels.max()) + 1
+        statistics = update_statistics(index, classes, [part], lookup)
+        self.gaussians.fit(statistics, index, device, data.in_series)
 
     def _state(self) -> dict[str, Tensor]:
         return self.before.read() | self.statistics.read()
@@ -131,7 +132,7 @@ class Fitted(Readout):
         self.statistics.write(own)
 
     def _follow_drift(
-        self, network: Network, sample: Features, old_state: Mapping[str, Tensor], new: Tensor
+        self, network: Network, sample: LessonFeatures, old_state: Mapping[str, Tensor], new: Tensor
     ) -> None:
         """A head takes in the map that recovers the features which it was fitted on."""
         lesson, old = sample.lesson, sample.extracted(old_state)
@@ -146,8 +147,12 @@ class Fitted(Readout):
         self.task_statistics.write({})
         if known := self.gaussians.statistics:
             if lesson.streams and lesson.augmentation:
-                copies = self._of_copies(network, lesson, old_state)
-                old, new = map(torch.cat, zip((old, new), copies, strict=True))
+                copies = [batch.images for _ in range(_COPIES) for batch in lesson.augmented(64)]
+                encode = partial(network.extractor.forward_with, pooling=self.pooling)
+                old, new = (
+                    torch.cat([own, extract(network.extractor, partial(encode, state), copies)])
+                    for own, state in ((old, old_state), (new, self.statistics.read()))
+                )
             self.gaussians.statistics = self._carried(known, old, new, lesson, old_state)
 
     def _carried(
@@ -171,20 +176,6 @@ class Fitted(Readout):
         return carried
 
     @torch.no_grad()
-    def _of_copies(
-        self, network: Network, lesson: Lesson, state: Mapping[str, Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """Return the old and the new features of augmented copies of the images."""
-        copies = [b.images for _ in range(_COPIES) for b in lesson.augmented(64)]
-
-        def under(own: Mapping[str, Tensor]) -> Tensor:
-            encode = network.extractor.forward_with
-            return torch.cat([encode(own, x, self.pooling) for x in copies]).double()
-
-        with eval_mode(network.extractor), full_float32():
-            return under(state), under(self.statistics.read())
-
-    @torch.no_grad()
     def _add_head(
         self, network: Network, task: int, features: Tensor, labels: Tensor, lesson: Lesson
     ) -> None:
@@ -200,3 +191,19 @@ class Fitted(Readout):
             weight = F.pad(weight, (0, features.shape[1] - weight.shape[1]))
         head = {"weight": weight, "bias": bias}
         self.heads.append({name: part.float() for name, part in head.items()})
+
+
+class OracleReadout(FittedReadout):
+    """The fitted read-out, with its class statistics measured again on all training images so far.
+
+    It breaks the rule that old images are gone, on purpose. Its task heads are the fitted ones.
+    """
+
+    @property
+    def by_class(self) -> bool:
+        return bool(self.gaussians.read())
+
+    def end_task(self, network: Network, lesson: Lesson, data: ReadoutData) -> None:
+        super().end_task(network, lesson, replace(data, in_series=False))
+        self.gaussians.write(self.gaussians.read())  # so that a checkpoint holds the axes too
+        self.gaussians.statistics = None  # so the next task finds every image still to be added

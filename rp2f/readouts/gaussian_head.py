@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rp2f.data.ledger import SAMPLE, Ledger, Use
+from rp2f.index.image_index import SAMPLE_SIZE, ImageIndex, Use
 from rp2f.maths.axes import widened
 from rp2f.maths.calibration import temperature
 from rp2f.maths.gaussian import familiarity, squared_distances
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
-from rp2f.readouts.series import Asked, Series
+from rp2f.readouts.series import ScoredImages, Series
 
 _MOST_PHOTOS = 2000
 _MOST_DISTANCES = 2**23
@@ -50,32 +50,32 @@ class GaussianHead(TensorStore):
         if rank:
             self._add_axes(statistics, _whitened_axes(statistics)[0])
 
-    def series(self, ledger: Ledger) -> Series:
-        """Find the series once for each state of the statistics, whose `ledger` this is."""
+    def series(self, index: ImageIndex) -> Series:
+        """Find the series once for each state of the statistics, whose `index` this is."""
         assert self.statistics
         if self._series is None or self._series[0] is not self.statistics:
-            self._series = self.statistics, Series(self.statistics, ledger)
+            self._series = self.statistics, Series(self.statistics, index)
         return self._series[1]
 
-    def without_series(self, ledger: Ledger, features: Tensor, photos: Asked) -> Tensor:
+    def without_series(self, index: ImageIndex, features: Tensor, photos: ScoredImages) -> Tensor:
         """Return the logits, with each held-out photo's series left out of the statistics."""
         logits = self(features)
         if len(held := (photos.held_as >= 0).nonzero().flatten()):
             asked = photos.keys[held], features.cpu()[held], photos.held_as[held]
-            rows, distances = self.series(ledger).distances(*asked)
+            rows, distances = self.series(index).distances(*asked)
             scale = 2 * self.get_buffer("log_temperature").exp()
             logits[held[rows]] = -distances.to(logits) / scale
         return logits
 
     def fit(
-        self, statistics: ClassStatistics, ledger: Ledger, device: torch.device, in_series: bool
+        self, statistics: ClassStatistics, index: ImageIndex, device: torch.device, in_series: bool
     ) -> None:
         """Solve the head, and calibrate it on the ledger's sample as if none of that was learnt.
 
         If photos may come `in_series`, familiarity is measured with those left out whole.
         """
         self.statistics, solved = statistics, statistics.solved
-        scale, familiar = self._calibrated(statistics, ledger, in_series)
+        scale, familiar = self._calibrated(statistics, index, in_series)
         (weight, bias), (directions, log_volumes) = solved.linear(), _whitened_axes(statistics)
         bias = bias + _ALLOWANCE * statistics.staleness - log_volumes / 2
         weight, bias = (part / scale.exp().item() for part in (weight, bias))
@@ -86,24 +86,24 @@ class GaussianHead(TensorStore):
             self._add_axes(statistics, directions)
 
     def _calibrated(
-        self, statistics: ClassStatistics, ledger: Ledger, in_series: bool
+        self, statistics: ClassStatistics, index: ImageIndex, in_series: bool
     ) -> tuple[Tensor, Tensor]:
         """Return the log of the temperature, and the familiarities of known classes' photos."""
         scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
-        earlier, kept = self.read().get("familiarities", familiar), ledger.labels[ledger.kept]
+        earlier, kept = self.read().get("familiarities", familiar), index.labels[index.kept]
         # A public data set's classes keep no features, and a few photos cannot speak for them.
-        are_few = len(kept) < min(2 * SAMPLE, len(earlier))
+        are_few = len(kept) < min(2 * SAMPLE_SIZE, len(earlier))
         if are_few and 2 * len(kept.unique()) < len(statistics.moments.counts):
             return scale, earlier
-        if measured := _distances(statistics, ledger.calibrating()):
+        if measured := _distances(statistics, index.calibrating()):
             scale = _log_temperature(measured[0], measured[1].labels)
-        if (ledger.uses == Use.TEST).any():
-            measured = _distances(statistics, ledger.familiar())
+        if (index.uses == Use.TEST).any():
+            measured = _distances(statistics, index.familiar())
         if measured:
             distances, sample = measured
             if in_series and len(own := (sample.uses > Use.TEST).nonzero().flatten()):
                 keys, labels = sample.keys[own], sample.labels[own]
-                rows, apart = self.series(ledger).distances(
+                rows, apart = self.series(index).distances(
                     keys, statistics.features_of(keys), labels
                 )
                 distances[own[rows]] = apart
@@ -149,7 +149,7 @@ def _whitened_axes(statistics: ClassStatistics) -> tuple[Tensor, Tensor]:
     return widened(_AXES_WEIGHT**0.5 * statistics.axes.double() @ statistics.solved.whitening.T)
 
 
-def _distances(statistics: ClassStatistics, sample: Ledger) -> tuple[Tensor, Ledger] | None:
+def _distances(statistics: ClassStatistics, sample: ImageIndex) -> tuple[Tensor, ImageIndex] | None:
     """With the photos that they are of. A class's only photo cannot be left out of it."""
     solved, classes = statistics.solved, len(statistics.moments.counts)
     usable = (~sample.learnt | (solved.counts[sample.labels] > 1)) & (classes > 1)

@@ -6,17 +6,17 @@ from torch.func import functional_call
 from rp2f.data.batches import Lesson
 from rp2f.networks.network import Network
 from rp2f.networks.statistics import measured_statistics, moved_statistics
-from rp2f.readouts.base import Logits, Material, Readout
+from rp2f.readouts.base import Logits, Readout, ReadoutData
 
 
-class Native(Readout):
+class NativeReadout(Readout):
     """The logits that the method trained. Task-IL looks at one task's alone."""
 
     def begin_task(self, network: Network) -> None:
         if self.options.task_statistics:
             super().begin_task(network)
 
-    def end_task(self, network: Network, lesson: Lesson, material: Material) -> None:
+    def end_task(self, network: Network, lesson: Lesson, data: ReadoutData) -> None:
         if self.options.task_statistics:
             encoder, probe = network.extractor, lesson.sample(self.options.probe_images)[0]
             old = map(self.state_for, range(lesson.tasks.start))
@@ -25,7 +25,7 @@ class Native(Readout):
             self.task_statistics.write(
                 {f"{task}.{name}": own[name] for task, own in enumerate(each) for name in own}
             )
-        super().end_task(network, lesson, material)
+        super().end_task(network, lesson, data)
 
     def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
         usual = {} if self.options.task_statistics else self.before.read()

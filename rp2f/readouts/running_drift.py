@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rp2f.data.ledger import positions
+from rp2f.index.image_index import positions
 from rp2f.maths.regression import Pairs, drift_pull
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rp2f.data.ledger import Ledger, Use, positions
+from rp2f.index.image_index import ImageIndex, Use, positions
 from rp2f.maths.clustering import average_linkage
 from rp2f.maths.gaussian import Discriminant, Moments
 from rp2f.readouts.class_statistics import ClassStatistics
@@ -21,18 +21,18 @@ _REACH, _REACH_AFTER_TRAINING = 0.5, 0.7
 _MOST_NUMBERS = 2**20
 
 
-class Asked(NamedTuple):
+class ScoredImages(NamedTuple):
     """Photos that a score counts."""
 
     keys: Tensor
     held_as: Tensor  # the label of each that is held out of the training photos, or else -1
 
     @classmethod
-    def of(cls, keys: Tensor, labels: Tensor, ledger: Ledger) -> "Asked":
-        return cls(keys, labels.where(torch.isin(keys, ledger.held_out), -1))
+    def of(cls, keys: Tensor, labels: Tensor, index: ImageIndex) -> "ScoredImages":
+        return cls(keys, labels.where(torch.isin(keys, index.held_out), -1))
 
-    def take(self, chosen: Tensor) -> "Asked":
-        return Asked(self.keys[chosen], self.held_as[chosen])
+    def take(self, chosen: Tensor) -> "ScoredImages":
+        return ScoredImages(self.keys[chosen], self.held_as[chosen])
 
 
 class Series:
@@ -42,8 +42,8 @@ class Series:
     does not depend on the order in which photos came, and so neither does any result.
     """
 
-    def __init__(self, statistics: ClassStatistics, ledger: Ledger) -> None:
-        sample = ledger.sample()
+    def __init__(self, statistics: ClassStatistics, index: ImageIndex) -> None:
+        sample = index.sample()
         sample = sample.take(torch.isin(sample.keys, statistics.keys))  # a task may be under way
         self.classes, self.keys, self.labels = (
             len(statistics.moments.counts),
@@ -58,7 +58,7 @@ class Series:
         self.rows[self.filled] = sample.labels.argsort(stable=True)
         self.is_whole = bool(sizes.all())  # corrections can take all of a class's sample
         if self.is_whole:
-            self.reaches, self.series = self._clustered(ledger)
+            self.reaches, self.series = self._clustered(index)
 
     def distances(self, keys: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows that have a series, and their distances [N, C] with that left out.
@@ -93,13 +93,13 @@ class Series:
         )
         return Discriminant(empty.with_images(self.features, self.labels, once))
 
-    def _clustered(self, ledger: Ledger) -> tuple[Tensor, Tensor]:
+    def _clustered(self, index: ImageIndex) -> tuple[Tensor, Tensor]:
         """Return each class's reach, and the series of each photo in the table of `rows`."""
         each = (self.features[part] for part in self._in_parts(self.rows, self.rows.shape[1]))
         distances = torch.cat([torch.cdist(own, own).square() for own in each])
         pairs = self.filled[:, :, None] & self.filled[:, None, :]
         quartiles = distances.where(pairs.triu(1), torch.nan).flatten(1).nanquantile(0.75, dim=1)
-        trained = torch.isin(torch.arange(self.classes), ledger.labels[ledger.uses == Use.TRAINED])
+        trained = torch.isin(torch.arange(self.classes), index.labels[index.uses == Use.IN_WEIGHTS])
         reaches = quartiles.nan_to_num() * torch.where(trained, _REACH_AFTER_TRAINING, _REACH)
         return reaches, average_linkage(distances.where(pairs, torch.inf), reaches)
 

@@ -14,9 +14,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from rp2f.reports import canvas, muc_figures
 from rp2f.reports.grouping import Protocol, Series, Variant, swept
+from rp2f.results.metrics import mean_matrix
 from rp2f.results.plots import as_array, draw_matrix
 from rp2f.results.record import SETTINGS
-from rp2f.results.scores import mean_matrix
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollars is no formula

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rp2f.errors import InputError
-from rp2f.formats import CONFIG_MARK, SET_ASIDE
-from rp2f.formats.results import read_results
 from rp2f.reports.grouping import identity, order_of
 from rp2f.results.record import Record
+from rp2f.storage import CONFIG_MARK, SET_ASIDE
+from rp2f.storage.results import read_results
 
 MAX_RUNS = 100_000
 

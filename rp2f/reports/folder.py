@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from rp2f.atomic import write_together
-from rp2f.errors import InputError, some
+from rp2f.errors import InputError, first_few
 
 PAGE = "report.html"
 TABLES = ("tables.md", "tables.csv", "tables.tex")
@@ -19,10 +19,10 @@ def write_report(
     own, read = _earlier_report(folder), {path.resolve() for path in inputs}
     there = [folder / name for name in files if os.path.lexists(folder / name)]
     if kept := [str(path) for path in there if path.is_dir() or path.resolve() in read]:
-        raise InputError(f"--output would overwrite an input or a folder: {some(kept)}.")
+        raise InputError(f"--output would overwrite an input or a folder: {first_few(kept)}.")
     if not overwrite and (foreign := [path.name for path in there if path.name not in own]):
         raise InputError(
-            f"--output {folder} has files that no report wrote: {some(foreign)}. "
+            f"--output {folder} has files that no report wrote: {first_few(foreign)}. "
             "Pass --overwrite true to replace them."
         )
     write_together({folder / name: content for name, content in files.items()})

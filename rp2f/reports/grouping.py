@@ -7,12 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeVar
 
-from rp2f.options.settings import decisive
-from rp2f.results.inputs import DOMAINS, IMAGES
-from rp2f.results.record import Record
-from rp2f.results.scores import Matrix, mean_matrix
+from rp2f.config.settings import Settings, result_settings
+from rp2f.results.metrics import Matrix, mean_matrix
+from rp2f.results.record import DOMAINS, IMAGES, Record
 
-Settings = dict[str, Any]
 T = TypeVar("T")
 
 _OF_PROTOCOL = (
@@ -119,7 +117,7 @@ def printable(text: str) -> str:
 
 
 def _with_public_images(records: Iterable[Record]) -> Iterator[Record]:
-    """A format-1 run on a public data set is taken to have had the images that later runs had."""
+    """On a public data set, a run without recorded inputs gets those of the other runs."""
     for runs in _grouped(records, lambda run: _protocol_identity(replace(run, inputs=None))):
         known = {tuple(map(run.inputs.get, IMAGES)) for run in runs if run.inputs}
         assumed = None
@@ -135,7 +133,7 @@ def _variants(records: list[Record]) -> list[Variant]:
 
 
 def _settings(record: Record) -> Settings:
-    settings = decisive(record.config) | {
+    settings = result_settings(record.config) | {
         "seed_everything": None,
         "data.class_order_seed": None,
         "readouts": "+".join(record.readouts),

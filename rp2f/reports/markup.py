@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
-from rp2f.options.readout import ORACLE
+from rp2f.config.options import ORACLE
 from rp2f.reports.tables import READOUTS, Estimate, Table
-from rp2f.results.cells import as_csv
+from rp2f.results.csv_text import as_csv
 from rp2f.results.record import SETTINGS, TITLES, TOP5
 
 

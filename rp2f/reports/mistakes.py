@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from rp2f.errors import counted
-from rp2f.results.answers import Answer, each_class, top_accuracy
+from rp2f.results.metrics import Answer, each_class, top_accuracy
 
 _MOST_IN_MATRIX = 30
 _MOST_PAIRS = 20

@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 
 from rp2f.reports import canvas
 from rp2f.reports.grouping import Protocol, Variant
-from rp2f.results.analyses import SOFT_LABELS, STABILITY, STABILITY_EDGES
-from rp2f.results.record import Record
-from rp2f.results.scores import forgetting_ratio, old_and_new
+from rp2f.results.metrics import forgetting_ratio, old_and_new
+from rp2f.results.record import SOFT_LABELS, STABILITY, STABILITY_EDGES, Record
 
 Measured = tuple[Variant, list[int], np.ndarray]  # with its tasks, and [seeds, tasks, values]
 _SPREAD = "mean and sample standard deviation over seeds"

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
+from rp2f.config.options import ORACLE
+from rp2f.config.settings import result_settings
 from rp2f.errors import InputError
-from rp2f.options.readout import ORACLE
-from rp2f.options.settings import decisive
 from rp2f.reports.grouping import Protocol, Variant
+from rp2f.results.metrics import forgetting_ratio
 from rp2f.results.record import MEASURES, SETTINGS, Record
-from rp2f.results.scores import forgetting_ratio
 
 READOUTS = ("native", "fitted")  # these have the first columns
 # The columns that each scenario shows, of each read-out.
@@ -66,7 +66,7 @@ class Table:
 def protocol_table(protocol: Protocol) -> Table:
     caption = "Mean ± sample standard deviation over seeds; ACC and BWT in percent."
     if any(run.scored[-1] is None for variant in protocol.variants for run in variant.runs):
-        caption += " In runs that rp2f 0.1 scored, Class-IL ACC is a mean over tasks, not images."
+        caption += " In runs that counted no images, Class-IL ACC is a mean over tasks."
     runs = {variant.label: variant.runs[0] for variant in protocol.variants}
     fitted = [label for label, run in runs.items() if run.readout == "fitted"]
     scored = {tuple(run.readouts) for run in runs.values()}
@@ -88,7 +88,9 @@ def protocol_table(protocol: Protocol) -> Table:
 
 def average_table(protocols: Sequence[Protocol]) -> Table:
     """Each variant's means, averaged over the data sets."""
-    datasets = {decisive(p.variants[0].runs[0].config).get("data.dataset") for p in protocols}
+    datasets = {
+        result_settings(p.variants[0].runs[0].config).get("data.dataset") for p in protocols
+    }
     titles = "; ".join(protocol.title for protocol in protocols)
     if not 2 <= len(protocols) == len(datasets) or len({p.scenario for p in protocols}) > 1:
         raise InputError(

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
-from rp2f.results.scores import Matrix
+from rp2f.results.metrics import Matrix
 
 _MOST_LABELLED_TASKS = 12
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import Any
+from typing import Annotated, Any
 
-from rp2f.options.data import EVERY_SCENARIO
-from rp2f.options.readout import is_readout_name
-from rp2f.results.analyses import Analyses
-from rp2f.results.scores import Matrix, Row, acc, area, bwt, forgetting
+import msgspec
 
+from rp2f.config.options import Scenario, is_readout_name
+from rp2f.results.metrics import Matrix, Percent, Row, acc, area, bwt, forgetting
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_Size = Annotated[float, msgspec.Meta(ge=0, lt=2.0**63)]
 SETTINGS = {"task_il": "Task-IL", "class_il": "Class-IL"}
 TOP5 = "top5"  # beside those keys, in the rows that are measured
 TITLES = {
@@ -23,6 +25,17 @@ MEASURES = {
     "blurry": ("acc", "auc"),
 }
 
+# By the analysis's name, then by the task's number from 1, as text.
+Analyses = dict[str, dict[str, list[_Count | _Size]]]
+STABILITY = "stability_histogram"  # how many weights have a stability factor between two edges
+STABILITY_EDGES = [tenths / 10 for tenths in range(29)]
+SOFT_LABELS = "soft_label_distances"  # L1, from the main classifier to each side classifier
+TRAINED, SCORED = IMAGES = ("training images", "scored images")
+DOMAINS = "images by domain"
+CALLBACKS = "callbacks"
+# Each thing's name, and a short text that changes with it. None is what cannot be read just now.
+Inputs = dict[str, str | None]
+
 
 @dataclass
 class Record:
@@ -34,24 +47,26 @@ class Record:
     split: str
     readouts: dict[str, dict[str, Matrix]]  # each one's matrices; the first is the run's own
     config: dict[str, Any] = field(default_factory=dict)
-    seconds: float = 0.0
+    seconds: _Size = 0.0
     finished: bool = False
     held_out: str | None = None  # `photos` or `series`, if training folders gave scored images
-    left_out: int | None = None  # how many test images are of classes that the model lacks
+    left_out: _Count | None = None  # how many test images are of classes that the model lacks
     batch_statistics: bool = False
-    stored_numbers: int = 0
-    singular_values: list[float] | None = None
+    stored_numbers: _Count = 0
+    singular_values: list[_Size] | None = None
     unrelated: str | None = None
     analyses: Analyses = field(default_factory=dict)
-    scored: list[list[int] | None] = field(default_factory=list)
-    inputs: dict[str, str | None] | None = None
+    scored: list[list[_Count] | None] = field(default_factory=list)
+    inputs: Inputs | None = None
     releases: list[str] = field(default_factory=list)
-    revisions: list[int] = field(default_factory=list)
+    revisions: list[_Count] = field(default_factory=list)
     change: dict[str, Any] | None = None
-    scenario: str = "classes"
+    scenario: Scenario = "classes"
     domains: list[str] | None = None
     top5: dict[str, Row] = field(default_factory=dict)  # by read-out, a value for each row
-    running: dict[str, list[list[float]]] = field(default_factory=dict)  # images, and accuracy
+    running: dict[str, list[tuple[_Count, Percent]]] = field(
+        default_factory=dict
+    )  # by images passed
 
     def __post_init__(self) -> None:
         self.top5 = self.top5 or {name: [None] * len(self.scored) for name in self.readouts}
@@ -111,7 +126,7 @@ class Record:
         """The last row's accuracies, as those after this many images of a stream."""
         for name, points in self.running.items():
             if (share := self.acc("class_il", readout=name)) is not None:
-                points.append([images, share])
+                points.append((images, share))
 
     def keep_rows(self, rows: slice) -> None:
         self.scored = self.scored[rows]
@@ -145,48 +160,27 @@ class Record:
         self.revisions = sorted({*self.revisions, revision})
 
     def check(self) -> None:
+        """Raise ValueError if the fields of a stored record do not agree with each other."""
         if not (self.readouts and all(map(is_readout_name, self.readouts))):
             raise ValueError("its read-outs are unknown")
-        sizes = [self.seconds, self.stored_numbers, *(self.singular_values or []), *self.revisions]
-        sizes.append(self.left_out or 0)
-        for tasks in self.analyses.values():
-            if not all(0 < int(task) <= len(self.tasks) for task in dict.keys(tasks)):
-                raise ValueError("its analyses are of tasks that it lacks")
-            sizes += [value for values in tasks.values() for value in values]
-        for name in self.readouts:
-            passed = [0, *(images for images, _ in self.running[name])]
-            shares = [*filter(None, self.top5[name]), *(share for _, share in self.running[name])]
-            sizes += [
-                *shares,
-                *(100 - s for s in shares),
-                *(b - a - 1 for a, b in pairwise(passed)),
-            ]
-        texts = [
-            *self.releases,
-            *(self.domains or ()),
-            *(text or "" for text in (self.inputs or {}).values()),
-        ]
+        if not all(0 < int(t) <= len(self.tasks) for each in self.analyses.values() for t in each):
+            raise ValueError("its analyses are of tasks that it lacks")
+        passed = ([0, *(images for images, _ in points)] for points in self.running.values())
         if not (
             self.learnt <= len(self.tasks) == len(self.domains or self.tasks)
-            and self.scenario in EVERY_SCENARIO
             and all(len(values) == len(self.scored) for values in self.top5.values())
             and all(self._is_sound(m) for each in self.readouts.values() for m in each.values())
-            and all(isinstance(task, list) for task in self.tasks)
-            and all(isinstance(text, str) for text in chain(*self.tasks, texts))
-            and all(0 <= size < 2**63 for size in sizes)
+            and all(a < b for each in passed for a, b in pairwise(each))
         ):
             raise ValueError("its matrices, tasks or sizes are impossible")
 
     def _is_sound(self, matrix: Matrix) -> bool:
+        """Whether the rows are the last of a triangle, and each accuracy has images behind it."""
         shape, whole = [len(row) for row in matrix], [*range(1, self.learnt + 1)]
-        return (
-            shape == whole[len(whole) - len(shape) :]
-            and len(shape) == len(self.scored)
-            and all(
-                cell is None or (0 <= cell <= 100 and 0 < images < 2**63)
-                for row, counts in zip(matrix, self.scored, strict=True)
-                for cell, images in zip(
-                    row, [1] * len(row) if counts is None else counts, strict=True
-                )
-            )
+        rows = (
+            zip(r, n, strict=True)
+            for r, n in zip(matrix, self.scored, strict=True)
+            if n is not None
         )
+        measured = all(cell is None or images for cell, images in chain(*rows))
+        return measured and shape == whole[len(whole) - len(shape) :]

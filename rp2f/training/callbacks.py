@@ -1,4 +1,4 @@
-"""What happens around every epoch of every method, in the order that `sequence` lists them."""
+"""What happens around every epoch of every method, in the order that the loop lists them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +9,10 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from rp2f import replicas
-from rp2f.formats.checkpoint import read_checkpoint
 from rp2f.methods.phase import Phase
+from rp2f.networks import replicas
 from rp2f.networks.normalisation import running_statistics
+from rp2f.storage.checkpoint import read_checkpoint
 from rp2f.training.run import Run
 
 
@@ -50,7 +50,7 @@ class AverageStatistics(Callback):
         replicas.average(running_statistics(pl_module).values())
 
 
-class Curves(RunCallback):
+class LossCurves(RunCallback):
     """Logs what the phase tracks, shows progress, and stops the run when a loss is not finite."""
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -84,7 +84,7 @@ class Curves(RunCallback):
         self.run.log(scalars | {"learning_rate": trainer.optimizers[0].param_groups[0]["lr"]})
 
 
-class Epochs(RunCallback):
+class EpochCheckpoints(RunCallback):
     """Seeds every epoch, leaves one sound model everywhere, moves the run on and saves it."""
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -93,7 +93,7 @@ class Epochs(RunCallback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run, state = self.run, self.run.state
         replicas.average(running_statistics(run.method).values())
-        run.agree(self.stage.describe(trainer.current_epoch))
+        run.synchronise(self.stage.describe(trainer.current_epoch))
         state.epoch += 1
         if state.epoch == self.stage.epochs:
             state.phase, state.epoch = state.phase + 1, 0

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,52 +14,34 @@ import yaml
 from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from rp2f.atomic import remove_partial_files, write_atomically
-from rp2f.data.layout import among_classes
-from rp2f.data.origin import Origin, distinct
+from rp2f.config.settings import (
+    Settings,
+    differences,
+    is_stored_with_model,
+    result_settings,
+    selected,
+)
+from rp2f.data.source import distinct
 from rp2f.errors import InputError
-from rp2f.formats import CONFIG_MARK, RUN_FILES, SET_ASIDE
-from rp2f.formats.checkpoint import Checkpoint, read_checkpoint
-from rp2f.formats.migrations.settings import settings_from_format_1, settings_from_format_2
-from rp2f.formats.places import origin_of, read_places, write_places
-from rp2f.formats.schema import RunState
+from rp2f.images.layout import among_classes
 from rp2f.model.model import Model
-from rp2f.options.settings import Settings, decisive, differences, selected, travels
+from rp2f.storage import CONFIG_MARK, RUN_FILES, SET_ASIDE
+from rp2f.storage.migrations.settings import (
+    migrated_settings,
+)
+from rp2f.storage.stored_run import StoredRun, write_places
 
 if TYPE_CHECKING:  # `edit` and `merge` do without Lightning
-    from rp2f.data.module import TaskData
+    from rp2f.data.module import TaskDataModule
 
 _OR_ANEW = "choose another --run_dir, or pass --restart true to train again."
 
 
-@dataclass(frozen=True)
-class Saved:
-    """A checkpoint, and what its run's folder adds to it if it still lies there."""
-
-    checkpoint: Checkpoint
-    settings: Settings
-    origins: list[Origin]
-    has_folder: bool
-
-    @classmethod
-    def read(cls, path: str | Path) -> "Saved":
-        checkpoint = read_checkpoint(path)
-        model, file = checkpoint.model, RunFolder(checkpoint.path.resolve().parent.parent).places
-        found = read_places(file, checkpoint)
-        nowhere = [origin_of(root=None, **source._asdict()) for source in model.sources]
-        settings, origins = found or (model.settings, nowhere)
-        if checkpoint.run:
-            checkpoint.run.record.config = settings
-        return cls(checkpoint, settings, origins, found is not None)
-
-    @property
-    def state(self) -> RunState:
-        assert self.checkpoint.run
-        return self.checkpoint.run
-
-
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """The files of one run, or of a model that `edit` or `merge` has made."""
+
+    def __init__(self, place: str | Path) -> None:
+        self.path = path = Path(place).expanduser()
         self.config, self.results, self.places = (path / name for name in RUN_FILES)
         self.checkpoint = path / "checkpoints" / "last.ckpt"
         self.tensorboard = path / "tensorboard"
@@ -68,9 +49,13 @@ class RunFolder:
         self._lock = path / ".lock"
 
     @classmethod
-    def named_after(cls, config: Settings, method: str) -> "RunFolder":
-        """A folder under `runs/` that the same settings, and only they, lead to again."""
-        digest = hashlib.sha256(json.dumps(decisive(config), sort_keys=True).encode()).hexdigest()
+    def of(cls, run_dir: str | None, config: Settings, method: str) -> "RunFolder":
+        """Return `run_dir`, or else a folder under `runs/` that only these settings lead to."""
+        if run_dir is not None:
+            return cls(run_dir)
+        digest = hashlib.sha256(
+            json.dumps(result_settings(config), sort_keys=True).encode()
+        ).hexdigest()
         protocol = config["protocol"] or config["data"]["dataset"]
         label = re.sub(r"[^\w-]+", "_", f"{protocol}-{method}")[:60]
         stem = f"{label}-seed{config['seed_everything']}-"
@@ -81,9 +66,9 @@ class RunFolder:
 
     def _runs(self, config: Settings) -> bool:
         with suppress(OSError, yaml.YAMLError, AttributeError, TypeError):
-            stored = yaml.safe_load(self.config.read_bytes())
-            stored = settings_from_format_1(stored) if stored.get("format") == 1 else stored
-            return not differences(settings_from_format_2(stored), config)
+            return not differences(
+                migrated_settings(yaml.safe_load(self.config.read_bytes())), config
+            )
         return False
 
     @contextmanager
@@ -113,7 +98,7 @@ class RunFolder:
         ours = self.config.is_file() and self.config.read_bytes().startswith(CONFIG_MARK.encode())
         return ours or self.checkpoint.exists() or self.results.exists()
 
-    def saved_run(self, config: Settings) -> Saved | None:
+    def saved_run(self, config: Settings) -> StoredRun | None:
         """The checkpoint to continue from, or None if there is nothing here to lose."""
         if not self.checkpoint.exists():
             if self.results.exists():
@@ -125,12 +110,12 @@ class RunFolder:
                 raise InputError(f"{file} would be overwritten. Choose another --run_dir.")
             return None
         try:
-            saved = Saved.read(self.checkpoint)
+            saved = StoredRun.read(self.checkpoint)
             if saved.checkpoint.run is None:
                 raise InputError(f"{self.checkpoint} holds a model, and not a run.")
         except InputError as error:
             raise InputError(f"{error} Restore it, {_OR_ANEW}") from error
-        compared = config if saved.has_folder else selected(config, travels)
+        compared = config if saved.has_folder else selected(config, is_stored_with_model)
         self.refuse("other settings", differences(saved.settings, compared).values())
         return saved
 
@@ -140,12 +125,12 @@ class RunFolder:
             heading = f"{self.path} holds a run with {what}:"
             raise InputError("\n".join([heading, *lines, f"Undo that to continue it, {_OR_ANEW}"]))
 
-    def require_apart(self, data: "TaskData") -> None:
+    def require_separate(self, data: "TaskDataModule") -> None:
         """A public data set's root may hold other things too, such as runs."""
-        if data.dataset == "digits" or data.photos is not None:
+        if data.options.dataset == "digits" or data.photos is not None:
             return
         splits = [*data.root.glob("train"), *data.root.glob("test"), *data.root.glob("tiny*/train")]
-        read = [data.root] if data.dataset == "folders" else splits
+        read = splits if data.options.is_public else [data.root]
         is_root = self.path.resolve() == data.root.resolve()
         if is_root or any(among_classes(self.path, folder) for folder in read):
             raise InputError(
@@ -172,21 +157,21 @@ class RunFolder:
                 entry.rename(aside / entry.name)
         return aside
 
-    def write_model(self, model: Model, parents: Sequence[Saved]) -> None:
+    def write_model(self, model: Model, parents: Sequence[StoredRun]) -> None:
         """One that is no run's. The folder also remembers where its parents' photos are."""
         with self.locked():
             if self.holds_run or self.places.exists():
                 raise InputError(f"{self.path} holds a model already. Choose another --run_dir.")
-            origins = distinct([origin for parent in parents for origin in parent.origins])
+            sources = distinct([source for parent in parents for source in parent.sources])
             model.save(self.checkpoint)
-            write_places(self.places, parents[0].settings, model.tasks, origins)
+            write_places(self.places, parents[0].settings, model.tasks, sources)
 
-    def write_settings(self, config: Settings, data: "TaskData") -> None:
+    def write_settings(self, config: Settings, data: "TaskDataModule") -> None:
         command = "learn" if "ckpt_path" in config else "fit"
         header = f"{CONFIG_MARK} Pass this file to `rp2f {command} --config` to repeat the run.\n"
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_atomically(self.config, (header + text).encode())
-        write_places(self.places, config, data.tasks, data.origins)
+        write_places(self.places, config, data.tasks, data.sources)
 
 
 def is_requeued() -> bool:

@@ -1,50 +1,49 @@
 """What `learn` takes over from the model that it starts from, and what it may not change."""
 
 from dataclasses import replace
-from pathlib import Path
 
-from rp2f.data.sources.unrelated import DOWNLOADS, needs_download
+from rp2f.config.declaration import IMMUTABLE, LOCAL, PRIVATE
+from rp2f.config.settings import Settings, differences, each_setting, is_stored_with_model, selected
+from rp2f.data.unrelated import DOWNLOADS, needs_download
 from rp2f.errors import InputError
-from rp2f.formats.schema import RunState
 from rp2f.model.updating import require_changeable
-from rp2f.options.declaration import LASTING, LOCAL, PRIVATE
-from rp2f.options.settings import Settings, differences, each_setting, selected, travels
+from rp2f.results.metrics import Row
 from rp2f.results.record import SETTINGS, Record
-from rp2f.results.scores import Row
-from rp2f.training.folder import RunFolder, Saved
-from rp2f.training.specification import Specification
+from rp2f.storage.schema import RunState
+from rp2f.storage.stored_run import StoredRun
+from rp2f.training.folder import RunFolder
 
 _MOST_ROWS = 20
 
 
-def inherited(parent: Saved) -> Settings:
+def inherited(parent: StoredRun) -> Settings:
     """The defaults. None names a place to write, or a class beyond the model's own."""
     files = [
         each
         for each in each_setting(parent.settings)
         if each.role & (PRIVATE | LOCAL) == PRIVATE and isinstance(each.value, str)
     ]
-    settings = selected(parent.checkpoint.model.settings, travels, *files)
+    settings = selected(parent.checkpoint.model.settings, is_stored_with_model, *files)
     data = settings["data"] | {"dataset": "folders", "tasks": 1}
     if needs_download(data.get("unrelated"), DOWNLOADS):  # which is the user's to ask for
         del data["unrelated"]
     return settings | {"data": data}
 
 
-def require_extensible(specification: Specification) -> None:
-    assert specification.parent and specification.before
-    settings, checkpoint = specification.settings, specification.parent.checkpoint
-    require_changeable(specification.before, checkpoint.path)
+def require_extensible(parent: StoredRun, settings: Settings, run_dir: str | None) -> None:
+    """Refuse settings with which the parent cannot learn more."""
+    checkpoint = parent.checkpoint
+    require_changeable(checkpoint.model, checkpoint.path)
     if (scenario := settings["data"]["scenario"]) != "classes":
         raise InputError(f"data.scenario {scenario} is for fit. learn takes photos of any kind.")
     if settings["keep_tasks"]:
         raise InputError("keep_tasks is for fit, as rescoring needs every task's images.")
-    own = RunFolder(Path(specification.run_dir or "runs").expanduser()).checkpoint
+    own = RunFolder(run_dir or "runs").checkpoint
     if own.resolve() == checkpoint.path.resolve():
         raise InputError(f"{checkpoint.path} would be overwritten. Choose another --run_dir.")
-    both = (inherited(specification.parent), settings)
+    both = (inherited(parent), settings)
     refused = [
-        *differences(*(selected(s, lambda each: LASTING in each.role) for s in both)).values()
+        *differences(*(selected(s, lambda each: IMMUTABLE in each.role) for s in both)).values()
     ]
     was, now = checkpoint.model.preprocessing.bits, settings["data"]["bit_depth"]
     if was and now and was != now:
@@ -53,7 +52,7 @@ def require_extensible(specification: Specification) -> None:
         raise InputError("\n".join(["These cannot change in a trained model:", *refused]))
 
 
-def state_after(parent: Saved, blank: Record, tasks: list[list[str]]) -> RunState:
+def state_after(parent: StoredRun, blank: Record, tasks: list[list[str]]) -> RunState:
     """For a model that has these `tasks` before its lessons.
 
     The old scores go on, if they are of the same split and classes. Past some tasks only the last

@@ -10,8 +10,8 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from rp2f.data import digests
 from rp2f.errors import InputError
+from rp2f.index import digests
 from rp2f.methods.phase import Phase
 from rp2f.networks import Backbone, TensorStore
 from rp2f.networks.copies import copies_in

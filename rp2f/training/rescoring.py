@@ -1,28 +1,69 @@
 """Fit and score other read-outs on the encoders that a run has kept, without training."""
 
-import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rp2f.config.declaration import LOCAL
+from rp2f.config.parser import Layer
+from rp2f.config.settings import Setting, differences, selected
 from rp2f.errors import InputError
-from rp2f.formats.kept_tasks import kept_file
-from rp2f.formats.results import write_results
-from rp2f.formats.schema import RunState
-from rp2f.options.declaration import LOCAL
-from rp2f.options.settings import Setting, differences, selected
-from rp2f.results.inputs import DOMAINS, IMAGES, changes
-from rp2f.results.record import Record
-from rp2f.training.folder import RunFolder, Saved
-from rp2f.training.preparation import Preparation
-from rp2f.training.progress import Progress
-from rp2f.training.provenance import release
+from rp2f.storage.kept_tasks import kept_file
+from rp2f.storage.results import write_results
+from rp2f.storage.schema import RunState
+from rp2f.storage.stored_run import StoredRun
+from rp2f.training.changes import changes_since, inputs_of
+from rp2f.training.folder import RunFolder
+from rp2f.training.loop import replay_tasks
+from rp2f.training.resolution import resolve
 from rp2f.training.run import Run
-from rp2f.training.sequence import replay_tasks
-from rp2f.training.signals import Signals
-from rp2f.training.specification import Specification
+from rp2f.training.run_config import RunConfig, require_trusted, run_parser
+from rp2f.training.source_code import release
 
 
-def require_kept(saved: Saved) -> Path:
+def rescore(
+    saved: StoredRun,
+    run_dir: str,
+    layers: Sequence[Layer],
+    flags: Sequence[str],
+    trust: Sequence[str],
+) -> Run:
+    """Write a `results.json` to `run_dir`. The layers and flags may change only the read-outs."""
+    kept, was = _kept_tasks(saved), saved.state.record
+    stored = selected(saved.settings, lambda each: not _is_of_machine(each))
+    require_trusted(stored, trust, saved.checkpoint.path)
+    config = RunConfig.of(resolve(run_parser(learns=False), layers, flags, stored))
+    other = differences(*(selected(own, _shapes_training) for own in (stored, config.settings)))
+    if lines := [*other.values()]:
+        raise InputError("\n".join(["Only the read-outs can change without training:", *lines]))
+    run = Run(replace(config, run_dir=run_dir))
+    if run.process.processes > 1:
+        raise InputError("Rescoring takes a single device.")
+    run.folder.require_separate(run.data)
+    with run.folder.locked():
+        if run.folder.holds_run:
+            raise InputError(f"{run.folder.path} holds results already. Choose another --run_dir.")
+        run.read_images(saved)
+        run.plan(run.data)
+        if lines := changes_since(was, run, run.data, only_images=True):
+            heading = f"{run.data.root} holds other images than the run had:"
+            raise InputError("\n".join([heading, *lines]))
+        run.model.set_trainable(saved.checkpoint.model.trainable)
+        record = replace(run.blank_record(), config=run.settings, analyses=was.analyses)
+        record.inputs = (was.inputs or {}) | {
+            k: v for k, v in inputs_of(run, run.data).items() if v
+        }
+        record.revisions, record.finished = was.revisions, was.finished
+        record.releases, run.state = [*dict.fromkeys([*was.releases, release()])], RunState(record)
+        run.start_clock(work=0)
+        with run.signals.handled():
+            replay_tasks(run, kept, saved.state.lesson)
+        run.stop_clock()
+        write_results(run.folder.results, record)
+    return run
+
+
+def _kept_tasks(saved: StoredRun) -> Path:
     """Return the folder of a run's kept tasks, if it holds all that the run has finished."""
     place = saved.checkpoint.path.parent.parent
     if not (saved.has_folder and saved.checkpoint.run) or "ckpt_path" in saved.settings:
@@ -38,47 +79,10 @@ def require_kept(saved: Saved) -> Path:
     return kept
 
 
-def rescore(saved: Saved, specification: Specification, folder: RunFolder) -> Record:
-    """Write `results.json`, for a `specification` that differs from the run's in its read-outs."""
-    kept, was, settings = require_kept(saved), saved.state.record, specification.settings
-    other = differences(*(selected(own, _shapes_training) for own in (saved.settings, settings)))
-    if lines := [*other.values()]:
-        raise InputError("\n".join(["Only the read-outs can change without training:", *lines]))
-    prepared = Preparation(specification)
-    data, trainers, model = prepared.data, prepared.trainers, prepared.model
-    if trainers.process.processes > 1:
-        raise InputError("Rescoring takes a single device.")
-    folder.require_apart(data)
-    with folder.locked():
-        if folder.holds_run:
-            raise InputError(f"{folder.path} holds results already. Choose another --run_dir.")
-        prepared.read(saved)
-        prepared.plan(data)
-        inputs = prepared.inputs(data)
-        images = (
-            {key: (own or {}).get(key) for key in (*IMAGES, DOMAINS)}
-            for own in (was.inputs, inputs)
-        )
-        if lines := changes(*images):
-            raise InputError(
-                "\n".join([f"{data.root} holds other images than the run had:", *lines])
-            )
-        prepared.describe_images()
-        model.set_trainable(saved.checkpoint.model.trainable)
-        record = replace(prepared.blank_record(), config=settings, analyses=was.analyses)
-        record.inputs = (was.inputs or {}) | {key: text for key, text in inputs.items() if text}
-        record.revisions = was.revisions
-        record.releases = [*dict.fromkeys([*was.releases, release()])]
-        progress, began = Progress(0, show=trainers.show_progress), time.monotonic()
-        signals = Signals(trainers.process)
-        run = Run(model, data, RunState(record), folder, trainers.process, progress, signals)
-        with signals.handled():
-            replay_tasks(run, kept, trainers, saved.state.lesson)
-        record.finished, record.seconds = was.finished, round(time.monotonic() - began, 3)
-        write_results(folder.results, record)
-    return record
+def _is_of_machine(setting: Setting) -> bool:
+    """Whether it concerns devices, callbacks, loggers or the cache, which are not carried over."""
+    return setting.path[0] in ("trainer", "feature_cache") and LOCAL in setting.role
 
 
 def _shapes_training(setting: Setting) -> bool:
-    of_machine = setting.path[0] == "trainer" and LOCAL in setting.role
-    return not (of_machine or setting.path[0] in ("readout", "readouts"))
+    return not (_is_of_machine(setting) or setting.path[0] in ("readout", "readouts"))

@@ -1,61 +1,180 @@
-"""A run in progress."""
+"""A run: its model, its images and its folder, and how far it has come."""
 
 import hashlib
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from lightning.pytorch.loggers import Logger
 
-from rp2f import replicas
-from rp2f.data.batches import Lesson
-from rp2f.data.cache import remembering
-from rp2f.data.features import Features
-from rp2f.data.module import Process, TaskData
-from rp2f.data.stream import Stream
-from rp2f.errors import Stopped
-from rp2f.formats.checkpoint import write_checkpoint
-from rp2f.formats.kept_tasks import keep, kept_file
-from rp2f.formats.results import write_results
-from rp2f.formats.schema import RunState
-from rp2f.methods import Method
-from rp2f.model.exam import Exam, change
+from rp2f.config.options import DataOptions
+from rp2f.config.settings import result_settings
+from rp2f.data.module import TaskDataModule
+from rp2f.data.scenarios import data_module
+from rp2f.data.source import distinct
+from rp2f.data.transforms import augmentation_of
+from rp2f.data.unrelated import sample_checksum
+from rp2f.errors import InputError, Stopped
+from rp2f.model.building import build_method, describe
+from rp2f.model.evaluator import Evaluator
 from rp2f.model.model import Model
-from rp2f.options.settings import decisive
+from rp2f.model.predictor import are_guesses
+from rp2f.model.update_report import UpdateReport
+from rp2f.model.updating import add_images
+from rp2f.networks import replicas
+from rp2f.networks.backbone import require_fitting
 from rp2f.readouts.base import Readout
-from rp2f.results.record import SETTINGS
-from rp2f.results.tables import accuracy, headline
-from rp2f.training.board import Board
+from rp2f.readouts.fitted import FittedReadout
+from rp2f.results.record import Record
+from rp2f.storage.checkpoint import write_checkpoint
+from rp2f.storage.schema import LearntDataset, RunState
+from rp2f.storage.stored_run import StoredRun
 from rp2f.training.folder import RunFolder
+from rp2f.training.inheritance import require_extensible, state_after
+from rp2f.training.optimizers import build_optimizer_factory
 from rp2f.training.progress import Progress
+from rp2f.training.run_config import RunConfig
 from rp2f.training.signals import Signals
-
-_SPECTRUM_IMAGES = 1000
+from rp2f.training.trainers import Trainers, on_one_cpu
 
 
 class Run:
-    """What the loop and its callbacks share. They keep nothing of their own between epochs."""
+    """What the task loop and its callbacks share. They keep nothing of their own between epochs.
 
-    def __init__(
-        self,
-        model: Model,
-        data: TaskData,
-        state: RunState,
-        folder: RunFolder,
-        process: Process,
-        progress: Progress,
-        signals: Signals,
-    ) -> None:
-        assert isinstance(model.method, Method)
-        self.model, self.method, self.data, self.state = model, model.method, data, state
-        self.readouts = [each for each in model.readouts.values() if isinstance(each, Readout)]
-        self.folder, self.process, self.progress, self.signals = folder, process, progress, signals
-        self.loggers: list[Logger] = []
-        self.before: Model | None = None  # the model that `learn` started from
-        self._exam: Exam | None = None
-        self._began = time.monotonic() - state.record.seconds
+    Creating a run checks all that can be checked without the images, and writes nothing. Call
+    `read_images` and `plan` next, and then `begin` or `resume`.
+    """
+
+    state: RunState
+    progress: Progress
+
+    def __init__(self, config: RunConfig, *, on_login_node: bool = False) -> None:
+        """A cluster's login node lacks the devices that the run will have, so the CPU stands in."""
+        self.config, self.settings, trainer = config, config.settings, config.settings["trainer"]
+        if config.parent:
+            require_extensible(config.parent, self.settings, config.run_dir)
+        self.method = build_method(self.settings)
+        self.model = Model(describe(self.method, self.settings), self.method)
+        self.before = deepcopy(self.model).load(config.parent.checkpoint) if config.parent else None
+        self.data = data_module(DataOptions(**self.settings["data"]), config.photos)
+        self.data.use_preprocessing(self.method.extractor.preprocessing)
+        self.optimizer_factory = build_optimizer_factory(self.settings)
+        self.trainers = Trainers(
+            on_one_cpu(trainer) if on_login_node else trainer, self.settings["bfloat16"]
+        )
+        self.process = self.trainers.process
+        several = (trainer["devices"], trainer.get("num_nodes", 1)) != (1, 1)
+        self._require_fitting_method(several if on_login_node else self.process.processes > 1)
+        self.leads = self.process.rank == 0  # only that process writes and speaks
+        self.signals, self.loggers = Signals(self.process), list[Logger]()
+        self.folder = RunFolder.of(config.run_dir, self.settings, self.method.name)
+        self.evaluator: Evaluator | None = None  # it lasts while the encoder stays as it is
+        self.update: UpdateReport | None = None  # what the images change in the model `before`
+
+    @property
+    def record(self) -> Record:
+        return self.state.record
+
+    @property
+    def readouts(self) -> list[Readout]:
+        return [each for each in self.model.readouts.values() if isinstance(each, Readout)]
+
+    @property
+    def known_tasks(self) -> int:
+        """How many tasks need no lesson: the parent's, and a new one of a single class."""
+        known = self.config.known_tasks
+        return known + ([*map(len, self.data.tasks[known:])] == [1])
+
+    def read_images(self, saved: StoredRun | None = None) -> None:
+        """List and check the images. A `saved` run splits and reads them as it did."""
+        data, parent, before = self.data, self.config.parent, self.before
+        resumed = saved.sources[-1] if saved and saved.sources else None
+        if not (parent and before):
+            if saved:
+                was = saved.checkpoint.model.preprocessing
+                data.use_preprocessing(
+                    replace(data.preprocessing, bits=was.bits, crop_mode=was.crop_mode)
+                )
+            data.read_for_training(resumed=resumed)
+            return
+        if resumed and resumed.unrecorded in [source.unrecorded for source in parent.sources]:
+            resumed = None  # it is the parent's
+        data.use_preprocessing(before.metadata.preprocessing)
+        guesses, earlier = partial(are_guesses, before), distinct(parent.sources)
+        data.read_for_training(before.registry, resumed, guesses, self.settings["relabel"])
+        self.update = UpdateReport.of(data.new_images, before.registry, data.registry)
+        data.sources = distinct([*earlier, *data.sources])
+        if not (data.options.validation or self._scores_kept_features(before)):
+            with data.reader.expecting_seen():  # its own folder may hold old images too
+                data.read_for_testing(data.sources if data.new_images.known else earlier)
+
+    def plan(self, data: TaskDataModule) -> list[range]:
+        """Return the tasks of each lesson that the run teaches, or refuse what cannot be taught."""
+        method, size = self.method, data.preprocessing.size
+        assert size
+        require_fitting(method.extractor, size, self.model.metadata.pooling)
+        plan = [tasks for tasks in method.plan(data.lessons) if tasks[-1] >= self.known_tasks]
+        if plan and self.before and method.cannot_learn_more:
+            raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
+        augmentation_of(self.data.options, size)  # which refuses transforms that fail
+        method.check(sum(map(len, data.tasks)), size)
+        if plan and method.needs_unrelated and not data.unrelated:
+            data.read_unrelated()
+        for tasks in plan:
+            if method.trains_extractor(tasks[0], data.class_counts(tasks)):
+                self.trainers.check_batches(data, tasks)
+        return plan
+
+    def begin(self) -> None:
+        """Start from the pretrained weights, or from the parent with all that needs no lesson."""
+        data, method, metadata = self.data, self.method, self.model.metadata
+        record = self.blank_record()
+        if parent := self.config.parent:
+            self.model.restore(parent.checkpoint)
+            self.model.metadata.readout = metadata.readout
+            known, began = (
+                data.registry.with_tasks(data.tasks[: self.known_tasks]),
+                time.monotonic(),
+            )
+            add_images(self.model.to(self.process.device), known, data.new_images.images)
+            record.seconds = time.monotonic() - began
+            self.state = state_after(parent, record, known.tasks)
+            return
+        before = {name: weight.requires_grad for name, weight in method.named_parameters()}
+        method.load_pretrained()
+        now = {name: weight.requires_grad for name, weight in method.named_parameters()}
+        metadata.trainable, self.state = (
+            dict(sorted(now.items() - before.items())),
+            RunState(record),
+        )
+
+    def resume(self, saved: StoredRun) -> None:
+        self.model.restore(saved.checkpoint)
+        self.state = saved.state
+
+    def start_clock(self, work: int) -> None:
+        """Begin to count the run's time, and its progress through `work` training images."""
+        self._began = time.monotonic() - self.record.seconds
+        self.progress = Progress(work, show=self.leads and self.trainers.show_progress)
+        metadata, name = self.model.metadata, self.data.options.dataset
+        if self.data.options.is_public and name not in (each.dataset for each in metadata.sources):
+            metadata.sources = [*metadata.sources, LearntDataset(name, [])]
+        metadata.preprocessing = self.data.preprocessing
+
+    def blank_record(self) -> Record:
+        """Return the record of a run that has read its images and learnt nothing."""
+        data, seed = self.data, self.settings["seed_everything"]
+        split = "validation" if data.options.validation else "test"
+        record = Record.blank(
+            self.method.name, seed, data.scored_tasks, split, self.model.metadata.readouts
+        )
+        record.scenario, record.domains = data.options.scenario, data.domains
+        record.unrelated = sample_checksum(data.unrelated) if data.unrelated else None
+        return record
 
     def reseed(self, *moment: int | str, alike: bool = False) -> None:
         """Derive all randomness from the seed and the moment, so that none needs saving.
@@ -63,126 +182,81 @@ class Run:
         The data's generator is the same on every process. Torch's own, which drives dropout, is so
         only if `alike`.
         """
-        key = (self.state.record.seed, self.state.lesson, *moment)
-        self.data.generator.manual_seed(_digest(*key))
-        torch.manual_seed(_digest(*key, 0 if alike else self.process.rank))
+        key = (self.record.seed, self.state.lesson, *moment)
+        self.data.generator.manual_seed(_seed_from(*key))
+        torch.manual_seed(_seed_from(*key, 0 if alike else self.process.rank))
 
-    def agree(self, where: str) -> None:
+    def synchronise(self, where: str) -> None:
         """Give every process the first one's model, and stop if that is not finite."""
         tensors = self.model.state_dict().values()
         replicas.copy_first(tensors)
         if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
             raise self.diverged("the weights", where)
 
-    def spectrum(self, lesson: Lesson) -> list[float]:
-        """The features' singular values, which RP2F's prior is meant to even out."""
-        self.reseed("spectrum", alike=True)
-        sample = Features(self.method.extractor, lesson, lesson.balanced(_SPECTRUM_IMAGES))
-        return torch.linalg.svdvals(sample.extracted()).tolist()
-
-    def cached_features(self, lesson: Lesson) -> AbstractContextManager[None]:
-        trains = self.method.trains_extractor(lesson.earlier, lesson.counts)
-        folder = None if trains else self.state.record.config["feature_cache"]
-        return remembering(self.method.extractor, self.model.description.readout["grids"], folder)
-
-    @property
-    def exam(self) -> Exam:
-        self._exam = self._exam or self._exam_of(self.model)
-        return self._exam
-
-    def encoder_changed(self) -> None:
-        self._exam = None
-
-    def change(self) -> dict[str, Any] | None:
-        """What `learn` has done to the accuracy."""
-        if self.before is None:
-            return None
-        before = self.before.to(self.process.device)
-        self.model.to(self.process.device)
-        same = before.by_statistics and self.model.encodes_as(before)
-        return change(self.exam if same else self._exam_of(before), before, self.exam)
-
     def log(self, scalars: Mapping[str, float | None]) -> None:
         measured = {name: value for name, value in scalars.items() if value is not None}
         for logger in self.loggers:
             logger.log_metrics(measured, step=self.state.step)
 
-    def log_scores(self) -> None:
-        record, scalars = self.state.record, dict[str, float | None]()
-        for name, matrices in record.readouts.items():
-            for key, matrix in matrices.items():
-                tag = key if name == record.readout else f"{name}_{key}"
-                scalars |= {f"{tag}/task_{t + 1:02}": cell for t, cell in enumerate(matrix[-1])}
-                scalars |= {f"{tag}/{k}": value for k, value in record.measures(key, name).items()}
-        self.log(scalars)
-        if isinstance(self.data, Stream):
-            known, share = len(self.model.classes), record.acc("class_il")
-            scores = "not measured" if share is None else f"{share:.1f}%"
-            self.progress.say(f"After {self.data.passed:,} images of {known:,} classes: {scores}")
-            return
-        due = record.learnt <= 20 or record.learnt % 20 == 0 or record.learnt == len(record.tasks)
-        for logger in self.loggers:
-            if due and isinstance(logger, Board):  # a picture takes longer than a small task
-                logger.log_matrices()
-        both = (f"{title} {headline(record, key)}" for key, title in SETTINGS.items())
-        if self.data.dataset != "folders":
-            self.progress.say(f"After task {record.learnt}: {' | '.join(both)}")
-        elif record.learnt < len(record.tasks):
-            self.progress.say(f"After {self.data.noun} {record.learnt}. {accuracy(record)}")
-
-    def end_lesson(self, *, more_to_do: bool) -> None:
-        state, record = self.state, self.state.record
-        state.phase, state.epoch = 0, 0
-        record.finished = record.learnt == len(record.tasks)
-        of_method = sum(tensor.numel() for tensor in self.method.state_dict().values())
-        record.stored_numbers = of_method + self.readout_numbers()
-        if self.process.rank == 0:
-            self.save()
-            if record.learnt:
-                write_results(self.folder.results, record)
-        if more_to_do:
-            self.signals.after_save()
-
-    def readout_numbers(self) -> int:
-        """Count the numbers that the run's own read-out stores."""
-        kept = [*self.readouts[0].state_dict().values()]
-        if self.model.by_statistics and (statistics := self.model.statistics):
-            kept += statistics.written().values()
-        return sum(tensor.numel() for tensor in kept)
-
-    def keep_task(self, lessons: int) -> None:
-        """Write what the method is after this many lessons, if the run keeps its tasks."""
-        if self.state.record.config["keep_tasks"] and self.process.rank == 0:
-            whole = self.model.description.heads is None
-            keep(kept_file(self.folder.tasks, lessons), self.method, whole=whole)
+    def stop_clock(self) -> None:
+        self.record.seconds = round(time.monotonic() - self._began, 3)
 
     def save(self, lightning: Mapping[str, Any] | None = None) -> None:
-        self.state.record.seconds = round(time.monotonic() - self._began, 3)
+        """Write the checkpoint, with Lightning's loops and optimisers if a phase is under way."""
+        self.stop_clock()
         for logger in self.loggers:
             logger.save()
         write_checkpoint(self.folder.checkpoint, *self.model.stored(), self.state, lightning)
 
     def diverged(self, what: str, where: str) -> Stopped:
-        checkpoint = self.folder.checkpoint
-        kept = (
-            f"The last good checkpoint is {checkpoint}."
-            if checkpoint.exists()
-            else "No epoch had finished, so there is no checkpoint."
-        )
+        """Return the error that says what became NaN, and which learning rates to lower."""
+        flags = [f"--{key}" for key, value in result_settings(self.settings).items() if value]
+        own = [f for f in flags if f.startswith("--method.") and f.endswith((".lr", "_lr"))]
+        rates = own if "--method.lr" in own else ["--optimizer.lr", *own]
+        kept = "No epoch had finished, so there is no checkpoint."
+        if self.folder.checkpoint.exists():
+            kept = f"The last good checkpoint is {self.folder.checkpoint}."
         return Stopped(
             f"Training diverged in {where}: {what} became NaN or infinite. {kept} "
-            f"Try a lower {' or '.join(self._rates())}."
+            f"Try a lower {' or '.join(rates)}."
         )
 
-    def _exam_of(self, model: Model) -> Exam:
-        return Exam(model, self.data.scored, validation=bool(self.data.options.validation))
+    def _require_fitting_method(self, distributed: bool) -> None:
+        method, name, options = self.method, self.method.name, self.data.options
+        if (scenario := options.scenario) != "classes":
+            if scenario not in method.scenarios:
+                need = (
+                    "to be told where tasks end"
+                    if scenario == "blurry"
+                    else "new classes in each task"
+                )
+                raise InputError(f"{name} cannot learn data.scenario {scenario}: it needs {need}.")
+            for key, readout in self.model.readouts.items():
+                if isinstance(readout, FittedReadout) and not readout.options.gaussian_head:
+                    raise InputError(
+                        f"{name}'s {key} read-out would solve a head for each task, and "
+                        f"data.scenario {scenario} has one. Use `fitted`, with its Gaussian head."
+                    )
+        if method.needs_unrelated and not options.unrelated:
+            raise InputError(
+                f"{name} needs images that belong to no task. Pass --data.unrelated with a "
+                "folder of any such images, or with svhn to download those."
+            )
+        if method.draws_images and options.train_crop < 1:
+            raise InputError(f"{name} needs whole images. Pass --data.train_crop 1.")
+        if method.cannot_distribute and distributed:
+            raise InputError(f"{name} needs a single device: {method.cannot_distribute}.")
 
-    def _rates(self) -> list[str]:
-        """The learning rates' flags. A method's own `lr` takes the place of the optimiser's."""
-        flags = [f"--{key}" for key, value in decisive(self.state.record.config).items() if value]
-        own = [f for f in flags if f.startswith("--method.") and f.endswith((".lr", "_lr"))]
-        return own if "--method.lr" in own else ["--optimizer.lr", *own]
+    def _scores_kept_features(self, before: Model) -> bool:
+        """Whether the features that the parent keeps can score its classes without any image."""
+        new = (range(task, task + 1) for task in range(self.known_tasks, len(self.data.tasks)))
+        trains = any(self.method.trains_extractor(t[0], self.data.class_counts(t)) for t in new)
+        metadata, drifted = before.metadata, not before.statistics or before.statistics.drifted
+        unsure = (
+            metadata.sources or metadata.readout["task_heads"] or metadata.readouts != ["fitted"]
+        )
+        return not (unsure or drifted or trains)
 
 
-def _digest(*key: int | str) -> int:
+def _seed_from(*key: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest())

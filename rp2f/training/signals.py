@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from rp2f import replicas
 from rp2f.data.module import Process
 from rp2f.errors import Stopped
+from rp2f.networks import replicas
 
 _CONTINUE = "The same command continues from the last finished epoch."
 _BATCHES_BETWEEN_POLLS = 10
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class _Interrupt(BaseException):
@@ -115,3 +116,22 @@ def _requeue() -> str:
         if getattr(error, "returncode", None) != -signal.SIGTERM:  # the requeue itself can send it
             return f"Requeueing SLURM job {job} failed ({error}). {_CONTINUE}"
     return f"SLURM job {job} is requeued and will continue by itself."
+
+
+@contextmanager
+def in_program(*, can_resume: bool) -> Iterator[None]:
+    """Let threads take turns, and end on a signal as any Python program does.
+
+    Runs seed torch's global generator, so two at once would change each other's results. Ctrl-C
+    raises KeyboardInterrupt and other signals SystemExit, which `except Exception` lets pass.
+    """
+    try:
+        with _ONE_AT_A_TIME:
+            yield
+    except Stopped as stopped:
+        if (status := stopped.exit_status) <= 128:
+            raise
+        ending = KeyboardInterrupt() if status == 128 + signal.SIGINT else SystemExit(status)
+        if can_resume:
+            ending.add_note("The same call continues from the last finished epoch.")
+        raise ending from None

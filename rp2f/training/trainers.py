@@ -1,8 +1,11 @@
 """A fresh Lightning Trainer for every phase, from the user's `--trainer.*` options."""
 
 import inspect
+import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +13,21 @@ import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import GradClipAlgorithmType
 
+from rp2f.config.parser import Layer, merged
+from rp2f.config.settings import Settings
 from rp2f.data.batches import batch_sizes
-from rp2f.data.module import Process, TaskData
-from rp2f.errors import InputError, counted, reported
+from rp2f.data.module import Process, TaskDataModule
+from rp2f.errors import InputError, as_input_error, counted
 from rp2f.methods.phase import Phase
 from rp2f.networks.precision import has_bfloat16
 
-DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
+TRAINER_DEFAULTS = {name: p.default for name, p in inspect.signature(Trainer).parameters.items()}
 
 _EPOCHS = "every task trains for whole epochs; set --trainer.max_epochs"
 _SCORING = "each task is scored once, when it ends, on all of its images"
@@ -55,29 +61,35 @@ _ALREADY_SO = {
 }
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed", "32", "bf16", "16")
 
+_NOISE = (
+    r".*isinstance\(treespec, LeafSpec\)",
+    r"`broadcast_buffers` is deprecated",  # torch 2.11 lacks its successor
+    r"Found .* in eval mode at the start of training",  # a teacher
+    r"GPU available but not used",
+    r"Grad strides do not match bucket view strides",
+    r"The number of training batches .* is smaller than the logging interval",
+    r"The `srun` command is available on your system but is not used",
+)
+
 
 class Trainers:
-    """Checks the options once, then builds Trainers.
+    """Checks the settings under `--trainer` once, and then builds Trainers from them."""
 
-    `options` must return new objects at every call, since strategies, plugins and callbacks
-    cannot serve two Trainers.
-    """
-
-    def __init__(self, options: Callable[[], dict[str, Any]], bfloat16: bool = False) -> None:
-        self._options = options
-        given = options()
+    def __init__(self, settings: Settings, bfloat16: bool = False) -> None:
+        quieten_lightning()
+        self._parsed = merged(_trainer_parser(), [Layer({"trainer": settings})])
+        given = self._options()
         _check(given)
         self.epochs: int = given["max_epochs"]
         self.show_progress = given["enable_progress_bar"] is not False
         self._limit_batches: int | float | None = given["limit_train_batches"]
-        self.has_own_callbacks = bool(given["callbacks"])
         self.tensorboard = given["logger"] is not False
         self.own_loggers = _listed(given["logger"])  # these serve the whole run
         self._first = first = _construct(given | {"logger": False, "enable_checkpointing": None})
         self.process = Process(first.strategy.root_device, first.global_rank, first.world_size)
         promoted = bfloat16 and given["precision"] is None and has_bfloat16(self.process.device)
         if promoted:
-            self._options = lambda: options() | {"precision": "bf16-mixed"}
+            self._parsed.trainer.precision = "bf16-mixed"
         self.in_bfloat16 = promoted or str(given["precision"]).startswith("bf16")
 
     def connect(self) -> None:
@@ -89,7 +101,7 @@ class Trainers:
     def epochs_of(self, phase: Phase) -> int:
         return phase.epochs or max(1, math.ceil(round(phase.share * self.epochs, 6)))
 
-    def check_batches(self, data: TaskData, tasks: range) -> None:
+    def check_batches(self, data: TaskDataModule, tasks: range) -> None:
         """Refuse a lesson that would leave a process, or an epoch, nothing to train on."""
         processes, limit = self.process.processes, self._limit_batches
         sizes = batch_sizes(data.image_count(tasks), data.options.batch_size, processes)
@@ -148,9 +160,22 @@ class Trainers:
         own = {"callbacks": [*callbacks, *_listed(options["callbacks"])], "profiler": None}
         return _for_scoring(options | own, loggers)
 
+    def _options(self) -> dict[str, Any]:
+        """Return new objects, since strategies, plugins and callbacks cannot serve two Trainers."""
+        return dict(_trainer_parser().instantiate(self._parsed.clone()).trainer)
+
+
+@cache
+def _trainer_parser() -> LightningArgumentParser:
+    parser = LightningArgumentParser(exit_on_error=False)
+    parser.add_argument("--config", action="config")
+    parser.add_lightning_class_args(Trainer, "trainer")
+    return parser
+
 
 def trainer_on_first(accelerator: str, devices: Any, *callbacks: Callback) -> Trainer:
     """For scoring on the first of the devices that Lightning would choose."""
+    quieten_lightning()
     first = devices[:1] if isinstance(devices, list) else min(abs(devices), 1)
     return _for_scoring({"accelerator": accelerator, "devices": first, "callbacks": [*callbacks]})
 
@@ -189,13 +214,13 @@ def _construct(options: Mapping[str, Any]) -> Trainer:
 
 def _require_usable(device: torch.device) -> None:
     """A driver or a build may not fit the GPU, and Apple's has no float64."""
-    with reported(f"Pass --trainer.accelerator cpu, as the device {device} cannot be used"):
+    with as_input_error(f"Pass --trainer.accelerator cpu, as the device {device} cannot be used"):
         torch.ones(1, dtype=torch.float64, device=device).sum().item()
 
 
 def _check(options: Mapping[str, Any]) -> None:
     for key, reason in _REFUSED.items():
-        if key in options and options[key] not in (DEFAULTS[key], _ALREADY_SO.get(key)):
+        if key in options and options[key] not in (TRAINER_DEFAULTS[key], _ALREADY_SO.get(key)):
             raise InputError(f"trainer.{key} has no meaning here: {reason}.")
     if options["max_epochs"] is None:
         raise InputError("trainer.max_epochs is needed: the number of epochs for each task.")
@@ -218,3 +243,18 @@ def _listed(value: Any) -> list[Any]:
     if value is None or isinstance(value, bool):
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def quieten_lightning() -> None:
+    """Keep Lightning from telling users of rp2f what they cannot act on."""
+    for logger in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(logger).setLevel(logging.WARNING)
+    for message in _NOISE:
+        warnings.filterwarnings("ignore", message)
+
+
+def on_one_cpu(settings: Settings) -> Settings:
+    """Return a Trainer's settings for checking a run on a machine that lacks its devices."""
+    half = str(settings.get("precision")) in ("16", "16-mixed")
+    cpu = {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "strategy": "auto"}
+    return settings | cpu | ({"precision": None} if half else {})

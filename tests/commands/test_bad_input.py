@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from harness import rp2f
-from rp2f.commands.fit import Fit
+from rp2f.cli.fit import RunCLI
 
 
 def assert_refused(outcome, words):
@@ -101,7 +101,7 @@ def test_bad_files(content, words):
 )
 def test_a_local_file_as_people_save_it_wins_over_the_shipped_one(content, rate):
     Path("finetune.yaml").write_bytes(content)
-    config = Fit("fit", "", ["--config", "digits.yaml", "--config", "finetune.yaml"]).config
+    config = RunCLI(["--config", "digits.yaml", "--config", "finetune.yaml"]).config
     assert (config.optimizer.init_args.lr, config.method.class_path) == (rate, "rp2f.methods.RP2F")
 
 
@@ -126,7 +126,7 @@ def test_nor_is_a_file_that_is_named_like_a_runs_places():
 def test_help_gives_an_options_range_in_plain_words(capsys):
     for line in ("--help", "--method.help LwF"):
         with pytest.raises(SystemExit):
-            Fit("fit", "", line.split())
+            RunCLI(line.split())
     text = " ".join(capsys.readouterr().out.split())
     assert "(type: int, at least 1, default: 128)" in text
     assert "(type: float, above 0, default: 2.0)" in text

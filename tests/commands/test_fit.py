@@ -26,9 +26,9 @@ from harness import (
     tiny_fit,
     write_tiny_imagenet,
 )
-from rp2f.commands.config_files import shipped_configs
-from rp2f.commands.fit import Fit
+from rp2f.cli.fit import RunCLI
 from rp2f.methods import RP2F
+from rp2f.storage.config_files import shipped_configs
 from rp2f.training import announce, fitting
 from rp2f.training.progress import Progress
 
@@ -75,7 +75,7 @@ def test_a_method_file_changes_only_the_method(finished, method):
 
 
 def test_the_paper_form_keeps_the_protocols_own_settings():
-    config = Fit("fit", "", ["--config", "tiny-imagenet.yaml", "--config=rp2f-paper.yaml"]).config
+    config = RunCLI(["--config", "tiny-imagenet.yaml", "--config=rp2f-paper.yaml"]).config
     method = config.method.init_args
     assert (method.head_lr, method.importance.shift, method.importance.floor) == (0.07, 1e-4, 0)
     assert (method.importance.estimator, method.order) == ("perturbation", "batch")
@@ -209,7 +209,7 @@ def test_the_estimate_covers_the_whole_run(monkeypatch, capsys):
 
 def test_print_config_gives_a_usable_file(capsys):
     with pytest.raises(SystemExit):
-        Fit("fit", "", ["--config", "digits.yaml", "--data.tasks", "2", "--print_config"])
+        RunCLI(["--config", "digits.yaml", "--data.tasks", "2", "--print_config"])
     Path("printed.yaml").write_text(text := capsys.readouterr().out)
     assert yaml.safe_load(text)["data"]["tasks"] == 2
     succeed("fit", "--config", "printed.yaml", "--stop_after_task", 1, "--trainer.max_epochs", 1)

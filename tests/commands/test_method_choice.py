@@ -4,14 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import refused
-from rp2f.commands.preflight import Preflight
+from harness import checked_run, refused
 
 SMALL = "--config cifar100-small.yaml"
 
 
 def settings(line):
-    return Preflight("", line.split(), runs_here=False).settings
+    return checked_run(*line.split()).settings
 
 
 @pytest.mark.parametrize(
@@ -72,7 +71,7 @@ def test_a_seed_for_the_order_of_listed_tasks_is_refused():
     ],
 )
 def test_a_users_own_photos_are_mirrored_only_on_request(line, mirrored):
-    checked = Preflight("", line.split(), runs_here=False)
+    checked = checked_run(*line.split())
     assert checked.settings["data"]["flip"] is checked.data.options.mirrors is mirrored
 
 

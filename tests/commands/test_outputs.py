@@ -36,7 +36,7 @@ def contents(folder):
 
 @pytest.mark.parametrize("command", ["predict", "test", "export"])
 def test_replacing_a_file_needs_overwrite(finished, images, command, monkeypatch):
-    monkeypatch.setattr("rp2f.commands.export.to_onnx", lambda *_: b"model")
+    monkeypatch.setattr("rp2f.cli.models.to_onnx", lambda *_: b"model")
     (mine := Path("mine")).write_text("a day's work")
     more = ["--images", images] if command == "predict" else []
     args = [command, "--ckpt_path", checkpoint_of(finished()), *more, "--output", mine]

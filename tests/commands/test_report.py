@@ -153,11 +153,14 @@ def test_unfinished_and_repeated_runs_are_listed_and_not_counted(finished, no_fi
     [
         (lambda text: text[:40], "line 1"),
         (lambda text: "[]", "does not hold"),
-        (lambda text: text.replace("80", "NaN"), "impossible"),
+        (lambda text: text.replace("80", "NaN"), "Expected `float` >= 0"),
         (lambda text: text.replace("80", '"80"'), "does not hold"),
         (lambda text: text.replace("80, ", "", 1), "impossible"),
         (lambda text: text.replace("seed", "Seed"), "lacks 'seed'"),
-        (lambda text: text.replace('"seed": 1', '"seed": "1"'), "seed is of the wrong kind"),
+        (
+            lambda text: text.replace('"seed": 1', '"seed": "1"'),
+            "Expected `int`, got `str` - at `$.seed`",
+        ),
         (lambda text: text.replace('"format": 1', '"format": 99'), "a newer rp2f"),
     ],
 )

@@ -20,8 +20,8 @@ from harness import (
     succeed,
     write_folders,
 )
-from rp2f.data.module import TaskData
-from rp2f.options.data import DataOptions
+from rp2f.config.options import DataOptions
+from rp2f.data.module import TaskDataModule
 
 
 def scored(run, root):
@@ -31,7 +31,7 @@ def scored(run, root):
 
 
 def read(root, **options):
-    data = TaskData(DataOptions("folders", str(root), tasks=1, **options))
+    data = TaskDataModule(DataOptions("folders", str(root), tasks=1, **options))
     data.read_for_training()
     return data
 
@@ -114,12 +114,12 @@ def test_class_il_counts_images_and_task_il_tasks(tmp_path):
 
 def test_an_official_test_set_is_scored_whole(images, tmp_path, monkeypatch):
     def count():
-        data = TaskData(DataOptions("cifar100", str(root), tasks=1))
+        data = TaskDataModule(DataOptions("cifar100", str(root), tasks=1))
         data.read_for_training()
         return len(data.scored_set(0))
 
     root = shutil.copytree(images, tmp_path / "cifar")
     shutil.copy(root / "train" / "ant" / "00.png", root / "test" / "ant" / "twin.png")
     assert count() == 21
-    monkeypatch.setattr("rp2f.data.sources.OFFICIAL_TEST_IMAGES", {"cifar100": 22})
+    monkeypatch.setattr("rp2f.data.public.OFFICIAL_TEST_IMAGES", {"cifar100": 22})
     assert count() == 22

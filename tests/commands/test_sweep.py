@@ -27,10 +27,10 @@ from harness import (
     wait_for,
     write_folders,
 )
-from rp2f.commands.config_files import shipped_configs
-from rp2f.formats.results import read_results
-from rp2f.options.settings import decisive, differences
-from rp2f.studies.search import at_edge, points_of
+from rp2f.config.settings import differences, result_settings
+from rp2f.storage.config_files import shipped_configs
+from rp2f.storage.results import read_results
+from rp2f.sweeps.search import at_edge, points_of
 
 RUNS = Path("study/cifar100-small")
 OF_SCENARIOS = ("class-incremental.yaml", "domains.yaml", "blurry.yaml", "search-small.yaml")
@@ -79,8 +79,8 @@ def test_a_study_killed_halfway_finishes_on_a_second_call(images, finished):
         stored = [results(RUNS / line["method"] / f"seed{seed}") for seed in (0, 1)]
         assert stored[0]["tasks"] == stored[1]["tasks"]
         a, b = (statistics.fmean(each["class_il"]["matrix"][-1]) for each in stored)
-        reported = [float(line[key]) for key in ("class_il_acc", "class_il_acc_sd")]
-        assert reported == pytest.approx([(a + b) / 2, abs(a - b) / 2**0.5], abs=1e-5)
+        as_input_error = [float(line[key]) for key in ("class_il_acc", "class_il_acc_sd")]
+        assert as_input_error == pytest.approx([(a + b) / 2, abs(a - b) / 2**0.5], abs=1e-5)
 
 
 @pytest.mark.slow
@@ -147,11 +147,11 @@ def planned(monkeypatch):
     """A sweep that checks its variants, leaves them in the returned list and runs nothing."""
     variants = []
 
-    def nothing(self, left, total):
-        variants.extend(variant.settings for variant in self.checked)
+    def nothing(self, checked, left):
+        variants.extend(variant.settings for variant in checked)
         yield from ()
 
-    monkeypatch.setattr("rp2f.commands.sweep.Sweep._here", nothing)
+    monkeypatch.setattr("rp2f.sweeps.runner.Sweep._here", nothing)
     return variants
 
 
@@ -230,7 +230,7 @@ def slurm(tmp_path, monkeypatch):
     (tmp_path / "queue").touch()
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setattr("rp2f.studies.slurm.POLL_SECONDS", 0.1)
+    monkeypatch.setattr("rp2f.sweeps.slurm.POLL_SECONDS", 0.1)
 
 
 @pytest.mark.slow
@@ -267,7 +267,7 @@ def in_process(monkeypatch):
                 log.write(outcome.err.encode())
             yield job, ""
 
-    monkeypatch.setattr("rp2f.commands.sweep.run_here", run_here)
+    monkeypatch.setattr("rp2f.sweeps.runner.run_here", run_here)
 
 
 @pytest.mark.slow
@@ -330,12 +330,12 @@ def test_a_bad_grid_is_refused_before_any_run(images, study, message):
 def test_the_shipped_search_holds_every_stored_setting(images, monkeypatch):
     tried = []
     monkeypatch.setattr(
-        "rp2f.commands.sweep.Sweep._complete",
+        "rp2f.sweeps.runner.Sweep._complete",
         lambda _, checked, __: sys.exit(tried.extend(checked)),
     )
     with pytest.raises(SystemExit):
         rp2f("sweep", "--config", "search-small.yaml", "--run_dir", "study", "--data.root", images)
-    settings = [(each.settings["variant"], decisive(each.settings)) for each in tried]
+    settings = [(each.settings["variant"], result_settings(each.settings)) for each in tried]
     for row in stored_trials():
         own = row["setting"]
         assert any(name == row["method"] and each | own == each for name, each in settings), row

@@ -131,7 +131,7 @@ def test_learn_inherits_no_callback_logger_or_folder(finished, new, stranger):
 
 
 def test_nothing_is_downloaded_on_a_checkpoints_word(finished, new, monkeypatch):
-    monkeypatch.setattr("rp2f.data.sources.download.download_url", lambda *_: pytest.fail("fetch"))
+    monkeypatch.setattr("rp2f.data.download.download_url", lambda *_: pytest.fail("fetch"))
     places = shutil.copytree(finished("muc-mas"), Path("run")) / "places.json"
     stored = json.loads(places.read_text())
     stored["places"][0]["root"], stored["settings"]["data"]["unrelated"] = "planted", "svhn"

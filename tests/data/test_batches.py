@@ -5,7 +5,7 @@ from torchvision.transforms import functional as TF
 from harness import random_lesson
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import batch_sizes
-from rp2f.networks.backbone import Preprocessing
+from rp2f.images.preprocessing import Preprocessing
 
 
 def test_augmentation_equals_torchvision_image_by_image():

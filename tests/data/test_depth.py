@@ -10,8 +10,8 @@ from PIL import Image
 import rp2f as package
 from drawings import in_16_bits
 from harness import CLASSES, checkpoint_of, folder_fit, predicted, refused, succeed
-from rp2f.data.module import TaskData
-from rp2f.options.data import DataOptions
+from rp2f.config.options import DataOptions
+from rp2f.data.module import TaskDataModule
 
 
 def rewritten(images, root, mode, bits):
@@ -23,8 +23,8 @@ def rewritten(images, root, mode, bits):
 
 
 def read(root, **options):
-    data = TaskData(DataOptions("folders", str(root), tasks=1, **options))
-    data.prepare_like(data.preprocessing)
+    data = TaskDataModule(DataOptions("folders", str(root), tasks=1, **options))
+    data.use_preprocessing(data.preprocessing)
     data.read_for_training()
     return data
 

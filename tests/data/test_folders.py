@@ -18,13 +18,13 @@ from harness import (
     succeed,
     write_folders,
 )
-from rp2f.data.images import OnDemand
-from rp2f.data.module import TaskData
-from rp2f.options.data import DataOptions
+from rp2f.config.options import DataOptions
+from rp2f.data.module import TaskDataModule
+from rp2f.index.image_set import LazyImages
 
 
 def read(root, **options):
-    data = TaskData(DataOptions("folders", str(root), **{"tasks": 1} | options))
+    data = TaskDataModule(DataOptions("folders", str(root), **{"tasks": 1} | options))
     data.read_for_training()
     return data
 
@@ -130,7 +130,7 @@ def test_broken_images_can_be_skipped(root):
 
 
 def test_too_many_files_are_refused(images, monkeypatch):
-    monkeypatch.setattr("rp2f.data.reader.MAX_FILES", 50)
+    monkeypatch.setattr("rp2f.index.reader.MAX_FILES", 50)
     assert "72 files exceed the limit of 50" in refused(*folder_fit(images, "run"))
 
 
@@ -142,7 +142,7 @@ def test_the_first_image_settles_the_size(tmp_path):
 
 def test_a_set_too_large_for_memory_trains_to_the_same_model(images, tmp_path, monkeypatch):
     succeed(*folder_fit(images, expected := Path("resident")))
-    monkeypatch.setattr("rp2f.data.images.MAX_RESIDENT_BYTES", 1000)
-    assert isinstance(read(images).train.source.parts[0].source, OnDemand)
+    monkeypatch.setattr("rp2f.index.image_set.MAX_RESIDENT_BYTES", 1000)
+    assert isinstance(read(images).train.source.parts[0].source, LazyImages)
     succeed(*folder_fit(images, "run"))
     assert_same_run(Path("run"), expected)

@@ -44,7 +44,7 @@ def test_a_model_remembers_that_case_matters():
     assert load("v2").classes == ["A", "B", "a", "b"]
     assert load("v1").learn(photos(b=3)).classes == ["A", "B", "a", "b"]
     succeed(*edit("v2", "v3", "--remove", "a", "--rename", "b", "c"))
-    assert load("v3").learn(photos(A=1, B=1)).catalogue.counts() == {"A": 4, "B": 4, "c": 3}
+    assert load("v3").learn(photos(A=1, B=1)).registry.counts() == {"A": 4, "B": 4, "c": 3}
     succeed(*fit(table("c.csv", C=3, D=3), "site"))
     succeed(*merge("v4", "site", "v3"))
     assert load("v4").learn(photos(d=1)).classes == ["C", "D", "A", "B", "c", "d"]

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from harness import CLASSES, checkpoint_of, copy_classes, folder_fit, refused, results, succeed
-from rp2f.data.module import Process, TaskData
+from rp2f.config.options import DataOptions
+from rp2f.data.module import Process, TaskDataModule
 from rp2f.errors import InputError
-from rp2f.options.data import DataOptions
 
 CPU = Process(torch.device("cpu"))
 
@@ -20,7 +20,7 @@ def root(images, tmp_path):
 
 
 def read(root, **options):
-    data = TaskData(DataOptions("folders", str(root), tasks=1, **options))
+    data = TaskDataModule(DataOptions("folders", str(root), tasks=1, **options))
     data.read_for_training()
     return data
 
@@ -122,7 +122,7 @@ def test_a_link_to_itself_is_a_broken_file(root):
 
 
 def test_a_file_that_goes_during_a_large_run_is_skipped_if_that_is_allowed(root, monkeypatch):
-    monkeypatch.setattr("rp2f.data.images.MAX_RESIDENT_BYTES", 1000)
+    monkeypatch.setattr("rp2f.index.image_set.MAX_RESIDENT_BYTES", 1000)
     strict, data = read(root), read(root, skip_broken=True)
     before = data.train.images
     for split in ("train", "test"):

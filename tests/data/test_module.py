@@ -4,16 +4,16 @@ import pytest
 import torch
 
 from harness import CLASSES, write_folders
-from rp2f.data.module import Process, TaskData
-from rp2f.data.tasks import split_classes
+from rp2f.config.options import DataOptions
+from rp2f.data.module import Process, TaskDataModule
 from rp2f.errors import InputError
-from rp2f.options.data import DataOptions
+from rp2f.index.tasks import split_classes
 
 CPU = Process(torch.device("cpu"))
 
 
 def read(root, **options):
-    data = TaskData(DataOptions("cifar100", str(root), **{"tasks": 3} | options))
+    data = TaskDataModule(DataOptions("cifar100", str(root), **{"tasks": 3} | options))
     data.read_for_training()
     return data
 

@@ -6,15 +6,15 @@ from PIL import Image
 from torchvision import transforms
 
 from drawings import AWKWARD, COLOUR, GREY, RAMP, in_16_bits, turned
-from rp2f.data import pictures
-from rp2f.data.pictures import BrokenImage, NotAnImage
-from rp2f.networks.backbone import Preprocessing
+from rp2f.images import decoding
+from rp2f.images.decoding import BrokenImage, NotAnImage
+from rp2f.images.preprocessing import Preprocessing
 
 AS_IT_IS = Preprocessing()
 
 
 def decode(file, preprocessing):
-    return pictures.decode(file, preprocessing).pixels
+    return decoding.decode(file, preprocessing).pixels
 
 
 def assert_close(actual, expected, levels):

@@ -10,13 +10,14 @@ from PIL import Image
 from torchvision.datasets import CIFAR10, CIFAR100
 
 from harness import CLASSES, write_folders, write_tiny_imagenet
-from rp2f.data.reader import Reader
-from rp2f.data.sources import READERS, tiny_imagenet
+from rp2f.data import public
+from rp2f.data.public import READERS
 from rp2f.errors import InputError
+from rp2f.index.reader import ImageReader
 
 
 def read(name, root, split):
-    return READERS[name](root, split, Reader())
+    return READERS[name](root, split, ImageReader())
 
 
 def md5(path):
@@ -40,7 +41,7 @@ def serve(monkeypatch):
                 raise ConnectionResetError("connection reset")
             shutil.copy(archive, Path(root, filename))
 
-        monkeypatch.setattr("rp2f.data.sources.download.download_url", download_url)
+        monkeypatch.setattr("rp2f.data.download.download_url", download_url)
 
     return answer_with
 
@@ -90,12 +91,12 @@ def test_a_failed_download_says_what_to_put_where(tmp_path, serve, name, archive
 
 
 def test_an_archive_saved_by_hand_is_checked_and_used(tmp_path, monkeypatch, serve):
-    source = write_tiny_imagenet(tmp_path / tiny_imagenet.FOLDER)
+    source = write_tiny_imagenet(tmp_path / public.TINY_IMAGENET_FOLDER)
     archive = shutil.make_archive(f"data/{source.name}", "zip", tmp_path, source.name)
     serve(None)
     with pytest.raises(InputError, match="zip is damaged"):
         read("tiny-imagenet", tmp_path / "data", "test")
-    monkeypatch.setattr(tiny_imagenet, "MD5", md5(archive))
+    monkeypatch.setattr(public, "TINY_IMAGENET_MD5", md5(archive))
     expected = read("tiny-imagenet", source, "test")
     assert_same(read("tiny-imagenet", tmp_path / "data", "test"), expected)
 
@@ -158,7 +159,7 @@ def test_cub_follows_its_official_split(tmp_path, ending):
 def test_imagenet_r_without_a_split_gets_a_fixed_one(tmp_path):
     write_folders(tmp_path / "all", ["n01443537", "n01484850"], train=10)
     (tmp_path / "all" / "train").rename(tmp_path / "imagenet-r")
-    reader = Reader()
+    reader = ImageReader()
     train, test = (READERS["imagenet-r"](tmp_path, split, reader) for split in ("train", "test"))
     assert [[*each.counts().values()] for each in (train, test)] == [[8, 8], [2, 2]]
     assert not torch.isin(test.keys, train.keys).any()

@@ -7,10 +7,10 @@ import pytest
 
 from albums import TRUST, album, assert_same_model, edit, fit, info, learn
 from harness import refused, results, succeed
-from rp2f.data.reader import Reader
-from rp2f.data.table import read_table
+from rp2f.config.options import DataOptions
 from rp2f.errors import InputError
-from rp2f.options.data import DataOptions
+from rp2f.images.csv_labels import read_table
+from rp2f.index.reader import ImageReader
 
 CLEAN = "path,label\nin/a.png,crème\nin/b.png,=owl\n"
 EXPECTED = {"crème": ["in/a.png"], "=owl": ["in/b.png"]}
@@ -25,7 +25,9 @@ def _photos(_isolated):
 
 def read(content, known=(), file="labels.csv", **options):
     Path(file).write_bytes(content if isinstance(content, bytes) else content.encode())
-    table = read_table(Path(file), DataOptions("folders", **options), known, reader := Reader())
+    table = read_table(
+        Path(file), DataOptions("folders", **options), known, (reader := ImageReader()).warn
+    )
     return table.train, " ".join(reader.warnings())
 
 

@@ -10,10 +10,10 @@ from scipy.io import savemat
 from torchvision.datasets import SVHN
 
 from harness import random_lesson, refused, results, succeed, tiny_fit
-from rp2f.data.images import ImageSet
-from rp2f.data.reader import Reader
-from rp2f.data.sources import unrelated
+from rp2f.data import unrelated
 from rp2f.errors import InputError
+from rp2f.index.image_set import ImageSet
+from rp2f.index.reader import ImageReader
 
 
 def muc(images, source, *more):
@@ -79,14 +79,16 @@ def test_svhn_is_downloaded_once_or_read_from_a_folder(tmp_path, monkeypatch):
     md5 = hashlib.md5(Path("official.mat").read_bytes()).hexdigest()
     monkeypatch.setitem(SVHN.split_list, "train", ["unused", "train_32x32.mat", md5])
     monkeypatch.setattr(
-        "rp2f.data.sources.download.download_url",
+        "rp2f.data.download.download_url",
         lambda url, root, name, checksum: shutil.move("official.mat", Path(root, name)),
     )
     for source in ("SVHN", "svhn", "data"):
-        images = unrelated.read_unrelated(unrelated.located(source), tmp_path / "data", Reader())
+        images = unrelated.read_unrelated(
+            unrelated.unrelated_source(source), tmp_path / "data", ImageReader()
+        )
         assert np.array_equal(images.images, pixels.transpose(3, 0, 1, 2))
     Path("data/train_32x32.mat").write_bytes(b"cut")
     with pytest.raises(InputError, match="damaged"):
-        unrelated.read_unrelated("svhn", tmp_path / "data", Reader())
+        unrelated.read_unrelated("svhn", tmp_path / "data", ImageReader())
     with pytest.raises(InputError, match=r"train_32x32\.mat, or point --data\.unrelated"):
-        unrelated.read_unrelated("svhn", tmp_path / "elsewhere", Reader())
+        unrelated.read_unrelated("svhn", tmp_path / "elsewhere", ImageReader())

@@ -26,14 +26,14 @@ from harness import (
     tensors,
 )
 from probes import Fixed, Perceptron
-from rp2f.data.features import Features
+from rp2f.config.options import Pooling
+from rp2f.data.features import LessonFeatures
 from rp2f.methods import CoFiMA, RanPAC, SimpleCIL
-from rp2f.methods.recipe import Recipe
+from rp2f.methods.optimizers import OptimizerFactory
 from rp2f.networks import Pretrained
 from rp2f.networks.adapters import Adapters
+from rp2f.networks.cached_activations import CachedActivations
 from rp2f.networks.halves import plain_layers
-from rp2f.networks.midway import Midway
-from rp2f.options.readout import Pooling
 
 LAYER = "network.blocks.5.mlp.fc1"
 WEIGHT = f"method.extractor.{LAYER}.weight"
@@ -51,7 +51,7 @@ def fit(weights, root, run_dir, *more):
     return [
         *("fit", "--config=folders.yaml", "--data.root", root, "--run_dir", run_dir),
         *("--backbone.name=timm/test_vit@32", "--backbone.weights", weights),
-        *("--trainer.accelerator=cpu", "--method.least_images=30", *more),
+        *("--trainer.accelerator=cpu", '--config={"method.least_images": 30}', *more),
     ]
 
 
@@ -118,7 +118,9 @@ def test_each_task_has_its_classes_share_in_the_fused_weights(weights, v1):
 @pytest.mark.parametrize(("classes", "rate"), [(2, 0.00025), (4, 0.0005), (9, 0.001)])
 def test_a_task_of_few_classes_trains_more_slowly(weights, classes, rate):
     photos = album("photos", **dict.fromkeys("abcdefghi"[:classes], 20))
-    with patch.object(Recipe, "adam", autospec=True, side_effect=Recipe.adam) as adam:
+    with patch.object(
+        OptimizerFactory, "adam", autospec=True, side_effect=OptimizerFactory.adam
+    ) as adam:
         succeed(*fit(weights, photos, "run", "--trainer.max_epochs=1"))
     assert {call.args[1] for call in adam.call_args_list} == {rate}
 
@@ -144,7 +146,7 @@ def test_adapters_learn_what_the_frozen_backbone_cannot_tell(weights):
 def test_a_small_lesson_leaves_the_encoder_alone_and_adds_exact_sums(v1, photos):
     succeed(*learn(v1, album("more", **photos), "v2"))
     before, after = load(v1), load("v2")
-    assert after.encodes_as(before)
+    assert after.has_encoder_of(before)
     assert not after.statistics.drifted
     assert after.statistics.moments.sums[1].equal(before.statistics.moments.sums[1])
     assert after.statistics.moments.counts.sum() > before.statistics.moments.counts.sum()
@@ -153,13 +155,13 @@ def test_a_small_lesson_leaves_the_encoder_alone_and_adds_exact_sums(v1, photos)
 
 def test_python_trains_on_a_lesson_as_the_command_does(v1):
     succeed(*learn(v1, more := album("more", cat=24, dog=24), "v2"))
-    assert load(v1).learn(more).encodes_as(load("v2"))
-    assert not load("v2").encodes_as(load(v1))
+    assert load(v1).learn(more).has_encoder_of(load("v2"))
+    assert not load("v2").has_encoder_of(load(v1))
 
 
 def test_keeping_the_lower_halfs_outputs_changes_only_the_time(weights, v1):
     more = album("more", cat=24, dog=24)
-    with patch("rp2f.networks.midway._MOST_NUMBERS", 0):
+    with patch("rp2f.networks.cached_activations._MOST_NUMBERS", 0):
         succeed(*learn(v1, more, "whole"))
     succeed(*learn(v1, more, "halves"))
     torch.testing.assert_close(weight("halves"), weight("whole"), atol=1e-4, rtol=0)
@@ -176,9 +178,12 @@ def test_features_start_midway_unless_they_need_the_lower_half(name, grids, pass
     lesson = replace(lesson, images=torch.randint(256, (24, 32, 32, 3), dtype=torch.uint8))
     rows, layer = torch.arange(24), backbone.get_submodule(LAYER)
     state = {f"{LAYER}.weight": 100 * torch.randn_like(layer.weight)}
-    sample, seen = Features(backbone, lesson, rows.flip(0), Pooling(grids, unit_length=True)), []
+    sample, seen = (
+        LessonFeatures(backbone, lesson, rows.flip(0), Pooling(grids, unit_length=True)),
+        [],
+    )
     expected = sample.extracted(state)
-    lesson.midway[backbone] = Midway.of(backbone, lesson.plain(rows), 24)
+    lesson.cached_activations[backbone] = CachedActivations.of(backbone, lesson.plain(rows), 24)
     backbone.network.patch_embed.register_forward_pre_hook(lambda _, x: seen.extend(x[0]))
     torch.testing.assert_close(sample.extracted(state), expected, atol=1e-5, rtol=0)
     assert len(seen) == passes
@@ -232,7 +237,7 @@ def test_branches_count_their_base_once(v1):
     succeed(*merge("both", "a1", "b1", "--base", v1, "--images", loose))
     expected = (8 * weight("a1") + 8 * weight("b1") - 6 * weight(v1)) / 10
     torch.testing.assert_close(weight("both"), expected)
-    assert load("both").catalogue.counts()["ant"] == load(v1).catalogue.counts()["ant"]
+    assert load("both").registry.counts()["ant"] == load(v1).registry.counts()["ant"]
     assert torch.linalg.eigvalsh(load("both").statistics.moments.scatter())[0] > -1e-9
     assert accuracy("both", *kinds) > 0.7
 

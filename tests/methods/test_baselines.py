@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional as F
 
 from harness import results, succeed
-from rp2f.data.images import ImageSet
+from rp2f.index.image_set import ImageSet
 from rp2f.methods import ER, ERACE, ICaRL
 from studying import batch_of, built, drift, lesson_of, step
 

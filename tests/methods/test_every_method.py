@@ -11,6 +11,7 @@ import torch
 from harness import (
     METHODS,
     TESTS,
+    checked_run,
     methods_but,
     probe,
     refused,
@@ -20,7 +21,6 @@ from harness import (
     succeed,
     tiny_fit,
 )
-from rp2f.commands.preflight import Preflight
 from rp2f.errors import InputError
 
 
@@ -87,10 +87,10 @@ def test_the_manual_names_the_methods_that_refuse_several_devices(images):
     for method, distributes in rows:
         options = ["--config", "digits.yaml", *METHODS[method], "--trainer.devices", "2"]
         if distributes == "yes":
-            Preflight("", options, runs_here=False)
+            checked_run(*options)
         else:
             with pytest.raises(InputError, match=f"{method} needs a single device"):
-                Preflight("", options, runs_here=False)
+                checked_run(*options)
     options = [*METHODS["der"], "--trainer.devices", 2]
     assert "der needs a single device" in refused(*tiny_fit(images, "run", *options))
     assert not Path("run").exists()

@@ -21,7 +21,7 @@ from harness import (
     tensors,
     tiny_fit,
 )
-from rp2f.commands.fit import Fit
+from rp2f.cli.fit import RunCLI
 from rp2f.maths.herding import herd
 from rp2f.maths.losses import discrepancy
 from rp2f.methods.parts.exemplars import Exemplars, Memory
@@ -157,5 +157,5 @@ def test_a_protocol_tunes_shipped_method_files_and_yields_to_the_users_own(files
         Path(name).write_text(f"method: {own}")
     tuned = "{mas: {regulariser: {init_args: {weight: 1e-3, stability: null}}}}"
     Path("protocol.yaml").write_text(f"tuned: {tuned}")
-    config = Fit("fit", "", [f"--config={name}" for name in files.split()]).config
+    config = RunCLI([f"--config={name}" for name in files.split()]).config
     assert config.method.init_args.regulariser.init_args.weight == weight

@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from harness import changed, random_lesson, snapshot
 from probes import Perceptron
+from rp2f.methods.optimizers import OptimizerFactory
 from rp2f.methods.parts.importance import Importance
-from rp2f.methods.recipe import Recipe
 from rp2f.networks import ResNet
 from rp2f.networks.statistics import recompute_statistics
 
@@ -90,5 +90,5 @@ def test_linear_layers_are_measured_and_layer_norms_averaged(estimator):
     ("share", "epochs", "full_rate"), [(0.99, 100, 99), (0.8, 5, 4), (0.55, 100, 55), (0.9, 1, 1)]
 )
 def test_the_rate_decays_after_a_share_of_the_epochs(share, epochs, full_rate):
-    factors = [Recipe(decay_at=(share,)).factor(epoch, epochs) for epoch in range(epochs)]
+    factors = [OptimizerFactory(decay_at=(share,)).factor(epoch, epochs) for epoch in range(epochs)]
     assert factors == [1] * full_rate + [0.1] * (epochs - full_rate)

@@ -16,7 +16,7 @@ from harness import (
     tiny_fit,
     write_folders,
 )
-from rp2f.data.module import TaskData
+from rp2f.data.module import TaskDataModule
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods import RP2F
 from rp2f.methods.rp2f import FourSteps, Fusing
@@ -135,8 +135,8 @@ def test_learning_later_tasks_ignores_the_first_tasks_images(images, finished, m
         old.source[old.rows] = 0
         return whole(data, tasks, *more)
 
-    expected, whole = finished(), TaskData.teach
-    monkeypatch.setattr(TaskData, "teach", teach)
+    expected, whole = finished(), TaskDataModule.teach
+    monkeypatch.setattr(TaskDataModule, "teach", teach)
     succeed(*tiny_fit(images, "run"))
     assert_same_run(Path("run"), expected)
 

@@ -9,19 +9,19 @@ from torch import nn
 from torch.nn import functional as F
 
 from harness import random_lesson, snapshot
-from rp2f.data.features import Features, Supply
-from rp2f.data.images import ImageSet
-from rp2f.data.ledger import Ledger, Use, lots
+from rp2f.config.options import Pooling, ReadoutOptions
+from rp2f.data.features import FeatureLookup, LessonFeatures
+from rp2f.index.image_index import ImageIndex, Use, hash_fraction
+from rp2f.index.image_set import ImageSet
 from rp2f.maths.calibration import calibrated_logistic
 from rp2f.maths.regression import Pairs, drift_map, logistic
 from rp2f.networks import Backbone, ResNet
 from rp2f.networks.network import Network
 from rp2f.networks.normalisation import running_statistics
 from rp2f.networks.statistics import moved_statistics, recompute_statistics
-from rp2f.options.readout import Pooling, ReadoutOptions
-from rp2f.readouts.base import Material
-from rp2f.readouts.class_statistics import ClassStatistics, Part, following
-from rp2f.readouts.fitted import Fitted
+from rp2f.readouts.base import ReadoutData
+from rp2f.readouts.class_statistics import ClassStatistics, StatisticsPart, update_statistics
+from rp2f.readouts.fitted import FittedReadout
 from rp2f.readouts.gaussian_head import Familiarity, GaussianHead
 
 HEADS_ALONE = ReadoutOptions(gaussian_head=False)
@@ -29,18 +29,24 @@ HEADS_ALONE = ReadoutOptions(gaussian_head=False)
 
 def end_task(readout, network, lesson):
     keys = torch.arange(len(lesson.labels))
-    readout.end_task(network, lesson, Material(Ledger.empty(), ImageSet.empty([]), keys))
+    readout.end_task(network, lesson, ReadoutData(ImageIndex.empty(), ImageSet.empty([]), keys))
 
 
 def head_of(features, labels, held_out=0.0):
     """As if each row were a photo's features."""
     digests = torch.randint(2**62, (len(labels), 2))
-    uses = torch.where(lots(digests[:, 0]) < held_out, Use.SPARE, Use.TAUGHT)
-    ledger = Ledger.empty().including(Ledger.of(digests, labels, uses)).settled(digests[:, 1])
-    supply = Supply(ImageSet.empty([]), None).including(digests[:, 1], features.float())
-    nothing = Part(ClassStatistics.empty(features.shape[1]), Ledger.empty(), labels[:0])
-    statistics = following(ledger, int(labels.max()) + 1, [nothing], supply)
-    (head := GaussianHead()).fit(statistics, ledger, torch.device("cpu"), in_series=False)
+    uses = torch.where(hash_fraction(digests[:, 0]) < held_out, Use.HOLDOUT, Use.TRAIN)
+    index = (
+        ImageIndex.empty().including(ImageIndex.of(digests, labels, uses)).settled(digests[:, 1])
+    )
+    lookup = FeatureLookup(ImageSet.empty([]), None, None).including(
+        digests[:, 1], features.float()
+    )
+    nothing = StatisticsPart(
+        ClassStatistics.empty(features.shape[1]), ImageIndex.empty(), labels[:0]
+    )
+    statistics = update_statistics(index, int(labels.max()) + 1, [nothing], lookup)
+    (head := GaussianHead()).fit(statistics, index, torch.device("cpu"), in_series=False)
     return head
 
 
@@ -82,7 +88,7 @@ def network_of(extractor):
 
 
 def test_its_statistics_are_the_mean_of_all_tasks_under_the_newest_weights(extractor):
-    network, readout, tasks = network_of(extractor), Fitted(HEADS_ALONE), []
+    network, readout, tasks = network_of(extractor), FittedReadout(HEADS_ALONE), []
     convolution = extractor.stem[0]
     for task in range(3):
         lesson = random_lesson(task, images=random_lesson(task).images // (task + 1) + 40 * task)
@@ -127,7 +133,10 @@ class Linear(Backbone):
 
 @pytest.mark.parametrize("realigns", [True, False])
 def test_a_realigned_head_undoes_a_linear_drift_that_it_sees_on_other_images(realigns):
-    network, readout = network_of(Linear()), Fitted(replace(HEADS_ALONE, realign_heads=realigns))
+    network, readout = (
+        network_of(Linear()),
+        FittedReadout(replace(HEADS_ALONE, realign_heads=realigns)),
+    )
     images, answers = torch.rand(50, 3, 8, 8), []
     for task in range(2):
         readout.begin_task(network)
@@ -196,7 +205,7 @@ def test_a_narrow_tasks_drift_leaves_other_classes_as_they_were():
 def test_features_of_a_large_lesson_are_sampled_fairly(extractor, monkeypatch):
     monkeypatch.setattr("rp2f.data.features._MOST_NUMBERS", 16 * 10)
     lesson = random_lesson(count=60, labels=(torch.arange(60) >= 54).long())
-    features = Features.of(extractor, lesson)
+    features = LessonFeatures.of(extractor, lesson)
     assert features.labels.bincount().tolist() == [5, 5]
     expected = extractor.eval()(lesson.normalise(lesson.images[features.rows]))
     torch.testing.assert_close(features.extracted().float(), expected)

@@ -20,36 +20,38 @@ from harness import (
     tiny_fit,
     write_folders,
 )
-from rp2f.data.features import Supply
-from rp2f.data.images import ImageSet
-from rp2f.data.ledger import Ledger, Use
+from rp2f.config.options import Pooling
+from rp2f.data.features import FeatureLookup
+from rp2f.index.image_index import ImageIndex, Use
+from rp2f.index.image_set import ImageSet
 from rp2f.maths.regression import Pairs
 from rp2f.networks import ResNet
-from rp2f.options.readout import Pooling
-from rp2f.readouts.class_statistics import ClassStatistics, Part, following
+from rp2f.readouts.class_statistics import ClassStatistics, StatisticsPart, update_statistics
 from rp2f.readouts.gaussian_head import GaussianHead
 
 OPTIONS = ("--readout.class_axes", 3, "--readout.drift_errors", "true", "--readout.power", 0.75)
 OPTIONS += ("--readout.inner_features", "true", "--readout.task_heads", "false")
 
 
-def with_images(statistics, ledger, features, labels):
+def with_images(statistics, index, features, labels):
     """Add rows to statistics as if each were a photo's features. Return the ledger too."""
     digests = torch.randint(2**62, (len(labels), 2))
-    more = Ledger.of(digests, labels, torch.full_like(labels, Use.TAUGHT))
-    grown = ledger.including(more).settled(digests[:, 1])
-    supply = Supply(ImageSet.empty([]), None).including(digests[:, 1], features.float())
-    part = Part(statistics, ledger, torch.arange(len(statistics.staleness)))
-    return following(grown, int(grown.labels.max()) + 1, [part], supply), grown
+    more = ImageIndex.of(digests, labels, torch.full_like(labels, Use.TRAIN))
+    grown = index.including(more).settled(digests[:, 1])
+    lookup = FeatureLookup(ImageSet.empty([]), None, None).including(
+        digests[:, 1], features.float()
+    )
+    part = StatisticsPart(statistics, index, torch.arange(len(statistics.staleness)))
+    return update_statistics(grown, int(grown.labels.max()) + 1, [part], lookup), grown
 
 
 def statistics_of(features, labels, rank):
     empty = ClassStatistics.empty(features.shape[1], rank)
-    return with_images(empty, Ledger.empty(), features, labels)
+    return with_images(empty, ImageIndex.empty(), features, labels)
 
 
-def head_of(statistics, ledger):
-    (head := GaussianHead()).fit(statistics, ledger, torch.device("cpu"), in_series=False)
+def head_of(statistics, index):
+    (head := GaussianHead()).fit(statistics, index, torch.device("cpu"), in_series=False)
     return head
 
 
@@ -83,8 +85,8 @@ def test_axes_tell_apart_classes_that_differ_only_in_shape(rank, least, most):
 def test_axes_follow_a_drift_and_take_in_later_images():
     (features, labels), drift = cigars(600, width=4), torch.randn(4, 4).double()
     moved = features @ drift.T.float() + 3 * (torch.arange(600) >= 400)[:, None]
-    statistics, ledger = statistics_of(features[:400], labels[:400], 4)
-    axes = with_images(statistics.mapped(drift), ledger, moved[400:], labels[400:])[0].axes
+    statistics, index = statistics_of(features[:400], labels[:400], 4)
+    axes = with_images(statistics.mapped(drift), index, moved[400:], labels[400:])[0].axes
     expected = torch.stack([moved[labels == label].T.cov(correction=0) for label in range(3)])
     torch.testing.assert_close(axes.mT @ axes, expected, atol=1e-3, rtol=1e-4)
 
@@ -102,14 +104,14 @@ def test_a_maps_errors_are_those_of_refitting_without_each_row():
 
 def test_errors_widen_the_covariance_and_make_old_classes_stale_until_new_images_come():
     (features, labels), errors = cigars(300), torch.linspace(0.1, 2, 8).double().diag()
-    fresh, ledger = statistics_of(features, labels, 0)
+    fresh, index = statistics_of(features, labels, 0)
     stale = fresh.with_errors(errors)
     torch.testing.assert_close(stale.moments.means(), fresh.moments.means())
     torch.testing.assert_close(stale.moments.scatter() - fresh.moments.scatter(), 4 * 297 * errors)
     size = (stale.solved.whitening @ errors @ stale.solved.whitening.T).trace()
-    later, ledger = with_images(stale, ledger, features[:200], torch.arange(200) % 2 * 3)
+    later, index = with_images(stale, index, features[:200], torch.arange(200) % 2 * 3)
     torch.testing.assert_close(later.staleness, size * torch.tensor([0.5, 1, 1, 0]).double())
-    head = head_of(later, ledger)
+    head = head_of(later, index)
     bias = head.get_buffer("bias") * head.get_buffer("log_temperature").exp()
     allowance = bias - later.solved.linear()[1]
     torch.testing.assert_close(allowance, 0.0075 * later.staleness, atol=1e-5, rtol=0)

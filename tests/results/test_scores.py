@@ -1,7 +1,7 @@
 import pytest
 
+from rp2f.results.metrics import acc, bwt
 from rp2f.results.record import Record
-from rp2f.results.scores import acc, bwt
 
 
 @pytest.mark.parametrize(

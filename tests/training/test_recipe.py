@@ -29,10 +29,10 @@ from harness import (
     tensors,
     tiny_fit,
 )
-from rp2f.commands.fit import Fit
+from rp2f.cli.fit import RunCLI
+from rp2f.config.options import DataOptions
 from rp2f.data.transforms import augmentation_of
 from rp2f.methods import Finetune
-from rp2f.options.data import DataOptions
 from studying import batch_of, built, lesson_of
 
 AUTO = {"class_path": "AutoAugment", "init_args": {"policy": "CIFAR10"}}
@@ -74,8 +74,8 @@ def test_two_processes_agree_under_a_whole_recipe_and_resume(images, tmp_path, m
 
 def test_a_named_optimiser_starts_from_its_own_defaults_and_what_the_user_typed():
     def chosen(*options):
-        command = Fit("fit", "", ["--config", "muc-cifar100.yaml", *options])
-        own = command.specification().settings["optimizer"]["init_args"]
+        command = RunCLI(["--config", "muc-cifar100.yaml", *options])
+        own = command.run_config.settings["optimizer"]["init_args"]
         return own["lr"], own["weight_decay"]
 
     assert chosen("--optimizer", "AdamW") == (1e-3, 1e-2)

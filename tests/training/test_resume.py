@@ -61,7 +61,7 @@ def test_a_teacher_that_is_a_deepcopy_is_saved_and_resumed(images, tmp_path, cop
     succeed(*tiny_fit(images, "whole", *options))
     finish_despite_interruptions(tiny_fit(images, "cut", *options), tmp_path / "cut")
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
-    assert not opened(tmp_path / "cut").description.copies["teacher"].training
+    assert not opened(tmp_path / "cut").metadata.copies["teacher"].training
     assert predicted(tmp_path / "cut", images / "test", "--trust", "probes")
 
 

@@ -33,11 +33,11 @@ from harness import (
     tensors,
     tiny_fit,
 )
-from rp2f.data.stream import blurry_stages
-from rp2f.data.tasks import split_classes
+from rp2f.config.options import DataOptions
+from rp2f.data.scenarios import blurry_stages
+from rp2f.index.tasks import split_classes
 from rp2f.methods import RP2F
-from rp2f.options.data import DataOptions
-from rp2f.readouts.fitted import Fitted
+from rp2f.readouts.fitted import FittedReadout
 
 STREAM = ("--data.scenario", "blurry", "--data.window", 16, "--data.score_every", 30)
 FIXED = ("--config", "frozen.yaml", "--backbone", "probes.Fixed")
@@ -237,14 +237,14 @@ def test_in_a_stream_the_extractor_is_the_learners_weighted_mean_at_the_last_per
 
 def test_a_streams_drift_map_is_that_of_all_windows_since_the_change(images, monkeypatch):
     """The encoder changes after windows 1 and 3 of five."""
-    windows, states, end_task = [], [], Fitted.end_task
+    windows, states, end_task = [], [], FittedReadout.end_task
 
-    def keep(readout, network, lesson, material):
-        end_task(readout, network, lesson, material)
+    def keep(readout, network, lesson, data):
+        end_task(readout, network, lesson, data)
         windows.append((lesson.normalise(lesson.images), lesson.labels))
         states.append(snapshot(network.extractor) | readout.statistics.read())
 
-    monkeypatch.setattr(Fitted, "end_task", keep)
+    monkeypatch.setattr(FittedReadout, "end_task", keep)
     plain = ("--data.crop_padding", 0, "--data.flip", "false")
     succeed(*folder_fit(images, "run", *STREAM, *plain, "--method.period", 3))
     model = opened(Path("run"))
@@ -263,7 +263,7 @@ def test_a_streams_drift_map_is_that_of_all_windows_since_the_change(images, mon
     found = model.statistics
     torch.testing.assert_close(found.moments.sums, labels.T @ rows, rtol=1e-4, atol=1e-4)
     torch.testing.assert_close(found.moments.products, rows.T @ rows, rtol=1e-4, atol=1e-4)
-    kept = found.features_of(model.ledger.sample().keys)
+    kept = found.features_of(model.index.sample().keys)
     assert torch.cdist(kept.double(), rows).amin(dim=1).max() < 1e-3
     assert not tensors(Path("run"), "readouts.fitted.drift")
 

@@ -11,6 +11,7 @@ from accelerator import pretending
 from harness import (
     METHODS,
     assert_same_run,
+    checked_run,
     curves,
     finish,
     finish_despite_interruptions,
@@ -26,13 +27,12 @@ from harness import (
     tiny_fit,
     write_folders,
 )
-from rp2f.commands.fit import Fit
-from rp2f.commands.preflight import Preflight
+from rp2f.cli.fit import RunCLI
 from rp2f.data.augment import Augmentation
 from rp2f.methods.parts.importance import Importance
-from rp2f.studies.plan import Study
+from rp2f.sweeps.study import Study
 from rp2f.training import trainers
-from rp2f.training.preparation import Preparation
+from rp2f.training.run import Run
 
 PAPER = "--config cifar100.yaml"
 ON_CPU = "--trainer.accelerator cpu"
@@ -40,7 +40,7 @@ MUON = ("--recipe", "muon", "--optimizer.decay_at", "[]")
 
 
 def settings(line):
-    return Preflight("", line.split(), runs_here=False).settings
+    return checked_run(*line.split()).settings
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_any_method_may_ask_for_it_and_what_the_user_says_wins():
 def test_a_printed_configuration_means_the_same(capsys):
     line = f"{PAPER} --optimizer.lr 0.2 --method.order task"
     with pytest.raises(SystemExit):
-        Fit("fit", "", [*line.split(), "--print_config"])
+        RunCLI([*line.split(), "--print_config"])
     Path("own.yaml").write_text(capsys.readouterr().out)
     assert settings("--config own.yaml") == settings(line)
 
@@ -96,7 +96,10 @@ def test_a_printed_configuration_means_the_same(capsys):
 @pytest.mark.parametrize(("given", "ratio"), [(None, 0), ({"recipe": "muon"}, 1.2)])
 def test_a_study_gives_every_method_the_same(given, ratio):
     study = Study("cifar100.yaml", {"a": "rp2f.yaml", "b": "lwf.yaml"}, 0, given, [], [])
-    found = [settings(" ".join(entry.args))["optimizer"]["muon"] for entry in study.entries()]
+    found = [
+        study.repeats(entry, {}, Path())[0].settings["optimizer"]["muon"]
+        for entry in study.entries()
+    ]
     assert found == [ratio, ratio]
 
 
@@ -116,7 +119,7 @@ def test_images_that_may_not_be_mirrored_are_not(line):
 )
 def test_bfloat16_is_taken_where_the_hardware_has_it(monkeypatch, line, hardware, precision):
     monkeypatch.setattr(trainers, "has_bfloat16", lambda device: hardware)
-    checked = Preparation(Fit("fit", "", f"{PAPER} {line} {ON_CPU}".split()).specification())
+    checked = Run(RunCLI(f"{PAPER} {line} {ON_CPU}".split()).run_config)
     assert checked.trainers.for_scoring([]).precision == precision
 
 

@@ -12,9 +12,9 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from albums import TRUST, album, edit, fit, load, photo, unseen
 from harness import TESTS, predicted, refused, succeed
-from rp2f.model.exam import Exam
+from rp2f.model.evaluator import Evaluator
 from rp2f.reports.mistakes import mistakes_page
-from rp2f.results.answers import Answer
+from rp2f.results.metrics import Answer
 
 KNOWN = ("ant", "bee", "cat")
 
@@ -74,7 +74,7 @@ def test_what_cannot_reject_says_why(run, finished, images):
     for model, share, words in [
         (run, 1, "below 1"),
         (finished("lwf"), 0.1, "--readouts '[fitted]'"),
-        (TESTS / "stored" / "format-1-default", 0.1, "rp2f 0.1"),
+        (TESTS / "stored" / "format-1-default", 0.1, "kept none"),
     ]:
         command = ["predict", "--ckpt_path", model, "--images", images, *TRUST]
         assert words in refused(*command, "--reject", share)
@@ -152,17 +152,17 @@ def test_the_page_stays_small_with_a_thousand_classes():
 
 
 def test_a_test_photo_that_goes_during_a_large_run_is_not_scored(monkeypatch):
-    monkeypatch.setattr("rp2f.data.images.MAX_RESIDENT_BYTES", 1000)
+    monkeypatch.setattr("rp2f.index.image_set.MAX_RESIDENT_BYTES", 1000)
     album("photos/train", ant=9, bee=9)
     album("photos/test", ant=range(50, 90), bee=range(50, 90))
-    rows = Exam.rows
+    features = Evaluator.features
 
-    def after_a_loss(exam):
-        unknown = ~torch.isin(exam.images.keys, exam.model.statistics.keys)
-        Path(exam.images.take(unknown).names[0]).unlink()
-        return rows(exam)
+    def after_a_loss(evaluator, model, keys):
+        unknown = ~torch.isin(evaluator.images.keys, model.statistics.keys)
+        Path(evaluator.images.take(unknown).names[0]).unlink()
+        return features(evaluator, model, keys)
 
-    monkeypatch.setattr(Exam, "rows", after_a_loss)
+    monkeypatch.setattr(Evaluator, "features", after_a_loss)
     out = succeed(*fit("photos", "run", "--data.skip_broken=true")).out
     assert "of 79 test images" in out
 

@@ -42,8 +42,8 @@ def test_edits_outlast_the_grown_folder(v1):
 def test_removal_erases_a_classs_mean_features_and_digests(v1):
     succeed(*edit(v1, "v2", "--remove", "cat"))
     before, after = load(v1), load("v2")
-    cats = before.ledger.keys[before.ledger.labels == 2]
-    assert not torch.isin(cats, torch.cat([after.ledger.keys, after.statistics.keys])).any()
+    cats = before.index.keys[before.index.labels == 2]
+    assert not torch.isin(cats, torch.cat([after.index.keys, after.statistics.keys])).any()
     means = before.statistics.moments.means()[[0, 1, 3]]
     torch.testing.assert_close(after.statistics.moments.means(), means)
     assert {answer.label for answer in after.predict(unseen("cat"))} <= {"ant", "bee", "dog"}
@@ -80,8 +80,8 @@ def test_an_earlier_releases_model_is_renamed_but_not_combined_or_merged(images)
     succeed(*edit(stored, "v2", "--rename", one, "first", "--remove", other))
     succeed(*learn("v2", copy_classes(images, Path("new"), ["ant", "bee"]), "v3"))
     assert info("v3")["classes"]["first"] is None
-    assert "did not record" in refused(*edit(stored, "v4", "--rename", one, other))
-    assert "rp2f 0.1 made none" in refused(*merge("v4", stored, stored))
+    assert "kept none" in refused(*edit(stored, "v4", "--rename", one, other))
+    assert "kept none" in refused(*merge("v4", stored, stored))
 
 
 @pytest.mark.parametrize(

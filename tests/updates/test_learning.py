@@ -20,7 +20,7 @@ from harness import (
     succeed,
     tensors,
 )
-from rp2f.data import reader
+from rp2f.index import reader
 
 
 @pytest.fixture(scope="module")
@@ -150,11 +150,11 @@ def test_a_trained_encoder_takes_every_kind_of_update_and_trains_only_on_new_cla
 
 
 def test_a_correction_after_a_drift_moves_the_means_and_leaves_the_scatter(images, monkeypatch):
-    monkeypatch.setattr("rp2f.data.ledger.SAMPLE", 1)
-    monkeypatch.setattr("rp2f.data.ledger.RESERVE", 0)
+    monkeypatch.setattr("rp2f.index.image_index.SAMPLE_SIZE", 1)
+    monkeypatch.setattr("rp2f.index.image_index.RESERVE_SIZE", 0)
     succeed(*folder_fit(images, "v1", "--data.tasks", 2))
     model = load("v1")
-    assert model.ledger.kept.sum() == 12
+    assert model.index.kept.sum() == 12
     moved = model.learn({"bee": sorted(images.glob("train/ant/*"))[:11]}, relabel=True)
     assert moved.statistics.moments.counts[:2].tolist() == [1, 23]
     spectrum = torch.linalg.eigvalsh(moved.statistics.moments.scatter())
@@ -166,7 +166,7 @@ def test_what_a_model_has_no_record_for_is_refused_with_the_reason(images, finis
     assert "--readouts '[fitted]'" in refused(*learn(finished("lwf"), more, "v2"))
     stored = TESTS / "stored" / "format-1-frozen"
     Path("more/ant").rename(Path("more", known := load(stored).classes[0]))
-    assert f"did not record the photos of {known!r}" in refused(*learn(stored, more, "v2"))
+    assert f"that learnt {known!r} kept none" in refused(*learn(stored, more, "v2"))
     assert not Path("v2").exists()
     Path("more", known).rename("more/ant")
     succeed(*learn(stored, more, "v2"))

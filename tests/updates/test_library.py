@@ -15,7 +15,7 @@ import torch
 import rp2f as package
 from albums import FIXED, TRUST, album, arrays, assert_same_model, edit, learn, load, unseen
 from harness import finish, python, results, succeed
-from rp2f.commands.learn import Learn
+from rp2f.cli.fit import RunCLI
 
 
 @pytest.fixture(scope="module")
@@ -147,13 +147,13 @@ def test_a_signal_ends_a_fit_as_it_would_any_program(signal, ending, folder):
 
 
 def test_edit_and_merge_do_without_lightning():
-    code = "import sys, rp2f.commands.edit, rp2f.commands.merge\n"
+    code = "import sys, rp2f.cli.models\n"
     code += "assert 'lightning' not in sys.modules"
     assert (outcome := finish(python("-c", code))).status == 0, outcome.err
 
 
 def test_the_help_of_learn_lists_no_data_pipes(capsys):
     with pytest.raises(SystemExit):
-        Learn("learn", "", ["--help"])
+        RunCLI(["--help"], learns=True)
     assert "--data.train" in (text := capsys.readouterr().out)
     assert "DataPipe" not in text

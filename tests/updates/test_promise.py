@@ -10,7 +10,7 @@ import pytest
 import rp2f as package
 from albums import FIXED, album, assert_same_model, edit, fit, learn, merge, photo
 from harness import succeed
-from rp2f.data.catalogue import Edit
+from rp2f.index.classes import Edit
 from rp2f.model import merging, updating
 
 KINDS = ["ant", "bee", "cat", "dog", "eel"]
@@ -47,7 +47,9 @@ def test_any_history_gives_the_model_of_one_fit(seed):
             other = other.learn(grouped(lesson))
         elif step == "branch":
             branches = [model.learn(grouped(part)) for part in (lesson[::2], lesson[1::2]) if part]
-            model = merging.merge([("", each) for each in (*branches, deepcopy(model))], model)
+            model = merging.merge_models(
+                [("", each) for each in (*branches, deepcopy(model))], model
+            )
         elif step == "correct":
             wrong = [(kind, number, model.classes[0]) for kind, number, _ in lesson[:3]]
             model = model.learn(grouped(wrong)).learn(grouped(lesson), relabel=True)
@@ -58,7 +60,7 @@ def test_any_history_gives_the_model_of_one_fit(seed):
             model = model.learn(grouped([(kind, number, alias), *lesson[1:]]))
         else:
             model = model.learn(grouped(lesson))
-    merged = merging.merge([("", model), ("", other)])
+    merged = merging.merge_models([("", model), ("", other)])
     assert_same_model(merged, package.fit(grouped(everything), **options))
 
 

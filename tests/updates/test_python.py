@@ -32,7 +32,7 @@ def test_every_form_of_photos_gives_the_same_model_and_nothing_is_printed(model,
         {name: map(Image.open, own) for name, own in files.items()},
     ]
     expected = model.learn(root)
-    assert expected.catalogue.counts() == {"ant": 30, "bee": 34, "cat": 6}
+    assert expected.registry.counts() == {"ant": 30, "bee": 34, "cat": 6}
     for form in forms:
         assert_same_model(model.learn(form), expected)
     # Decoded images have no file's digest, so other photos are kept to measure the threshold on.
@@ -58,7 +58,7 @@ def test_a_dataset_without_names_has_numbered_classes():
 
 def test_keywords_and_a_method_that_trains(model):
     held = model.learn(arrays(cat=20), data={"holdout": 0.99})
-    assert held.catalogue.counts()["cat"] == 5
+    assert held.registry.counts()["cat"] == 5
     tuned = package.fit(arrays(ant=9, bee=9), method="RP2F", **FIXED)
     more = tuned.learn(arrays(cat=9, dog=9))
     assert more.tasks == [["ant", "bee"], ["cat", "dog"]]
@@ -128,7 +128,7 @@ def test_an_unloaded_image_is_the_file_that_was_opened(model):
         Image.fromarray(photo(kind, 0)).save("next.png")
         frames.append(Image.open(Path("next.png").replace("frame.png")))
     assert model.predict(frames) == model.predict([photo("ant", 0), photo("bee", 0)])
-    assert model.learn({"ant": frames[:1]}).catalogue.counts() == model.catalogue.counts()
+    assert model.learn({"ant": frames[:1]}).registry.counts() == model.registry.counts()
     with Image.open("frame.png") as closed:
         pass
     with pytest.raises(package.InputError, match="closed before it was read"):

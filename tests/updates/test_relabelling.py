@@ -53,7 +53,7 @@ def test_a_folder_that_wraps_the_classes_is_pointed_to(v1, inside, classes):
 
 def test_a_wrapper_beside_classes_is_found_and_a_class_may_have_sub_folders(v1):
     album("new/eel", monday=2, tuesday=2), album("new", ant=1)
-    assert load(v1).learn("new").catalogue.counts()["eel"] == 4
+    assert load(v1).learn("new").registry.counts()["eel"] == 4
     album("new/week2", bee=1)
     assert "new/week2" in refused(*learn(v1, "new", "v2"))
 
@@ -67,8 +67,8 @@ def test_moving_over_a_quarter_and_at_least_five_photos_needs_relabel(v1, name, 
     if stops:
         with pytest.raises(package.InputError, match=f"'{name}' has .* lose {count} to 'bee'"):
             model.learn(moved)
-    counts = model.learn(moved, relabel=stops).catalogue.counts()
-    assert counts["bee"] == model.catalogue.counts()["bee"] + count
+    counts = model.learn(moved, relabel=stops).registry.counts()
+    assert counts["bee"] == model.registry.counts()["bee"] + count
 
 
 def test_emptying_the_smallest_class_needs_it_too(v1):
@@ -91,9 +91,9 @@ def test_swapped_folders_stop_the_update_and_are_no_gain_if_it_goes_ahead(v1):
 
 def test_a_held_out_photo_that_is_corrected_is_learnt(v1):
     model = load(v1)
-    counts = model.catalogue.counts()
+    counts = model.registry.counts()
     for file in files(v1, "ant"):
-        assert model.learn({"bee": [file]}).catalogue.counts()["bee"] == counts["bee"] + 1
+        assert model.learn({"bee": [file]}).registry.counts()["bee"] == counts["bee"] + 1
     assert counts["ant"] < 40
 
 

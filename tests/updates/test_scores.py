@@ -13,7 +13,7 @@ import rp2f as package
 from accelerator import pretending
 from albums import FIXED, TRUST, album, assert_same_model, edit, fit, learn, load, photo, unseen
 from harness import folder_fit, results, succeed
-from rp2f.results.scores import interval
+from rp2f.results.metrics import interval
 
 KINDS = [f"kind {number}" for number in range(8)]
 

@@ -7,16 +7,16 @@ answering once for each image. The defaults are Avalanche's (Lomonaco et al., 20
 import torch
 from torch import Tensor
 
-from rp2f.data.batches import Batch, Lesson
-from rp2f.maths.losses import divergence
-from rp2f.methods.base import Method
-from rp2f.methods.parts.teacher import Teacher
-from rp2f.methods.phase import Losses
-from rp2f.methods.recipe import Groups
-from rp2f.options.declaration import (
+from rp2f.config.declaration import (
     NonNegative,
     Positive,
 )
+from rp2f.data.batches import Batch, Lesson
+from rp2f.maths.losses import divergence
+from rp2f.methods.base import Method
+from rp2f.methods.optimizers import Groups
+from rp2f.methods.parts.teacher import Teacher
+from rp2f.methods.phase import Losses
 
 
 class LwF(Method):

@@ -13,15 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rp2f.config.declaration import (
+    NonNegative,
+)
 from rp2f.data.batches import Batch, Lesson
 from rp2f.errors import InputError
 from rp2f.methods.distillation.lwf import LwF
 from rp2f.methods.phase import Losses
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.normalisation import eval_mode
-from rp2f.options.declaration import (
-    NonNegative,
-)
 
 
 class LwM(LwF):

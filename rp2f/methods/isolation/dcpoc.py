@@ -10,30 +10,75 @@ variance is bounded by the prior's.
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import InputError, require_range
-from rp2f.methods.base import Method
-from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
-from rp2f.networks.autoencoder import Autoencoder
-from rp2f.networks.backbone import Backbone
-from rp2f.networks.normalisation import eval_mode
-from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    LASTING,
+from rp2f.config.declaration import (
+    IMMUTABLE,
     NonNegative,
     Positive,
     Range,
 )
+from rp2f.data.batches import Batch, Lesson
+from rp2f.errors import InputError, require_range
+from rp2f.methods.base import Method
+from rp2f.methods.optimizers import Groups, OptimizerFactory
+from rp2f.methods.phase import Losses, Phase
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.normalisation import eval_mode
+from rp2f.networks.store import TensorStore
 
 _WEIGHT_DECAY = 1e-3
 _DECODED = 4  # images of each earlier class
 _MOST_NUMBERS = 2**31
+
+
+class Autoencoder(nn.Module):
+    """Halves the image until it is about 2x2. The last stage has 8 x `width` channels."""
+
+    def __init__(self, size: tuple[int, int], width: int, latent: int) -> None:
+        super().__init__()
+        self.size, self.latent = size, latent
+        stages = max(1, math.ceil(math.log2(max(size))) - 1)
+        widths = [max(8, 8 * width >> before) for before in reversed(range(stages))]
+        code = (widths[-1], *(math.ceil(side / 2**stages) for side in size))
+        self.encoder = nn.Sequential(
+            *(_activated(nn.Conv2d(a, b, 3, 2, 1), b) for a, b in pairwise([3, *widths])),
+            nn.Flatten(),
+            nn.Linear(math.prod(code), 2 * latent),
+        )
+        self.decoder = nn.Sequential(
+            nn.Linear(latent, math.prod(code)),
+            nn.Unflatten(1, code),
+            *(
+                _activated(nn.ConvTranspose2d(a, b, 3, 2, 1, 1), b)
+                for a, b in pairwise(widths[::-1])
+            ),
+            nn.ConvTranspose2d(widths[0], 3, 3, 2, 1, 1),
+        )
+
+    def decode(self, code: Tensor) -> Tensor:
+        return self.decoder(code)[:, :, : self.size[0], : self.size[1]]
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Each image's summed squared error, and its code's divergence from the prior.
+
+        The code is sampled in training, and is the mean otherwise. Its variance stays below the
+        prior's: where the divergence has no weight, nothing else keeps it from overflowing.
+        """
+        mean, spread = self.encoder(images).float().chunk(2, dim=1)
+        log_variance = F.logsigmoid(spread)
+        code = mean + torch.randn_like(mean) * (log_variance / 2).exp() if self.training else mean
+        error = (self.decode(code).float() - images).square().sum(dim=(1, 2, 3))
+        return error, (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=1) / 2
+
+
+def _activated(layer: nn.Module, channels: int) -> nn.Module:
+    return nn.Sequential(layer, nn.BatchNorm2d(channels), nn.LeakyReLU(inplace=True))
 
 
 class DCPOC(Method):
@@ -47,8 +92,8 @@ class DCPOC(Method):
     def __init__(
         self,
         lr: Positive = 1e-4,
-        width: Annotated[int | None, Range(1, 512), LASTING] = None,
-        latent: Annotated[int, Range(1, 4096), LASTING] = 250,
+        width: Annotated[int | None, Range(1, 512), IMMUTABLE] = None,
+        latent: Annotated[int, Range(1, 4096), IMMUTABLE] = 250,
         inner_radius: NonNegative = 0.0,
         outer_radius: NonNegative = 0.033,
         contrast_weight: NonNegative = 0.5,
@@ -96,8 +141,8 @@ class DCPOC(Method):
             Autoencoder(self.image_size, self.width, self.latent) for _ in range(classes)
         )
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        return super().phases(lesson, recipe.adam(self.lr, _WEIGHT_DECAY))
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        return super().phases(lesson, factory.adam(self.lr, _WEIGHT_DECAY))
 
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.coders[self.columns(lesson.task)], None)]

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from rp2f.config.declaration import (
+    IMMUTABLE,
+    Range,
+)
 from rp2f.methods.isolation.per_task import PerTask
 from rp2f.networks.backbone import Backbone, require_trainable
 from rp2f.networks.convolutions import convolutions
-from rp2f.options.declaration import (
-    LASTING,
-    Range,
-)
 
 
 class FAS(PerTask):
@@ -24,7 +24,7 @@ class FAS(PerTask):
 
     name = "fas"
 
-    def __init__(self, atoms: Annotated[int, Range(1, 64), LASTING] = 12) -> None:
+    def __init__(self, atoms: Annotated[int, Range(1, 64), IMMUTABLE] = 12) -> None:
         """
         Args:
             atoms: How many 3x3 atoms each layer has.

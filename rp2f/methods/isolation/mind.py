@@ -9,20 +9,20 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from rp2f.config.declaration import (
+    NonNegative,
+    Positive,
+)
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import divergence
 from rp2f.methods.base import Method, Training
 from rp2f.methods.isolation.per_task import PerTask
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.parts.teacher import Teacher
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone, require_trainable
 from rp2f.networks.convolutions import convolutions
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    NonNegative,
-    Positive,
-)
 
 FREE = -1
 
@@ -56,9 +56,9 @@ class MIND(PerTask):
         super().load_pretrained()
         require_trainable(self.extractor, self.name)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        teaching = _TeacherTraining(self, lesson, recipe.adam(self.teacher_lr))
-        return [teaching, Training(self, lesson, recipe.adam(self.lr))]
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        teaching = _TeacherTraining(self, lesson, factory.adam(self.teacher_lr))
+        return [teaching, Training(self, lesson, factory.adam(self.lr))]
 
     def trained(self, lesson: Lesson) -> Groups:
         return Method.trained(self, lesson)
@@ -106,9 +106,9 @@ class MIND(PerTask):
 class _TeacherTraining(Phase):
     method: MIND
 
-    def __init__(self, method: MIND, lesson: Lesson, recipe: Recipe) -> None:
+    def __init__(self, method: MIND, lesson: Lesson, factory: OptimizerFactory) -> None:
         losses, groups = partial(Method.losses, method, lesson=lesson), method.trained(lesson)
-        super().__init__(method, lesson, recipe, losses=losses, groups=groups, name="teacher")
+        super().__init__(method, lesson, factory, losses=losses, groups=groups, name="teacher")
 
     def on_train_epoch_end(self) -> None:
         method, task = self.method, self.lesson.task

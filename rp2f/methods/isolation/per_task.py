@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rp2f.data.batches import Lesson
 from rp2f.methods.base import Method
-from rp2f.methods.recipe import Groups
+from rp2f.methods.optimizers import Groups
 from rp2f.networks.convolutions import weights_except
 from rp2f.networks.store import TaskStores
 

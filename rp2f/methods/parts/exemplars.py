@@ -5,22 +5,22 @@ from typing import Annotated, Literal
 
 import torch
 
-from rp2f.data.batches import Batch, Lesson
-from rp2f.data.features import Features
-from rp2f.data.images import MAX_RESIDENT_BYTES
-from rp2f.errors import InputError
-from rp2f.maths.herding import herd
-from rp2f.methods.base import Method
-from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Recipe
-from rp2f.networks.backbone import Backbone
-from rp2f.networks.statistics import recompute_statistics
-from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    LASTING,
+from rp2f.config.declaration import (
+    IMMUTABLE,
     Positive,
     Range,
 )
+from rp2f.data.batches import Batch, Lesson
+from rp2f.data.features import LessonFeatures
+from rp2f.errors import InputError
+from rp2f.index.image_set import MAX_RESIDENT_BYTES
+from rp2f.maths.herding import herd
+from rp2f.methods.base import Method
+from rp2f.methods.optimizers import OptimizerFactory
+from rp2f.methods.phase import Losses, Phase
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.statistics import recompute_statistics
+from rp2f.networks.store import TensorStore
 
 _PROBE_IMAGES = 1000
 
@@ -36,7 +36,7 @@ class Exemplars:
         lr_factor: Its constant learning rate, as a multiple of the optimizer's.
     """
 
-    budget: Annotated[int, Range(at_least=0), LASTING] = 0
+    budget: Annotated[int, Range(at_least=0), IMMUTABLE] = 0
     selection: Literal["random", "herding"] = "random"
     epoch_share: Annotated[float, Range(above=0, at_most=100)] = 0.15
     lr_factor: Positive = 0.1
@@ -65,7 +65,7 @@ class Memory(TensorStore):
         chosen = []
         for rows in lesson.rows_by_class():
             if self.options.selection == "herding":
-                features = Features(extractor, lesson, rows).extracted()
+                features = LessonFeatures(extractor, lesson, rows).extracted()
                 rows = rows[herd(features, quota)]
             chosen.append(rows[:quota])
         rows = torch.cat(chosen)
@@ -89,14 +89,16 @@ class Balancing(Phase):
 
     method: Method
 
-    def __init__(self, method: Method, lesson: Lesson, recipe: Recipe, memory: Memory) -> None:
+    def __init__(
+        self, method: Method, lesson: Lesson, factory: OptimizerFactory, memory: Memory
+    ) -> None:
         def losses(batch: Batch) -> Losses:
             return {"balancing": method.cross_entropy(method(batch.images), batch.labels)}
 
         super().__init__(
             method,
             lesson,
-            replace(recipe.unscheduled(), lr=recipe.lr * memory.options.lr_factor, decay_at=()),
+            replace(factory.unscheduled(), lr=factory.lr * memory.options.lr_factor, decay_at=()),
             losses=losses,
             groups=[(method.extractor, None), (method.heads, None)],
             name="balancing",

@@ -9,19 +9,19 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from rp2f import replicas
-from rp2f.data.batches import Lesson
-from rp2f.maths import curvature
-from rp2f.maths.curvature import Batches
-from rp2f.networks.backbone import Backbone
-from rp2f.networks.normalisation import eval_mode, normaliser_weights
-from rp2f.options.declaration import (
-    LASTING,
+from rp2f.config.declaration import (
+    IMMUTABLE,
     BatchSize,
     Count,
     NonNegative,
     Positive,
 )
+from rp2f.data.batches import Lesson
+from rp2f.maths import curvature
+from rp2f.maths.curvature import Batches
+from rp2f.networks import replicas
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.normalisation import eval_mode, normaliser_weights
 
 Tensors = dict[str, Tensor]
 
@@ -44,13 +44,13 @@ class Importance:
     """
 
     # The lasting ones set its scale.
-    estimator: Annotated[Literal["one-pass", "perturbation", "fisher", "identity"], LASTING] = (
+    estimator: Annotated[Literal["one-pass", "perturbation", "fisher", "identity"], IMMUTABLE] = (
         "one-pass"
     )
     batches: Count = 4
     batch_size: BatchSize = 64
-    shift: Annotated[Positive, LASTING] = 1e-3
-    floor: Annotated[NonNegative, LASTING] = 1e-6
+    shift: Annotated[Positive, IMMUTABLE] = 1e-3
+    floor: Annotated[NonNegative, IMMUTABLE] = 1e-6
 
     @property
     def unit(self) -> float:

@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.config.declaration import (
+    NonNegative,
+    Probability,
+)
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.curvature import Weights, fisher
 from rp2f.maths.losses import quadratic_penalty
@@ -16,10 +20,6 @@ from rp2f.methods.parts.implicit import step_implicitly
 from rp2f.methods.phase import Losses
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    NonNegative,
-    Probability,
-)
 
 
 class OnlineEWC(Method):

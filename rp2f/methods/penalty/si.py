@@ -6,15 +6,15 @@ drift. Gradients are clipped as in Mammoth (Boschini et al., 2022), whose defaul
 
 import torch
 
+from rp2f.config.declaration import (
+    NonNegative,
+    Positive,
+)
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import quadratic_penalty
 from rp2f.methods.base import Method, Training
 from rp2f.methods.phase import Losses
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    NonNegative,
-    Positive,
-)
 
 
 class SI(Method):

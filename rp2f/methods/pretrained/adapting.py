@@ -6,19 +6,19 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional as F
 
+from rp2f.config.options import Pooling
 from rp2f.data.batches import Batch, Lesson
-from rp2f.data.features import Features
+from rp2f.data.features import LessonFeatures
 from rp2f.methods.base import Method, Training
+from rp2f.methods.optimizers import OptimizerFactory
 from rp2f.methods.parts.heads import point_at_means
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Recipe
 from rp2f.networks.adapters import Adapters
 from rp2f.networks.backbone import Backbone
+from rp2f.networks.cached_activations import CachedActivations
 from rp2f.networks.convolutions import watching
 from rp2f.networks.halves import Layers
-from rp2f.networks.midway import Midway
 from rp2f.networks.normalisation import eval_mode
-from rp2f.options.readout import Pooling
 
 _SCALE = 16  # of the cosines
 _HEAD_IMAGES = 8  # of each class, whose mean the head starts at
@@ -59,28 +59,28 @@ class Adapting(Method):
         own = self.extractor.halves().layers()
         return {name: layer for name, layer in own.items() if layer.weight.requires_grad}
 
-    def midway(self, lesson: Lesson) -> Midway | None:
+    def cached_activations(self, lesson: Lesson) -> CachedActivations | None:
         """The lower half sees each unaugmented image once, for training and for the read-out."""
-        if self.extractor not in lesson.midway:
+        if self.extractor not in lesson.cached_activations:
             rows = torch.arange(len(lesson.labels))
-            if found := Midway.of(self.extractor, lesson.plain(rows), len(rows)):
-                lesson.midway[self.extractor] = found
-        return lesson.midway.get(self.extractor)
+            if found := CachedActivations.of(self.extractor, lesson.plain(rows), len(rows)):
+                lesson.cached_activations[self.extractor] = found
+        return lesson.cached_activations.get(self.extractor)
 
     def begin_task(self, lesson: Lesson) -> None:
         if self.adapts(lesson):
-            self.midway(lesson)
+            self.cached_activations(lesson)
             for name in self.layers():
                 self.adapters[name].reset()
             rows = torch.cat([own[:_HEAD_IMAGES] for own in lesson.rows_by_class()])
-            sample = Features(self.extractor, lesson, rows, Pooling(unit_length=True))
+            sample = LessonFeatures(self.extractor, lesson, rows, Pooling(unit_length=True))
             point_at_means(self.heads[lesson.task], sample)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
         if self.from_scratch(lesson.earlier):
-            return super().phases(lesson, recipe)
+            return super().phases(lesson, factory)
         rate = self.lr * min(1, len(lesson.counts) / _BROAD)
-        return [AdapterTraining(self, lesson, recipe.adam(rate))] if self.adapts(lesson) else []
+        return [AdapterTraining(self, lesson, factory.adam(rate))] if self.adapts(lesson) else []
 
 
 class AdapterTraining(Training):
@@ -88,19 +88,19 @@ class AdapterTraining(Training):
 
     method: Adapting
 
-    def __init__(self, method: Adapting, lesson: Lesson, recipe: Recipe) -> None:
-        super().__init__(method, lesson, recipe)
+    def __init__(self, method: Adapting, lesson: Lesson, factory: OptimizerFactory) -> None:
+        super().__init__(method, lesson, factory)
         self.halves, layers, called = method.extractor.halves(), method.layers(), set[str]()
         # Some attention layers read their children's weights, and never call them.
         with watching(layers, lambda name, _: called.add(name)):
-            Features(method.extractor, lesson, torch.arange(1)).extracted()
+            LessonFeatures(method.extractor, lesson, torch.arange(1)).extracted()
         self.layers = {name: layer for name, layer in layers.items() if name in called}
         trained = [method.heads[lesson.task], *(method.adapters[name] for name in self.layers)]
         self.groups, self.losses = [(module, None) for module in trained], self.cosine_losses
-        self.kept: Midway | None = None
+        self.kept: CachedActivations | None = None
 
     def on_train_start(self) -> None:
-        kept = self.method.midway(self.lesson)
+        kept = self.method.cached_activations(self.lesson)
         self.kept = None if self.lesson.augmentation else kept
 
     def on_train_end(self) -> None:
@@ -108,7 +108,7 @@ class AdapterTraining(Training):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         super().on_train_batch_start(batch, batch_idx)
-        for group in [] if self.recipe.scheduler else self.trainer.optimizers[0].param_groups:
+        for group in [] if self.factory.scheduler else self.trainer.optimizers[0].param_groups:
             group["lr"] = group["initial_lr"] * (1 + math.cos(math.pi * self.progress)) / 2
 
     def cosine_losses(self, batch: Batch) -> Losses:

@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.config.declaration import Count, Positive, Probability
 from rp2f.data.batches import Lesson
-from rp2f.data.features import Features
+from rp2f.data.features import LessonFeatures
 from rp2f.errors import InputError
 from rp2f.maths.fusion import fuse, new_shares
 from rp2f.methods.base import Method
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.phase import Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.heads import Heads
+from rp2f.networks.network import Heads
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import Count, Positive, Probability
 
 _MOMENTUM, _WEIGHT_DECAY = 0.9, 5e-4
 _MOST_FISHER = 1e-4
@@ -67,8 +67,8 @@ class CoFiMA(Method):
         super().add_task(classes)
         self.aligned.add(classes)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        own = replace(recipe, momentum=_MOMENTUM, weight_decay=_WEIGHT_DECAY)
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        own = replace(factory, momentum=_MOMENTUM, weight_decay=_WEIGHT_DECAY)
         return super().phases(lesson, own)
 
     def trained(self, lesson: Lesson) -> Groups:
@@ -112,7 +112,7 @@ class CoFiMA(Method):
         return {name: (total / batches).clamp(max=_MOST_FISHER) for name, total in squares.items()}
 
     def _add_gaussians(self, lesson: Lesson) -> None:
-        sample = Features.of(self.extractor, lesson)
+        sample = LessonFeatures.of(self.extractor, lesson)
         features = sample.extracted()
         floor = 1e-4 * torch.eye(self.extractor.features, device=lesson.device)
         each = [features[sample.labels == label] for label in range(lesson.classes)]

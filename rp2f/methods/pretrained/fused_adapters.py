@@ -6,11 +6,11 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from rp2f.config.declaration import IMMUTABLE, Count, NonNegative, Positive, Range
+from rp2f.config.options import EVERY_SCENARIO
 from rp2f.data.batches import Lesson
 from rp2f.methods.pretrained.adapting import Adapting
 from rp2f.networks.backbone import Backbone
-from rp2f.options.data import EVERY_SCENARIO
-from rp2f.options.declaration import LASTING, Count, NonNegative, Positive, Range
 
 _LEAST_A_CLASS = 10  # images, on average
 
@@ -25,9 +25,9 @@ class FusedAdapters(Adapting):
 
     def __init__(
         self,
-        rank: Annotated[int, Range(1, 256), LASTING] = 16,
+        rank: Annotated[int, Range(1, 256), IMMUTABLE] = 16,
         lr: Positive = 1e-3,
-        start_importance: Annotated[NonNegative, LASTING] = 4.0,
+        start_importance: Annotated[NonNegative, IMMUTABLE] = 4.0,
         least_images: Count = 100,
     ) -> None:
         """

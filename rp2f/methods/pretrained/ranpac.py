@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.config.declaration import IMMUTABLE, Positive, Range
 from rp2f.data.batches import Lesson
-from rp2f.data.features import Features
+from rp2f.data.features import LessonFeatures
 from rp2f.maths.regression import best_ridge
 from rp2f.methods.pretrained.adapting import Adapting
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import LASTING, Positive, Range
 
 
 class RanPAC(Adapting):
@@ -26,9 +26,9 @@ class RanPAC(Adapting):
 
     def __init__(
         self,
-        width: Annotated[int, Range(0, 2**15), LASTING] = 10_000,
+        width: Annotated[int, Range(0, 2**15), IMMUTABLE] = 10_000,
         adapt: bool = True,
-        rank: Annotated[int, Range(1, 256), LASTING] = 16,
+        rank: Annotated[int, Range(1, 256), IMMUTABLE] = 16,
         lr: Positive = 1e-3,
     ) -> None:
         """
@@ -54,7 +54,7 @@ class RanPAC(Adapting):
             self.adapters.fold_into(self.layers(), 1.0)
         held, drawn = self.ridge.read(), torch.randn(self.extractor.features, self.width)
         projection = held.get("projection", drawn).to(lesson.device)
-        every = Features.of_all(self.extractor, lesson)
+        every = LessonFeatures.of_all(self.extractor, lesson)
         wide, targets = self.widened(every.extracted().float(), projection), F.one_hot(every.labels)
         gram = wide.T @ wide + held.get("gram", 0)
         sums = torch.cat([held.get("sums", wide[:0]), targets.T.float() @ wide])

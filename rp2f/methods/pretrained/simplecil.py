@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
+from rp2f.config.options import Pooling
 from rp2f.data.batches import Lesson
-from rp2f.data.features import Features
+from rp2f.data.features import LessonFeatures
 from rp2f.methods.frozen import Frozen
 from rp2f.methods.parts.heads import point_at_means
-from rp2f.options.readout import Pooling
 
 
 class SimpleCIL(Frozen):
@@ -17,7 +17,7 @@ class SimpleCIL(Frozen):
     usual_readout = "native"
 
     def end_task(self, lesson: Lesson) -> None:
-        point_at_means(self.heads[lesson.task], Features.of_all(self.extractor, lesson))
+        point_at_means(self.heads[lesson.task], LessonFeatures.of_all(self.extractor, lesson))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.heads(self.extractor.forward_with({}, images, Pooling(unit_length=True)))

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from rp2f.config.declaration import NonNegative, Positive, Range
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import quadratic_penalty
 from rp2f.maths.projection import null_space_projector
 from rp2f.methods.base import Method, Training
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.convolutions import convolutions, patches, watching, weights_except
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import NonNegative, Positive, Range
 
 _WEIGHT_DECAY = 5e-5
 
@@ -61,9 +61,9 @@ class AdamNSCL(Method):
         super().build(backbone)
         self.layers = convolutions(backbone, self.name)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
         lr = self.lr if lesson.task else self.first_lr
-        return super().phases(lesson, recipe.adam(lr, _WEIGHT_DECAY))
+        return super().phases(lesson, factory.adam(lr, _WEIGHT_DECAY))
 
     def trained(self, lesson: Lesson) -> Groups:
         return [

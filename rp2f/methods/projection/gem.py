@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.config.declaration import (
+    IMMUTABLE,
+    NonNegative,
+    Range,
+)
 from rp2f.data.batches import Lesson
 from rp2f.maths.projection import without_conflict
 from rp2f.methods.base import Method, Training
 from rp2f.methods.parts.exemplars import Exemplars, Memory, check_budget
-from rp2f.options.declaration import (
-    LASTING,
-    NonNegative,
-    Range,
-)
 
 _RIDGE = 1e-3
 
@@ -32,7 +32,7 @@ class GEM(Method):
     cannot_distribute = "every device would repeat the passes over its memory, its main cost"
 
     def __init__(
-        self, memory: Annotated[int, Range(at_least=2), LASTING] = 500, margin: NonNegative = 0.5
+        self, memory: Annotated[int, Range(at_least=2), IMMUTABLE] = 500, margin: NonNegative = 0.5
     ) -> None:
         """
         Args:

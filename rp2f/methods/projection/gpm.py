@@ -9,6 +9,10 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
+from rp2f.config.declaration import (
+    Count,
+    Range,
+)
 from rp2f.data.batches import Lesson
 from rp2f.maths.projection import extended_basis
 from rp2f.methods.base import Training
@@ -16,10 +20,6 @@ from rp2f.methods.projection.projected import Projected
 from rp2f.networks.convolutions import patches, watching
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    Count,
-    Range,
-)
 
 
 class GPM(Projected):

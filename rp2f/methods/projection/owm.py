@@ -7,6 +7,10 @@ the backbone has a projector, each task has a head, and BatchNorm freezes after 
 import torch
 from torch import Tensor, nn
 
+from rp2f.config.declaration import (
+    Positive,
+    Share,
+)
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.projection import shrunk_projector
 from rp2f.methods.base import Training
@@ -14,10 +18,6 @@ from rp2f.methods.phase import Losses
 from rp2f.methods.projection.projected import Projected
 from rp2f.networks.convolutions import patches, watching
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    Positive,
-    Share,
-)
 
 
 class OWM(Projected):

@@ -7,8 +7,8 @@ from torch import nn
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.base import Method
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.convolutions import convolutions
 from rp2f.networks.normalisation import eval_mode
@@ -24,8 +24,8 @@ class Projected(Method):
         super().build(backbone)
         self.layers = convolutions(backbone, self.name)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        return super().phases(lesson, replace(recipe, weight_decay=0.0))
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        return super().phases(lesson, replace(factory, weight_decay=0.0))
 
     def trained(self, lesson: Lesson) -> Groups:
         kernels = nn.ParameterList(layer.weight for layer in self.layers.values())

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rp2f.config.declaration import NonNegative
 from rp2f.methods.prototypes.prototypical import Prototypical
-from rp2f.options.declaration import NonNegative
 
 
 class PASS(Prototypical):

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rp2f.config.declaration import NonNegative
 from rp2f.maths.losses import divergence
 from rp2f.methods.prototypes.prototypical import TEMPERATURE, Prototypical
-from rp2f.options.declaration import NonNegative
 
 
 class PRAKA(Prototypical):

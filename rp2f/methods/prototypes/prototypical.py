@@ -3,20 +3,20 @@
 import torch
 from torch import Tensor
 
-from rp2f.data.batches import Batch, Lesson
-from rp2f.data.features import Features
-from rp2f.errors import InputError
-from rp2f.methods.base import Method
-from rp2f.methods.parts.teacher import Teacher
-from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
-from rp2f.networks.backbone import Backbone
-from rp2f.networks.heads import Heads
-from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
+from rp2f.config.declaration import (
     NonNegative,
     Positive,
 )
+from rp2f.data.batches import Batch, Lesson
+from rp2f.data.features import LessonFeatures
+from rp2f.errors import InputError
+from rp2f.methods.base import Method
+from rp2f.methods.optimizers import Groups, OptimizerFactory
+from rp2f.methods.parts.teacher import Teacher
+from rp2f.methods.phase import Losses, Phase
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.network import Heads
+from rp2f.networks.store import TensorStore
 
 TEMPERATURE = 0.1
 _WEIGHT_DECAY = 2e-4
@@ -55,8 +55,8 @@ class Prototypical(Method):
         super().add_task(classes)
         self.rotation_heads.add(self.outputs_a_class * classes)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        return super().phases(lesson, recipe.adam(self.lr, _WEIGHT_DECAY))
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        return super().phases(lesson, factory.adam(self.lr, _WEIGHT_DECAY))
 
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.extractor, None), (self.heads, None), (self.rotation_heads, None)]
@@ -92,7 +92,7 @@ class Prototypical(Method):
         return self.cross_entropy(rows, (4 * labels[:, None] + turns).flatten())
 
     def end_task(self, lesson: Lesson) -> None:
-        sample = Features.of(self.extractor, lesson)
+        sample = LessonFeatures.of(self.extractor, lesson)
         features = sample.extracted().float()
         each = [features[sample.labels == label] for label in range(lesson.classes)]
         means = torch.stack([own.mean(dim=0) for own in each])

@@ -5,6 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from rp2f.config.declaration import (
+    Positive,
+)
 from rp2f.data.batches import Lesson
 from rp2f.maths.losses import distillation
 from rp2f.methods.base import Findings
@@ -13,10 +16,7 @@ from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.classifiers import Classifiers, Stack
 from rp2f.networks.normalisation import eval_mode
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    Positive,
-)
-from rp2f.results.analyses import SOFT_LABELS
+from rp2f.results.record import SOFT_LABELS
 
 _ANALYSED_IMAGES = 1000
 

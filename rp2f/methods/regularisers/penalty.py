@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from rp2f.config.declaration import (
+    NonNegative,
+)
 from rp2f.data.batches import Lesson
 from rp2f.maths.curvature import stability
 from rp2f.maths.losses import quadratic_penalty
@@ -12,10 +15,7 @@ from rp2f.methods.phase import Losses
 from rp2f.methods.regularisers.base import Regulariser
 from rp2f.networks.classifiers import Classifiers
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import (
-    NonNegative,
-)
-from rp2f.results.analyses import STABILITY, STABILITY_EDGES
+from rp2f.results.record import STABILITY, STABILITY_EDGES
 
 
 class Penalty(Regulariser):

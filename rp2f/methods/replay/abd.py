@@ -10,26 +10,66 @@ from dataclasses import replace
 from typing import Annotated
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.transforms.v2.functional import gaussian_blur
 
-from rp2f.data.batches import Batch, Lesson
-from rp2f.errors import InputError
-from rp2f.methods.base import Method
-from rp2f.methods.parts.teacher import Teacher
-from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
-from rp2f.networks.backbone import Backbone
-from rp2f.networks.convolutions import watching
-from rp2f.networks.generator import Generator
-from rp2f.networks.normalisation import eval_mode
-from rp2f.options.declaration import (
-    LASTING,
+from rp2f.config.declaration import (
+    IMMUTABLE,
     NonNegative,
     Positive,
     Range,
 )
+from rp2f.data.batches import Batch, Lesson
+from rp2f.errors import InputError
+from rp2f.methods.base import Method
+from rp2f.methods.optimizers import Groups, OptimizerFactory
+from rp2f.methods.parts.teacher import Teacher
+from rp2f.methods.phase import Losses, Phase
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.convolutions import watching
+from rp2f.networks.normalisation import eval_mode
+
+_NOISE = 1000
+
+
+class Generator(nn.Module):
+    """Doubles an 8x8 map up to three times. Its images have the channel moments that it is told."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: tuple[int, int], width: int) -> None:
+        super().__init__()
+        self.size = size
+        stages = min(3, max(2, math.ceil(math.log2(max(size) / 8))))
+        start = (width, *(min(8, math.ceil(side / 2**stages)) for side in size))
+        self.layers = nn.Sequential(
+            nn.Linear(_NOISE, math.prod(start)), nn.Unflatten(1, start), nn.BatchNorm2d(width)
+        )
+        for outputs in [width] * (stages - 1) + [width // 2]:
+            self.layers += nn.Sequential(
+                nn.Upsample(scale_factor=2),
+                nn.Conv2d(width, outputs, 3, padding=1),
+                nn.BatchNorm2d(outputs, eps=0.8),
+                nn.LeakyReLU(0.2, inplace=True),
+            )
+        self.layers += nn.Sequential(
+            nn.Conv2d(width // 2, 3, 3, padding=1), nn.Tanh(), nn.BatchNorm2d(3, affine=False)
+        )
+        self.register_buffer("mean", torch.zeros(3, 1, 1))
+        self.register_buffer("std", torch.ones(3, 1, 1))
+
+    def imitate(self, images: Tensor) -> None:
+        std, mean = torch.std_mean(images, dim=(0, 2, 3))
+        self.mean.copy_(mean.view(3, 1, 1))
+        self.std.copy_(std.view(3, 1, 1))
+
+    def forward(self, count: int) -> Tensor:
+        images = self.layers(torch.randn(count, _NOISE, device=self.mean.device)).float()
+        if images.shape[2:] != self.size:
+            images = F.interpolate(images, self.size, mode="bilinear")
+        return (self.mean + self.std * images).contiguous(memory_format=torch.channels_last)
 
 
 class ABD(Method):
@@ -45,7 +85,7 @@ class ABD(Method):
         weight: NonNegative = 0.1,
         generator_share: Annotated[float, Range(above=0, at_most=1000)] = 1.0,
         generator_lr: Positive = 1e-3,
-        generator_width: Annotated[int | None, Range(2, 1024), LASTING] = None,
+        generator_width: Annotated[int | None, Range(2, 1024), IMMUTABLE] = None,
     ) -> None:
         """
         Args:
@@ -73,11 +113,11 @@ class ABD(Method):
             width = self.generator_width or min(128, max(2, self.extractor.features // 4))
             self.generator = Generator(self.image_size, width)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        phases = super().phases(lesson, recipe)
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        phases = super().phases(lesson, factory)
         if lesson.task:
             inversion = Phase(
-                *(self, lesson, replace(recipe, kind=None).adam(self.generator_lr)),
+                *(self, lesson, replace(factory, kind=None).adam(self.generator_lr)),
                 losses=lambda batch: self.inversion_losses(len(batch.labels)),
                 groups=[(self.generator, None)],
                 name="generator",

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rp2f.data.batches import Batch, Lesson
-from rp2f.methods.base import Training
-from rp2f.methods.phase import Losses
-from rp2f.methods.recipe import Groups
-from rp2f.methods.replay.rehearsal import Rehearsal
-from rp2f.networks.backbone import Backbone
-from rp2f.networks.heads import Heads
-from rp2f.options.declaration import (
+from rp2f.config.declaration import (
     NonNegative,
     Probability,
     Range,
 )
+from rp2f.data.batches import Batch, Lesson
+from rp2f.methods.base import Training
+from rp2f.methods.optimizers import Groups
+from rp2f.methods.phase import Losses
+from rp2f.methods.replay.rehearsal import Rehearsal
+from rp2f.networks.backbone import Backbone
+from rp2f.networks.network import Heads
 
 
 class CLSER(Rehearsal):

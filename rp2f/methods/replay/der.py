@@ -8,12 +8,12 @@ from typing import Any
 
 from torch.nn import functional as F
 
+from rp2f.config.declaration import (
+    NonNegative,
+)
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.phase import Losses
 from rp2f.methods.replay.rehearsal import Rehearsal
-from rp2f.options.declaration import (
-    NonNegative,
-)
 
 
 class DER(Rehearsal):

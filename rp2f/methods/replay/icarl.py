@@ -9,15 +9,15 @@ from typing import Annotated
 from torch import Tensor
 from torch.nn import functional as F
 
+from rp2f.config.declaration import IMMUTABLE, Range
 from rp2f.data.batches import Batch, Lesson
-from rp2f.data.features import Features
+from rp2f.data.features import LessonFeatures
 from rp2f.methods.base import Method, Training
+from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.parts.exemplars import Exemplars, Memory, check_budget
 from rp2f.methods.parts.teacher import Teacher
 from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.recipe import Groups, Recipe
 from rp2f.networks.store import TensorStore
-from rp2f.options.declaration import LASTING, Range
 
 _SCALE = 16  # of the cosines; it changes no answer
 
@@ -28,7 +28,7 @@ class ICaRL(Method):
     name = "icarl"
     cannot_distribute = "its memory has never been checked on several"
 
-    def __init__(self, memory: Annotated[int, Range(at_least=2), LASTING] = 500) -> None:
+    def __init__(self, memory: Annotated[int, Range(at_least=2), IMMUTABLE] = 500) -> None:
         """
         Args:
             memory: How many old images are kept, in the checkpoint too.
@@ -40,8 +40,8 @@ class ICaRL(Method):
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
         check_budget("method.memory", self.memory.options.budget, classes, image_size)
 
-    def phases(self, lesson: Lesson, recipe: Recipe) -> list[Phase]:
-        return [_WithExemplars(self, lesson, recipe)]
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        return [_WithExemplars(self, lesson, factory)]
 
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.extractor, None), (self.heads, None)]
@@ -66,7 +66,7 @@ class ICaRL(Method):
         self.teacher.discard()
         self.memory.add(lesson, self.extractor, classes.start)
         self.memory.shrink(classes.stop)
-        kept = Features.of_all(self.extractor, self.memory.as_lesson(lesson))
+        kept = LessonFeatures.of_all(self.extractor, self.memory.as_lesson(lesson))
         sums = F.one_hot(kept.labels).T.double() @ F.normalize(kept.extracted())
         self.nearest.write({"means": F.normalize(sums).float()})
 

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from torch import Tensor
 
+from rp2f.config.declaration import IMMUTABLE, Range
+from rp2f.config.options import EVERY_SCENARIO
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.base import Method
+from rp2f.methods.optimizers import Groups
 from rp2f.methods.parts.exemplars import check_budget
 from rp2f.methods.parts.reservoir import Reservoir
-from rp2f.methods.recipe import Groups
-from rp2f.options.data import EVERY_SCENARIO
-from rp2f.options.declaration import LASTING, Range
 
 
 class Rehearsal(Method):
@@ -20,7 +20,7 @@ class Rehearsal(Method):
     scenarios = EVERY_SCENARIO
     cannot_distribute = "each device would fill a memory of its own"
 
-    def __init__(self, memory: Annotated[int, Range(at_least=2), LASTING] = 500) -> None:
+    def __init__(self, memory: Annotated[int, Range(at_least=2), IMMUTABLE] = 500) -> None:
         """
         Args:
             memory: How many old images are kept, in the checkpoint too.

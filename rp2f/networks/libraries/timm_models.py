@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rp2f.networks.backbone import Backbone, Preprocessing
+from rp2f.images.preprocessing import Preprocessing
+from rp2f.networks.backbone import Backbone
 from rp2f.networks.halves import Halves, Layers, plain_layers
 from rp2f.networks.libraries import require_known, require_whole_patches
 

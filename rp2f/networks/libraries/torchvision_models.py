@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rp2f.errors import InputError
-from rp2f.networks.backbone import Preprocessing
+from rp2f.images.preprocessing import Preprocessing
 from rp2f.networks.libraries import require_known, require_whole_patches
 
 _STAGES = ("features", "layers", "trunk_output", "blocks")

@@ -1,0 +1,116 @@
+"""Labelled photos that a Python program holds: a mapping from names to images, or a Dataset."""
+
+import operator
+import os
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
+
+from rp2f.errors import InputError
+from rp2f.images.folders import files_under
+from rp2f.images.inputs import ImageInput, ImageItem, InMemory, each_image, snapshot
+from rp2f.images.names import usable_name
+
+
+def class_order(dataset: Dataset[Any], labels: Iterable[str]) -> list[str]:
+    """Return a Dataset's class names in the order of their numbers."""
+    classes = getattr(_source_of(dataset, 0), "classes", ())
+    return [*map(_name, map(str, classes)), *sorted(filter(str.isdecimal, labels), key=int)]
+
+
+def by_label(photos: Any) -> dict[str, list[ImageItem]]:
+    """List the photos under each label. Only those from an iterator are copied now."""
+    files: dict[str, list[ImageItem]] = {}
+    if isinstance(photos, Mapping):
+        for label, images in photos.items():
+            own = files.setdefault(name := _name(label), [])
+            each = each_image(images)
+            if not isinstance(each, Sequence | np.ndarray | Tensor):  # it may reuse its buffer
+                each = map(snapshot, each)
+            for number, image in enumerate(each, start=1):
+                own += _items(image, f"image {number} of {name!r}")
+    elif isinstance(photos, Dataset):
+        for label, item in _examples(photos):
+            files.setdefault(label, []).append(item)
+    else:
+        raise InputError(
+            "Photos are a folder, a CSV file, a mapping from names to images or a torch Dataset, "
+            f"not {type(photos).__name__}."
+        )
+    if not files:
+        raise InputError("The input holds no photos.")
+    return files
+
+
+def _items(image: ImageInput | InMemory, name: str) -> Iterable[ImageItem]:
+    if isinstance(image, InMemory):
+        return [image]
+    if not isinstance(image, str | os.PathLike):
+        return [InMemory(name, lambda: image)]
+    return files_under(path) if (path := Path(image).expanduser()).is_dir() else [str(path)]
+
+
+def _examples(dataset: Any) -> Iterator[tuple[str, ImageItem]]:
+    """A number is looked up in `classes`, as torchvision's data sets have them."""
+    lock, streams = Lock(), isinstance(dataset, IterableDataset)
+    checked: set[int] = set()
+
+    def image_at(index: int) -> ImageInput:
+        with lock:  # images are read in threads, which a Dataset need not expect
+            return snapshot(dataset[index][0])
+
+    def item(index: int, image: ImageInput) -> ImageItem:
+        held = snapshot(image) if streams else None
+        return InMemory(f"item {index}", lambda: image_at(index) if held is None else held)
+
+    for index, pair in enumerate(
+        dataset if streams else map(dataset.__getitem__, range(len(dataset)))
+    ):
+        if not (isinstance(pair, tuple | list) and len(pair) >= 2):
+            raise InputError(f"Item {index} of the Dataset is no pair of an image and a label.")
+        source = _source_of(dataset, index)
+        if not isinstance(pair[1], str) and id(source) not in checked:
+            _require_own_numbers(source)
+            checked.add(id(source))
+        yield _name(pair[1], getattr(source, "classes", ())), item(index, pair[0])
+
+
+def _source_of(dataset: Any, index: int) -> Any:
+    """Return the Dataset that an item comes from, through any subsets and concatenations."""
+    if isinstance(dataset, Subset):
+        return _source_of(dataset.dataset, dataset.indices[index])
+    if isinstance(dataset, ConcatDataset):
+        part = bisect(dataset.cumulative_sizes, index)
+        return _source_of(dataset.datasets[part], index - [0, *dataset.cumulative_sizes][part])
+    return dataset
+
+
+def _require_own_numbers(dataset: Any) -> None:
+    """Refuse a `target_transform` after which a label is no position in `classes` any more."""
+    transform, classes = getattr(dataset, "target_transform", None), getattr(dataset, "classes", ())
+    if transform is None:
+        return
+    with suppress(LookupError, TypeError, ValueError):  # it may not take every class's number
+        if all(operator.index(transform(number)) == number for number in range(len(classes))):
+            return
+    raise InputError(
+        "The Dataset's target_transform changes its labels' numbers, so its `classes` no longer "
+        "name them. Leave the transform out, or have it return each class's name."
+    )
+
+
+def _name(label: Any, classes: Sequence[Any] = ()) -> str:
+    if not isinstance(label, str):
+        try:
+            number = operator.index(label)
+        except TypeError:
+            raise InputError(f"A label is a name or a whole number, unlike {label!r}.") from None
+        label = str(classes[number] if 0 <= number < len(classes) else number)
+    return usable_name(label)

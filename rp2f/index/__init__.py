@@ -1,0 +1,1 @@
+"""Which images and classes a model knows, and what is new to it."""

@@ -1,0 +1,193 @@
+"""What a checkpoint holds beside its tensors, and its checks. docs/formats.md has the fields."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Annotated, Any, TypedDict
+
+import msgspec
+from torch import Tensor
+
+from rp2f.config.options import DatasetName, Pooling, ReadoutOptions
+from rp2f.config.settings import Settings
+from rp2f.errors import InputError, require_range
+from rp2f.images.preprocessing import Preprocessing
+from rp2f.index.classes import MAX_EDITS, ClassRegistry, Edit
+from rp2f.index.image_index import ImageIndex
+from rp2f.index.tasks import require_within_limits
+from rp2f.networks.copies import Copy
+from rp2f.results.record import Record
+from rp2f.storage.results import checked, record_of, results_of
+
+Position = Annotated[int, msgspec.Meta(ge=0)]
+PHOTOS, STATISTICS = "photos.", "statistics."  # where `state_dict` has these
+_MOST_ALIASES = 8  # how often a file may list one thing
+
+
+@dataclass(frozen=True)
+class LearntDataset:
+    """A public data set that the model has learnt, or any data whose images it did not record."""
+
+    dataset: DatasetName
+    unrecorded: list[str]  # the classes of the latter
+
+
+@dataclass
+class ModelMetadata:
+    """A model."""
+
+    method: str
+    settings: Settings  # those that travel with it
+    readouts: list[str]  # the first one predicts
+    readout: Settings  # their options, with the grids spelt out
+    heads: dict[str, Any] | None  # if the method's logits are those of an encoder and its heads
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    tasks: list[list[str]] = field(default_factory=list)  # the class names of each that was begun
+    learnt: Position = 0  # how many of them are finished
+    # For each task that the method was taught, the class that each of its outputs stands for now.
+    lessons: list[list[str | None]] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+    sources: list[LearntDataset] = field(default_factory=list)
+    trainable: dict[str, bool] = field(default_factory=dict)  # as the pretrained weights set it
+    copies: dict[str, Copy] = field(default_factory=dict)
+
+    @property
+    def mid_task(self) -> bool:
+        return len(self.tasks) > self.learnt
+
+    @property
+    def case_sensitive(self) -> bool:
+        return bool(self.settings["data"]["case_sensitive"])
+
+    @property
+    def pooling(self) -> Pooling:
+        return ReadoutOptions(**self.readout).pooling
+
+    @property
+    def encoder(self) -> str:
+        backbone = self.settings["backbone"]
+        options, kind = backbone.get("init_args", {}), str(backbone["class_path"])
+        if kind == "rp2f.networks.Pretrained":
+            return str(options["name"])
+        return f"{kind}({', '.join(f'{key}={value}' for key, value in options.items())})"
+
+    def first_label(self, task: int) -> int:
+        return sum(map(len, self.tasks[:task]))
+
+    def registry(self, index: ImageIndex) -> ClassRegistry:
+        unrecorded = frozenset(name for source in self.sources for name in source.unrecorded)
+        unrecorded &= {*chain(*self.tasks)}
+        return ClassRegistry(self.tasks, index, self.edits, unrecorded, self.case_sensitive)
+
+    def written(self) -> dict[str, Any]:
+        return dict(msgspec.to_builtins(self))
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "ModelMetadata":
+        return replace(
+            checked(stored, cls), preprocessing=checked(stored["preprocessing"], Preprocessing)
+        )
+
+
+@dataclass
+class RunState:
+    """How far a run has come.
+
+    `lesson`, `phase` and `epoch` count from 0 and name the next epoch to train. `step` counts
+    training batches over the whole run.
+    """
+
+    record: Record
+    lesson: Position = 0
+    phase: Position = 0
+    epoch: Position = 0
+    step: Position = 0
+
+    def written(self) -> dict[str, Any]:
+        position = {name: value for name, value in vars(self).items() if name != "record"}
+        return position | {"results": results_of(replace(self.record, config={}))}
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> "RunState":
+        return checked(stored | {"record": record_of(stored["results"])}, cls)
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def index_in(tensors: Mapping[str, Tensor]) -> ImageIndex:
+    return ImageIndex(*(tensors[PHOTOS + name] for name in vars(ImageIndex.empty())))
+
+
+def index_tensors(index: ImageIndex) -> dict[str, Tensor]:
+    return {PHOTOS + name: column for name, column in vars(index).items()}
+
+
+class _NeededData(TypedDict):
+    eval_batch_size: int
+    case_sensitive: bool
+    holdout: float
+
+
+class _Needed(TypedDict):
+    """The settings that are read before any parser has checked them."""
+
+    seed_everything: int
+    data: _NeededData
+    backbone: dict[str, Any]
+    method: dict[str, Any]
+
+
+def require_bounded(plain: Any, tensors: Iterable[Tensor], file_size: int) -> None:
+    """By repeating itself, or with strides of zero, a small file can stand for any size."""
+    left, waiting = _MOST_ALIASES * file_size, [plain, *tensors]
+    while waiting and left >= 0:
+        value = waiting.pop()
+        if isinstance(value, Tensor):
+            left -= value.nbytes
+        elif isinstance(value, dict | list | tuple):
+            waiting += value.values() if isinstance(value, dict) else value
+            left -= len(value)
+    _require(left >= 0, "Its contents are larger than the file.")
+
+
+def inspect(model: ModelMetadata, run: RunState | None, tensors: Mapping[str, Tensor]) -> None:
+    """Raises InputError with the cause, or anything at all for what is of the wrong kind."""
+    require_within_limits(model.tasks)
+    require_range("Its finished tasks", model.learnt, at_most=len(model.tasks))
+    classes = [*chain(*model.tasks)]
+    require_within_limits(model.lessons)
+    require_range("The number of edits", len(model.edits), at_most=MAX_EDITS)
+    _require(all(model.lessons) and all(old for old, _ in model.edits), "It lacks class names.")
+    _require(len(set(classes)) == len(classes), "It has two classes of one name.")
+    _require(model.preprocessing.size is not None, "It has no image size.")
+    try:
+        msgspec.convert(model.settings, _Needed)
+    except msgspec.ValidationError as error:
+        raise InputError("It lacks some settings.") from error
+    if run:
+        require_within_limits(run.record.tasks)
+        record, tasks, learnt = run.record, run.record.tasks, run.record.learnt
+        if record.scenario != "classes":  # the model's one task grows
+            tasks, learnt = [tasks[0][: len(classes)]], model.learnt
+        known = (tasks[: len(model.tasks)], learnt, [*record.readouts])
+        _require(known == (model.tasks, model.learnt, model.readouts), "Its scores are another's.")
+
+    _require(_is_sound(index_in(tensors), len(classes)), "Its list of photos is damaged.")
+
+    for name, tensor in tensors.items():
+        _require(bool(tensor.isfinite().all()), f"{name} holds NaN or infinity.")
+        if name.endswith("running_var"):
+            _require(bool((tensor >= 0).all()), f"{name} holds a negative variance.")
+
+
+def _is_sound(index: ImageIndex, classes: int) -> bool:
+    pairs = zip(vars(index).values(), vars(ImageIndex.empty()).values(), strict=True)
+    shaped = all((a.dtype, a.shape) == (b.dtype, (len(index), *b.shape[1:])) for a, b in pairs)
+    return shaped and bool(((index.labels >= 0) & (index.labels < classes)).all())
+
+
+def _require(condition: bool, otherwise: str) -> None:
+    if not condition:
+        raise InputError(otherwise)
