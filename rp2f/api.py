@@ -25,7 +25,7 @@ from rp2f.config.settings import Settings
 from rp2f.console import messages_logged
 from rp2f.errors import InputError, counted, first_few, require_range
 from rp2f.images.inputs import ImageInput, each_image, picture_of
-from rp2f.images.labelled_files import Datasets, Photos, listed
+from rp2f.images.labelled_files import Datasets, LabelledFiles, Photos, listed
 from rp2f.index.classes import Edit
 from rp2f.index.image_set import ImageSet
 from rp2f.index.new_images import by_class, read_update
@@ -111,12 +111,13 @@ class Classifier(Model):
         if unknown := sorted(data.keys() - _TEST_OPTIONS):
             raise InputError(f"Unknown option {unknown[0]}. There are {', '.join(_TEST_OPTIONS)}.")
         device = self.device
+        how: Settings = {
+            "accelerator": device.type,
+            "devices": [device.index] if device.index else 1,
+        }
         try:
             with messages_logged():
-                devices = 1 if device.index is None else [device.index]
-                scores, images = evaluate(
-                    self, photos, data, accelerator=device.type, devices=devices
-                )
+                scores, images = evaluate(self, photos, data, **how)
         finally:
             self.to(device)  # Lightning leaves a model on the CPU
         _warn(images.reader.warnings())
@@ -128,29 +129,21 @@ class Classifier(Model):
         It takes the command's first steps, `read_update` and `add_images`. Only with options, or
         with several new classes to train on, does it need a run around them.
         """
-        metadata, known = self.metadata, self.registry
-        updating.require_changeable(metadata, "The model")
-        data = DataOptions("folders", tasks=1, **metadata.settings["data"])
-        reader = ImageReader(metadata.preprocessing)
+        updating.require_changeable(self.metadata, "The model")
         if not options:
-            labelled = listed(photos, data, known.names, reader.warn)
-            new_classes = by_class(labelled.train, known, ImageReader()).keys() - {*known.classes}
+            data = DataOptions("folders", tasks=1, **self.metadata.settings["data"])
+            known, reader = self.registry, ImageReader(self.metadata.preprocessing)
+            files = listed(photos, data, known.names, reader.warn)
+            new_classes = by_class(files.train, known, ImageReader()).keys() - {*known.classes}
             if len(new_classes) < 2 or self._only_adds_statistics:
-                with messages_logged():
-                    new, grown = read_update(
-                        labelled, known, reader, data, partial(are_guesses, self), relabel
-                    )
-                    (model := self._copy()).metadata.preprocessing = reader.preprocessing
-                    updating.add_images(model, grown, new.images)
+                model = self._with_images(files, data, reader, relabel)
                 _warn(reader.warnings())
-                scored = new.scorable_images(grown.index, validation=False)
-                measure = partial(_change, self._without_report(), model._without_report(), scored)
-                model.last_update = replace(UpdateReport.of(new, known, grown), measure=measure)
                 return model
             if not isinstance(photos, str | os.PathLike):  # an iterator can be listed only once
-                photos = labelled.train
+                photos = files.train
                 _warn(reader.warnings())
-        checkpoint = Checkpoint.in_memory(*self._copy().cpu().stored())
+        stored, tensors = self.stored()
+        checkpoint = Checkpoint.in_memory(stored, {name: t.cpu() for name, t in tensors.items()})
         own = {"ckpt_path": checkpoint.path, "relabel": relabel}
         return _fit_photos(photos, [], own | options, StoredRun.alone(checkpoint)).to(self.device)
 
@@ -190,6 +183,19 @@ class Classifier(Model):
         frozen = self.metadata.settings["method"]["class_path"] == "rp2f.methods.Frozen"
         only_fitted = self.predicts_by_statistics and len(self.readouts) == 1
         return frozen and only_fitted and not self.fitted.has_task_heads
+
+    @messages_logged()
+    def _with_images(
+        self, files: LabelledFiles, data: DataOptions, reader: ImageReader, relabel: bool
+    ) -> "Classifier":
+        known, model = self.registry, self._copy()
+        new, grown = read_update(files, known, reader, data, partial(are_guesses, self), relabel)
+        model.metadata.preprocessing = reader.preprocessing
+        updating.add_images(model, grown, new.images)
+        scored = new.scorable_images(grown.index, validation=False)
+        measure = partial(_change, self._without_report(), model._without_report(), scored)
+        model.last_update = replace(UpdateReport.of(new, known, grown), measure=measure)
+        return model
 
     def _without_report(self) -> "Classifier":
         """Share this model's tensors, but not its report, which holds on to the model before."""
@@ -244,24 +250,18 @@ def run(*configs: _Path, **options: Any) -> dict[str, Any]:
         if "train" not in held or data.get("test"):
             raise InputError("data.train and data.test must both be Datasets, or both class paths.")
         photos, data["dataset"] = Datasets(held["train"], held.get("test")), "folders"
-    return results_of(_run(configs, [options | {"data": data}], photos, can_resume=True).record)
+    layers = [*map(read_layer, configs), Layer(options | {"data": data})]
+    return results_of(_run(layers, photos=photos).record)
 
 
-def _run(
-    files: Sequence[_Path],
-    keywords: Sequence[Settings],
-    photos: Photos | None,
-    parent: StoredRun | None = None,
-    *,
-    can_resume: bool,
-) -> "Run":
+def _run(layers: Sequence[Layer], parent: StoredRun | None = None, **more: Any) -> "Run":
+    """Complete a run. `more` are the fields of its RunConfig that no option sets."""
     from rp2f.training.fitting import complete_run
     from rp2f.training.run_config import configure
     from rp2f.training.signals import in_program
 
-    with in_program(can_resume=can_resume):
-        config = configure([*map(read_layer, files), *map(Layer, keywords)], parent=parent)
-        return complete_run(replace(config, photos=photos))
+    with in_program(can_resume=more.get("keeps_folder", True)):
+        return complete_run(replace(configure(layers, parent=parent), **more))
 
 
 def _fit_photos(
@@ -271,9 +271,8 @@ def _fit_photos(
     with messages_logged(), TemporaryDirectory() as folder, torch.random.fork_rng(devices=[]):
         own: Settings = {"data.root": photos if on_disk else folder, "run_dir": Path(folder, "run")}
         own |= {} if keeps_folder else {"trainer.logger": False}
-        done = _run(
-            files, [own, options], None if on_disk else photos, parent, can_resume=keeps_folder
-        )
+        layers = [*map(read_layer, files), Layer(own), Layer(options)]
+        done = _run(layers, parent, photos=None if on_disk else photos, keeps_folder=keeps_folder)
     _warn(done.data.reader.warnings())
     model = Classifier.__new__(Classifier)  # it takes over the trained model's modules
     vars(model).update(vars(done.model.cpu().eval()))
@@ -284,9 +283,9 @@ def _fit_photos(
     return model
 
 
+@messages_logged()
 def _change(before: Model, after: Model, images: ImageSet) -> dict[str, Any]:
-    with messages_logged():
-        return Evaluator(after, images, validation=False).change_from(before)
+    return Evaluator(after, images, validation=False).change_from(before)
 
 
 def _names(given: str | Iterable[str]) -> list[str]:

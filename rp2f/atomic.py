@@ -16,9 +16,9 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
 
 
 def write_together(files: Mapping[Path, bytes | memoryview]) -> None:
-    """Write siblings and force them to disk. Only then rename them, which needs no more room.
+    """Write temporary files and force them to disk. Only then rename them, which needs no room.
 
-    Each sibling has a name of its own, so that processes can write to one path at the same time.
+    Each temporary file has a unique name, so processes can write to one path at the same time.
     """
     partials = {path: path.with_name(f".{uuid4().hex}{_PARTIAL}") for path in files}
     outcome = "Any earlier version is intact."

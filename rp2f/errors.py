@@ -31,7 +31,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def first_few(names: Sequence[str], most: int = 5) -> str:
-    """The first few of a list, for a message."""
+    """Join the first few names for a message, and say how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
@@ -59,7 +59,7 @@ def require_range(
 
 @contextmanager
 def as_input_error(what: str) -> Iterator[None]:
-    """Around a user's own code or choice of class, which can raise anything."""
+    """Turn any failure of a user's own code or choice of class into an InputError about `what`."""
     try:
         yield
     except InputError:

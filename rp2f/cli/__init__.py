@@ -59,7 +59,7 @@ def main(args: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _checked_output() -> Iterator[None]:
-    """Standard output on which every failed write raises, and no name does.
+    """Replace standard output by a stream that reports failed writes and can encode any name.
 
     Under PYTHONUNBUFFERED, Python's own takes a write that a full disk cut short for a success.
     """
@@ -78,7 +78,7 @@ def _checked_output() -> Iterator[None]:
 
 
 def _imported(name: str) -> ModuleType:
-    """Searching the libraries' objects for garbage would take a third of the start-up time."""
+    """Import a module without collecting garbage, which would take a third of the start-up."""
     if name not in sys.modules and gc.isenabled():
         gc.disable()
         try:

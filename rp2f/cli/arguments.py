@@ -78,7 +78,7 @@ def open_model(options: Namespace, checkpoint: Checkpoint | None = None) -> Mode
 def output_file(options: Namespace, suffix: str, inputs: Iterable[Path] = ()) -> Path:
     """Refuse, before any work, a place that cannot be written or holds something of value.
 
-    In a folder among the `inputs`, only a file with the output's usual `suffix` is none itself.
+    Every file in a folder of `inputs` counts as an input, unless it has the output's `suffix`.
     """
     output, checkpoint = Path(options.output).expanduser(), checkpoint_path(options.ckpt_path)
     if output.is_dir():

@@ -1,4 +1,4 @@
-"""`rp2f predict`: label images, as CSV. Importing Lightning would take longer than most do."""
+"""`rp2f predict`: label images, as CSV. It avoids Lightning, which is slow to import."""
 
 import os
 import sys
@@ -73,7 +73,7 @@ def predict_command(args: list[str]) -> None:
 
 
 def _row(path: str, answer: Prediction, top_k: int) -> dict[str, object]:
-    """Past the model's last class, the cells are empty."""
+    """Return an image's cells. Those beyond the model's last class are empty."""
     row = {"path": path, "task": answer.task, "label": answer.label or ""}
     row["confidence"] = f"{answer.confidence:.4f}"
     for rank, other in zip_longest(range(2, top_k + 1), answer.others):

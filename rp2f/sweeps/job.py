@@ -16,13 +16,13 @@ _ATTEMPT = "--- rp2f sweep starts this run ---\n"
 
 @dataclass(frozen=True)
 class Job:
-    """One variant with one seed."""
+    """The run of one variant with one seed."""
 
     label: str
-    settings: Settings  # resolved, with any seed
+    settings: Settings  # resolved, except that `seed` replaces theirs
     seed: int
     folder: Path
-    trial: bool = False  # of a search, which it may lose by diverging
+    trial: bool = False  # whether it tries a point of a grid, where diverging only means losing
     until: int | None = None  # the task after which it stops
 
     @property
@@ -62,20 +62,19 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return self.succeeded or (self.trial and "Training diverged" in self.last_words())
+        return self.succeeded or (self.trial and "Training diverged" in self.failure())
 
     @property
     def succeeded(self) -> bool:
         record = self.record()
         return bool(record and (record.finished or record.learnt == self.until))
 
-    def last_words(self) -> str:
-        """rp2f's own message at the end of the log, or else the log's last line."""
+    def failure(self) -> str:
+        """Return rp2f's error message at the end of the log, or else the log's last line."""
         if not self.log.exists():
             return "It never started."
-        text = (
-            self.log.read_text(encoding="utf-8", errors="replace").rpartition(_ATTEMPT)[2].strip()
-        )
+        log = self.log.read_text(encoding="utf-8", errors="replace")
+        text = log.rpartition(_ATTEMPT)[2].strip()
         if "rp2f fit: " in text:
             return text.rpartition("rp2f fit: ")[2]
         return f"Its last output was: {text.splitlines()[-1]}" if text else "It wrote nothing."

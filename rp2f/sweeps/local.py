@@ -17,7 +17,7 @@ _BYTES_FOR_A_RUN = 3 * 2**30
 
 
 def slots(count: int | None, runs: int, places: Sequence[Process]) -> list[dict[str, str]]:
-    """For each run that may go on at once, the variables that give it its share of the machine.
+    """Return, for each run that may go on at once, environment variables that share the machine.
 
     `runs` is the whole study's count, so that a run has as many threads when it is continued.
     """
@@ -54,10 +54,8 @@ def run_here(
             for slot, (job, process) in list(running.items()):
                 if (status := process.poll()) is not None:
                     del running[slot]
-                    yield (
-                        job,
-                        f"{signal.strsignal(-status)} (signal {-status})." if status < 0 else "",
-                    )
+                    cause = f"{signal.strsignal(-status)} (signal {-status})." if status < 0 else ""
+                    yield job, cause
     finally:
         with ExitStack() as stack:  # which waits for them all
             for _, process in running.values():
@@ -66,7 +64,7 @@ def run_here(
 
 @contextmanager
 def outside_slurm() -> Iterator[None]:
-    """Inside an allocation, Lightning would take each run for one of the allocation's tasks."""
+    """Hide SLURM's variables, or Lightning would take a run for one of an allocation's tasks."""
     hidden = {key: os.environ.pop(key) for key in [*os.environ] if key.startswith("SLURM_")}
     try:
         yield

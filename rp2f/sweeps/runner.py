@@ -17,10 +17,10 @@ from rp2f.errors import InputError, RunError, Stopped, counted
 from rp2f.results.csv_text import as_csv
 from rp2f.sweeps.job import Job
 from rp2f.sweeps.local import outside_slurm, run_here, slots
-from rp2f.sweeps.search import at_edge, spelt, winner
+from rp2f.sweeps.search import at_edge, point_text, winner
 from rp2f.sweeps.slurm import SlurmArray
 from rp2f.sweeps.study import SEARCH, Entry, Study, labelled
-from rp2f.training.changes import changes_since, read_if_still_there
+from rp2f.training.changes import changes_since
 from rp2f.training.folder import RunFolder
 from rp2f.training.run import Run
 from rp2f.training.run_config import RunConfig
@@ -53,7 +53,7 @@ class CheckedVariant:
         """Read the images and weights, so that they are downloaded once and not by every run."""
         with self.run() as run:
             if self.finished:
-                return read_if_still_there(run)
+                return run.read_if_still_there()
             run.read_images()
             run.plan(run.data)
             run.method.load_pretrained()
@@ -70,7 +70,7 @@ class CheckedVariant:
         for job in self.jobs:
             if record := job.record():
                 settings = differences(record.config, self.settings | {"seed_everything": job.seed})
-                if changes := [*settings.values()] or changes_since(record, run, data):
+                if changes := [*settings.values()] or changes_since(record, run.config, data):
                     what = "settings" if settings else "inputs"
                     heading = f"{job.folder} holds a run with other {what}:"
                     advice = "Undo that, rename the variant or choose another --run_dir."
@@ -112,11 +112,11 @@ class Sweep:
             best = winner(entry.label, entry.points, scores := [*map(study.search.score, own)])
             for point, score in zip(entry.points, scores, strict=True):
                 text = "" if score is None else f"{score:.2f}"
-                rows.append([entry.label, spelt(point), text, "yes" if point is best else ""])
+                rows.append([entry.label, point_text(point), text, "yes" if point is best else ""])
             edge = "".join(
                 f" {key} lies at the grid's edge." for key in at_edge(best, entry.points)
             )
-            say(f"{entry.label} takes {spelt(best)}.{edge}")
+            say(f"{entry.label} takes {point_text(best)}.{edge}")
             jobs += study.repeats(entry, best, self.folder)
         write_atomically(self.folder / "search.csv", as_csv(rows).encode())
         say(f"All scores are in {self.folder / 'search.csv'}.")
@@ -144,9 +144,7 @@ class Sweep:
                     )
                     say(f"[{count}/{len(jobs)}] {job.name}: {outcome}")
                     if not job.finished:
-                        failures.append(
-                            f"{job.name}: {killed or job.last_words()}\n  Log: {job.log}"
-                        )
+                        failures.append(f"{job.name}: {killed or job.failure()}\n  Log: {job.log}")
         if failures:
             heading = f"{len(failures)} of {counted(len(jobs), 'run')} failed."
             raise RunError("\n".join([f"{heading} The same command tries them again.", *failures]))

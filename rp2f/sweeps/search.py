@@ -22,8 +22,8 @@ class Search:
 
     Args:
         validation: The share of the training images that its runs are scored on.
-        tasks: They stop after this many. Null learns all.
-        by: Whose ACC decides, under each run's own read-out.
+        tasks: The grid's runs stop after this many tasks. Null learns all.
+        by: Which ACC decides. It is that of each run's own read-out.
         only: End with the choice, and do not run the winners.
     """
 
@@ -37,7 +37,7 @@ class Search:
         require_range("search.tasks", self.tasks if self.tasks is not None else 1, at_least=1)
 
     def score(self, job: Job) -> float | None:
-        """None if it diverged."""
+        """Return a trial's accuracy, or None if it diverged."""
         record = job.record()
         if not (record and job.succeeded):
             return None
@@ -47,33 +47,33 @@ class Search:
 
 
 def points_of(label: str, grids: Sequence[Any]) -> Iterator[Point]:
-    """A grid gives each option its values, or is a list of such. Several grids multiply."""
+    """Yield every combination of the grids, each a mapping to values or a list of mappings."""
     each = [[point for part in as_list(grid) for point in _points(label, part)] for grid in grids]
     if not all(each):
         raise InputError(f"{label}: its grid is empty.")
     seen = set()
     for parts in product(*each) if each else ():
         point = {key: value for part in parts for key, value in part.items()}
-        if spelt(point) in seen:
-            raise InputError(f"{label}: its grid has {spelt(point)} twice.")
-        seen.add(spelt(point))
+        if point_text(point) in seen:
+            raise InputError(f"{label}: its grid has {point_text(point)} twice.")
+        seen.add(point_text(point))
         yield point
 
 
-def spelt(point: Point) -> str:
+def point_text(point: Point) -> str:
     texts = {k: v if isinstance(v, str) else json.dumps(v, default=str) for k, v in point.items()}
     return " ".join(f"{key}={text}" for key, text in texts.items())
 
 
 def winner(label: str, points: Sequence[Point], scores: Sequence[float | None]) -> Point:
-    """The first of the best."""
+    """Return the first point that has the best score."""
     if not (measured := [score for score in scores if score is not None]):
         raise RunError(f"{label}: training diverged with every setting of its grid.")
     return points[scores.index(max(measured))]
 
 
 def at_edge(best: Point, points: Sequence[Point]) -> list[str]:
-    """The options for which it has the least or the largest of several numbers, unless 0."""
+    """Return the options for which `best` has the grid's least or largest number, unless 0."""
     found = []
     for key, value in best.items():
         numbers = {point[key] for point in points if type(point.get(key)) in (int, float)}

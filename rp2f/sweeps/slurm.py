@@ -49,7 +49,7 @@ class SlurmArray:
                 raise InputError(f"SLURM's {program} is not on this machine. Leave out `slurm`.")
 
     def queued(self) -> bool | None:
-        """None while SLURM does not answer."""
+        """Return whether any of its jobs is in the queue, or None while SLURM does not answer."""
         command = ["squeue", "--noheader", "--user", getpass.getuser(), "--name", self.name]
         answer = subprocess.run(command, capture_output=True, check=False)
         return None if answer.returncode else bool(answer.stdout.strip())
@@ -67,7 +67,7 @@ class SlurmArray:
             stderr_to_stdout=True,
         )
         try:
-            return executor.map_array(_become, jobs)[0].job_id.partition("_")[0]
+            return executor.map_array(_execute, jobs)[0].job_id.partition("_")[0]
         except FailedJobError as error:
             raise RunError(f"SLURM refused the jobs: {error}") from error
 
@@ -90,14 +90,14 @@ class SlurmArray:
 
 
 def _allocation(trainers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """One task for each device, as Lightning expects."""
+    """Return sbatch's options for one SLURM task on each device, as Lightning expects."""
     (nodes, devices), *others = {(t.get("num_nodes", 1), str(t["devices"])) for t in trainers}
     if others or not devices.isdecimal():
         raise InputError("Under SLURM, trainer.devices and num_nodes must be one number for all.")
     return {"nodes": nodes, "ntasks-per-node": devices}
 
 
-def _become(job: Job) -> None:
+def _execute(job: Job) -> None:
     """Replace this process by `rp2f fit`, which then gets SLURM's signals itself."""
     with job.open_log() as log:
         for stream in (1, 2):

@@ -15,12 +15,12 @@ from rp2f.errors import InputError, require_range
 from rp2f.storage.config_files import read_layer
 from rp2f.storage.migrations.settings import migrated_config
 from rp2f.sweeps.job import Job
-from rp2f.sweeps.search import Point, Search, points_of, spelt
+from rp2f.sweeps.search import Point, Search, point_text, points_of
 from rp2f.training.run_config import configure
 
 MAX_RUNS = 10_000
 SEARCH = ".search"  # `report` passes over hidden folders
-_ALIKE = {"recipe": "none"}  # or a protocol would give one to some of the methods alone
+_ALIKE = {"recipe": "none"}  # or a protocol would give a recipe to only some of the methods
 _RESERVED = ("run_dir", "seed_everything", "variant", "stop_after_task", "restart")
 
 
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """Each run is given, in this order: a protocol, `settings`, a variant, `flags` and its point.
+    """Each run gets, in this order: a protocol, `settings`, a variant, `flags` and a grid's point.
 
     Files are looked for in the folders `beside` the study before the places where `fit` looks.
     """
@@ -101,7 +101,7 @@ class Study:
         """Return a job for each point of the grid, with the first seed and on validation images."""
         jobs, seed, order = [], as_list(self.seeds)[0], self.orders[0] if self.orders else None
         for point in entry.points:
-            label = f"{entry.label}, {(text := spelt(point))}"
+            label = f"{entry.label}, {(text := point_text(point))}"
             name = f"{_folder_names([text], 'points')[0]}-{crc32(text.encode()):08x}"
             settings = self._settings(
                 entry, label, point | {"data.validation": self.search.validation}, order
@@ -146,7 +146,7 @@ def _require_few(runs: int) -> None:
 
 
 def _folder_names(names: Sequence[str], kind: str) -> list[str]:
-    """Names that any file system takes, and tells apart."""
+    """Return folder names that every file system accepts and tells apart."""
     taken: dict[str, str] = {}
     folders = [re.sub(r"[^\w+.=-]+", "_", name)[:60].strip(".") or "_" for name in names]
     for name, folder in zip(names, folders, strict=True):

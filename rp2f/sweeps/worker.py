@@ -1,4 +1,4 @@
-"""`rp2f`, stopping when the process that RP2F_SWEEP names ends. So no run outlives its sweep.
+"""Runs `rp2f`, and stops it when the process in RP2F_SWEEP ends, so no run outlives its sweep.
 
 A pipe would tell that too, but on Windows a pending read of standard input blocks imports.
 """

@@ -1,4 +1,4 @@
-"""What a user is told around a run: of its data, its start and its end."""
+"""The messages of a run: about its images, its start, its scores and its end."""
 
 from collections.abc import Sequence
 

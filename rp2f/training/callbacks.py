@@ -1,4 +1,4 @@
-"""What happens around every epoch of every method, in the order that the loop lists them."""
+"""The callbacks that log, seed and save every epoch of every method."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from rp2f.training.run import Run
 
 @dataclass(frozen=True)
 class Stage:
-    """A phase's place in its lesson."""
+    """A phase, its number of epochs, and whether it ends its lesson."""
 
     phase: Phase
     epochs: int
@@ -26,7 +26,7 @@ class Stage:
     noun: str = "task"
 
     def describe(self, epoch: int) -> str:
-        """For example "task 2/10, epoch 3/5"."""
+        """Return the position for a message, such as "task 2/10, epoch 3/5"."""
         lesson, name = self.phase.lesson, self.phase.name
         first, last = lesson.span.start + 1, lesson.number
         tasks = f"{self.noun} {last}" if first == last else f"{self.noun}s {first}-{last}"
@@ -37,7 +37,7 @@ class Stage:
 
 
 class RunCallback(Checkpoint):
-    """A Checkpoint, because only those get `on_train_epoch_end` after the module has had it."""
+    """Subclasses Checkpoint, whose `on_train_epoch_end` Lightning calls after the module's."""
 
     def __init__(self, run: Run, stage: Stage) -> None:
         self.run, self.stage, self.phase = run, stage, stage.phase
@@ -70,7 +70,7 @@ class LossCurves(RunCallback):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._log(trainer)
         losses = "  ".join(f"{name} {value:.3f}" for name, value in self.losses.items())
-        if not self.phase.lesson.streams:  # whose scores have a line now and then
+        if not self.phase.lesson.streams:  # a stream prints its scores instead
             self.run.progress.end_epoch(f"{self.stage.describe(trainer.current_epoch)}   {losses}")
 
     def _log(self, trainer: Trainer) -> None:
@@ -85,7 +85,7 @@ class LossCurves(RunCallback):
 
 
 class EpochCheckpoints(RunCallback):
-    """Seeds every epoch, leaves one sound model everywhere, moves the run on and saves it."""
+    """Seeds each epoch. At its end, makes all processes' weights equal and saves the run."""
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.run.reseed(self.run.state.phase, trainer.current_epoch)
@@ -97,13 +97,13 @@ class EpochCheckpoints(RunCallback):
         state.epoch += 1
         if state.epoch == self.stage.epochs:
             state.phase, state.epoch = state.phase + 1, 0
-        if state.epoch or not self.stage.is_last:  # or else the lesson's own save follows
+        if state.epoch or not self.stage.is_last:  # the loop saves after a lesson's last epoch
             trainer.save_checkpoint(run.folder.checkpoint, weights_only=False)
             run.signals.after_save()
 
 
 class RunCheckpoints(TorchCheckpointIO):
-    """Has the Trainer's loops and optimisers saved with the run, and read back by our reader."""
+    """Saves the Trainer's loops and optimisers in the run's checkpoint, and reads them back."""
 
     def __init__(self, run: Run) -> None:
         self.run = run

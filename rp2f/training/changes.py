@@ -17,12 +17,11 @@ from rp2f.config.settings import Settings, as_list
 from rp2f.console import note
 from rp2f.data.module import TaskDataModule
 from rp2f.data.unrelated import sample_checksum
-from rp2f.errors import InputError
 from rp2f.index import digests
 from rp2f.results.record import CALLBACKS, DOMAINS, IMAGES, Inputs, Record
 from rp2f.storage.migrations.images import NO_FINGERPRINTS
 from rp2f.storage.stored_run import StoredRun
-from rp2f.training.run import Run
+from rp2f.training.run_config import RunConfig
 from rp2f.training.source_code import source_digests
 
 _MONITORS = (
@@ -31,12 +30,12 @@ _MONITORS = (
 )
 
 
-def inputs_of(run: Run, data: TaskDataModule | None) -> Inputs:
+def inputs_of(config: RunConfig, data: TaskDataModule | None) -> Inputs:
     """Return a fingerprint of each thing that decides a run's result, besides its settings.
 
     `data` has read its images, or is None if they are gone.
     """
-    settings, acting = run.settings, _acting_callbacks(run.settings)
+    settings, acting = config.settings, _acting_callbacks(config.settings)
     parts = [settings[k] for k in ("backbone", "method", "optimizer", "lr_scheduler", "readouts")]
     parts += [settings["data"]["transforms"], settings["trainer"].get("plugins"), acting]
     named = {text.rpartition(".")[0] for text in _texts(parts)} & sys.modules.keys()
@@ -46,8 +45,8 @@ def inputs_of(run: Run, data: TaskDataModule | None) -> Inputs:
     inputs |= {f"source of {name}": text for name, text in sorted(source_digests(named).items())}
     if acting:
         inputs[CALLBACKS] = ", ".join(map(_describe, acting))
-    if run.config.parent:
-        inputs["starting model"] = run.config.parent.checkpoint.fingerprint()
+    if config.parent:
+        inputs["starting model"] = config.parent.checkpoint.fingerprint()
     elif isinstance(file := settings["backbone"].get("init_args", {}).get("weights"), str):
         inputs["backbone.weights"] = None  # a run that has begun can do without the file
         with suppress(OSError):
@@ -57,21 +56,21 @@ def inputs_of(run: Run, data: TaskDataModule | None) -> Inputs:
 
 def changes_since(
     record: Record,
-    run: Run,
+    config: RunConfig,
     data: TaskDataModule | None,
     saved: StoredRun | None = None,
     *,
     only_images: bool = False,
 ) -> list[str]:
-    """Return a line for each input of `run` that is known to differ from the record's.
+    """Return a line for each input of this run that is known to differ from the record's.
 
     With the `saved` run that the record is from, the images' split and size are compared too.
     """
-    was, now, lines = record.inputs or {}, inputs_of(run, data), []
+    was, now, lines = record.inputs or {}, inputs_of(config, data), []
     if record.inputs is None:  # only its settings are known
         had = record.config.get("trainer", {}).get("callbacks") or []
         if added := [
-            _describe(x) for x in _acting_callbacks(run.settings) if x not in as_list(had)
+            _describe(x) for x in _acting_callbacks(config.settings) if x not in as_list(had)
         ]:
             lines.append(f"  {CALLBACKS}: now also {', '.join(added)}")
     else:
@@ -95,29 +94,8 @@ def changes_since(
     return lines
 
 
-def read_if_still_there(run: Run, saved: StoredRun | None = None) -> TaskDataModule | None:
-    """Read a complete run's images for comparison, or return None if they have been deleted.
-
-    A folder must exist if it is not the one that the `saved` run names.
-    """
-    data, was = run.data, saved.settings["data"] if saved else {}
-    data.reader.may_download = False
-    try:
-        run.read_images(saved)
-    except InputError:
-        moved = not data.options.is_public and was.get("root", str(data.root)) != str(data.root)
-        if moved or data.is_there:
-            raise
-        note(f"The images are not in {data.root}, and so were not compared with the run's.")
-        return None
-    if saved and saved.state.record.unrelated:
-        with suppress(*[InputError] * (was.get("unrelated") == data.options.unrelated)):
-            data.read_unrelated()
-    return data
-
-
 def _acting_callbacks(settings: Settings) -> list[Settings]:
-    """Any callback may change the training, unless it is known or says that it does not."""
+    """Return the callbacks that may change the training: all but monitors and `only_watches`."""
     given = as_list(settings["trainer"].get("callbacks") or [])
     kinds = [(each, resolve_class(each["class_path"])) for each in given]
     return [

@@ -14,7 +14,7 @@ from rp2f.methods.phase import Losses, Phase
 class Compile(Callback):
     """Compiles each phase's losses, and nothing else.
 
-    A compiled network would ignore the hooks by which its statistics are measured.
+    A compiled network would ignore the hooks that measure its BatchNorm statistics.
     """
 
     only_watches = True  # it changes how the steps are computed, and not what they are

@@ -10,7 +10,7 @@ from rp2f.errors import RunError, Stopped, require_range
 from rp2f.storage.results import write_results
 from rp2f.storage.stored_run import StoredRun
 from rp2f.training import announce
-from rp2f.training.changes import changes_since, inputs_of, read_if_still_there
+from rp2f.training.changes import inputs_of
 from rp2f.training.folder import is_requeued
 from rp2f.training.loop import learn_tasks
 from rp2f.training.run import Run
@@ -24,12 +24,8 @@ def complete_run(config: RunConfig) -> Run:
     """Learn the tasks that the run's folder does not hold yet, and return the run."""
     run, stop = Run(config), config.stop_after_task
     last = config.known_tasks + run.data.most_tasks
-    require_range(
-        "stop_after_task",
-        until := last if stop is None else stop,
-        above=config.known_tasks,
-        at_most=last,
-    )
+    until = last if stop is None else stop
+    require_range("stop_after_task", until, above=config.known_tasks, at_most=last)
     run.folder.require_separate(run.data)
     # A requeued job has the same command line, and must go on with what it began.
     if restarts := config.restart and not is_requeued() and run.folder.holds_run:
@@ -40,7 +36,10 @@ def complete_run(config: RunConfig) -> Run:
         with run.signals.handled(), run.folder.locked() if run.leads else nullcontext():
             saved = None if restarts else run.folder.saved_run(run.settings)
             if saved and (saved.state.record.finished or saved.state.record.learnt >= until):
-                _confirm_complete(run, saved)
+                run.resume(saved, run.read_if_still_there(saved))
+                if run.leads:
+                    say("Nothing to train.")
+                    write_results(run.folder.results, run.record)
             else:
                 _train(run, saved, until, restarts=restarts)
     except torch.OutOfMemoryError as error:
@@ -61,25 +60,15 @@ def complete_run(config: RunConfig) -> Run:
     return run
 
 
-def _confirm_complete(run: Run, saved: StoredRun) -> None:
-    data = read_if_still_there(run, saved)
-    run.folder.refuse("other inputs", changes_since(saved.state.record, run, data, saved))
-    run.resume(saved)
-    if run.leads:
-        say("Nothing to train.")
-        write_results(run.folder.results, run.record)
-
-
 def _train(run: Run, saved: StoredRun | None, until: int, *, restarts: bool) -> None:
     run.read_images(saved)
     data, plan = run.data, run.plan(run.data)
     if saved:
-        run.folder.refuse("other inputs", changes_since(saved.state.record, run, data, saved))
-        run.resume(saved)
+        run.resume(saved, data)
     else:
         run.begin()
     record, until = run.record, min(until, len(data.scored_tasks))
-    record.config, record.inputs = run.settings, record.inputs or inputs_of(run, data)
+    record.config, record.inputs = run.settings, record.inputs or inputs_of(run.config, data)
     record.note_release(release(), run.method.revision)
     if run.leads:
         announce.images(run)

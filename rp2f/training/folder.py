@@ -62,9 +62,9 @@ class RunFolder:
         own = cls(Path("runs", stem + digest[:6]))
         others = map(cls, sorted(Path("runs").glob(stem + "[0-9a-f]" * 6)))
         # A release with other options gave the same run another digest.
-        return own if own.holds_run else next((f for f in others if f._runs(config)), own)
+        return own if own.holds_run else next((f for f in others if f._has_settings(config)), own)
 
-    def _runs(self, config: Settings) -> bool:
+    def _has_settings(self, config: Settings) -> bool:
         with suppress(OSError, yaml.YAMLError, AttributeError, TypeError):
             return not differences(
                 migrated_settings(yaml.safe_load(self.config.read_bytes())), config
@@ -88,7 +88,7 @@ class RunFolder:
                 remove_partial_files(self.tasks)
                 yield
         finally:
-            if is_new and not self.holds_run:  # the input was refused: leave nothing behind
+            if is_new and not self.holds_run:  # the input was refused, so leave nothing behind
                 with suppress(OSError):
                     lock.unlink(missing_ok=True)
                     self.path.rmdir()
@@ -99,7 +99,7 @@ class RunFolder:
         return ours or self.checkpoint.exists() or self.results.exists()
 
     def saved_run(self, config: Settings) -> StoredRun | None:
-        """The checkpoint to continue from, or None if there is nothing here to lose."""
+        """Return the run to continue, or None if a new one can start without overwriting any."""
         if not self.checkpoint.exists():
             if self.results.exists():
                 raise InputError(
@@ -120,13 +120,13 @@ class RunFolder:
         return saved
 
     def refuse(self, what: str, changes: Iterable[str]) -> None:
-        """Stop, if there are any changes."""
+        """Refuse to continue the run if there are any `changes`, and list them."""
         if lines := list(changes):
             heading = f"{self.path} holds a run with {what}:"
             raise InputError("\n".join([heading, *lines, f"Undo that to continue it, {_OR_ANEW}"]))
 
     def require_separate(self, data: "TaskDataModule") -> None:
-        """A public data set's root may hold other things too, such as runs."""
+        """Refuse a folder among the images. A public data set's root may hold runs beside them."""
         if data.options.dataset == "digits" or data.photos is not None:
             return
         splits = [*data.root.glob("train"), *data.root.glob("test"), *data.root.glob("tiny*/train")]
@@ -158,7 +158,7 @@ class RunFolder:
         return aside
 
     def write_model(self, model: Model, parents: Sequence[StoredRun]) -> None:
-        """One that is no run's. The folder also remembers where its parents' photos are."""
+        """Save a model that `edit` or `merge` made, and where its parents' images are."""
         with self.locked():
             if self.holds_run or self.places.exists():
                 raise InputError(f"{self.path} holds a model already. Choose another --run_dir.")
@@ -179,7 +179,7 @@ def is_requeued() -> bool:
 
 
 def _acquired(file: Path) -> AcquireReturnProxy:
-    """Without `flock`, the lock is a mark that outlives a killed job, until that is requeued."""
+    """Take the lock. Without `flock` it outlives a killed job, so a requeued one breaks it."""
     lock = FileLock(file)
     try:
         return lock.acquire(blocking=False)

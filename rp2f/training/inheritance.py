@@ -17,7 +17,7 @@ _MOST_ROWS = 20
 
 
 def inherited(parent: StoredRun) -> Settings:
-    """The defaults. None names a place to write, or a class beyond the model's own."""
+    """Return `learn`'s defaults. They name no place to write and no class but the model's own."""
     files = [
         each
         for each in each_setting(parent.settings)
@@ -25,7 +25,7 @@ def inherited(parent: StoredRun) -> Settings:
     ]
     settings = selected(parent.checkpoint.model.settings, is_stored_with_model, *files)
     data = settings["data"] | {"dataset": "folders", "tasks": 1}
-    if needs_download(data.get("unrelated"), DOWNLOADS):  # which is the user's to ask for
+    if needs_download(data.get("unrelated"), DOWNLOADS):  # a checkpoint must not start a download
         del data["unrelated"]
     return settings | {"data": data}
 
@@ -53,10 +53,10 @@ def require_extensible(parent: StoredRun, settings: Settings, run_dir: str | Non
 
 
 def state_after(parent: StoredRun, blank: Record, tasks: list[list[str]]) -> RunState:
-    """For a model that has these `tasks` before its lessons.
+    """Return the state from which `learn` starts, for a model that already has these `tasks`.
 
-    The old scores go on, if they are of the same split and classes. Past some tasks only the last
-    row does, as the matrices would grow faster than the model.
+    The parent's accuracy rows are carried on if they are of the same split and classes. From 20
+    tasks on only the last row is, since the matrices would grow faster than the model.
     """
     old, learnt = parent.checkpoint.run, parent.checkpoint.model.learnt
     alike = old and (old.record.split, old.record.scenario) == (blank.split, "classes")

@@ -17,7 +17,7 @@ from rp2f.storage.schema import RunState
 
 
 class RunTensorBoard(TensorBoardLogger):
-    """Writes at the run's own step, since each Trainer counts from 0.
+    """Logs against a step that counts over the whole run, since each Trainer counts from 0.
 
     Points that an interrupted run wrote after its last checkpoint are purged.
     """
@@ -39,7 +39,7 @@ class RunTensorBoard(TensorBoardLogger):
                 self.experiment.add_figure(f"{key}/matrix", figure, self.state.step, close=False)
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
-        """config.yaml holds them."""
+        """Log nothing, since config.yaml holds the settings."""
 
     def save(self) -> None:
         if self._experiment is not None:
@@ -47,7 +47,7 @@ class RunTensorBoard(TensorBoardLogger):
                 self._experiment.flush()
 
     def finalize(self, status: str) -> None:
-        """A Trainer has finished, but the next one writes on."""
+        """Stay open when a Trainer ends, since the next one logs here too."""
 
     def close(self) -> None:
         with suppress(OSError):  # all that counts was saved before the last checkpoint
@@ -69,21 +69,21 @@ class RunTensorBoard(TensorBoardLogger):
             ) from error
 
     def _on_thread_error(self, failure: threading.ExceptHookArgs) -> None:
-        """The writer's thread also hands its error to the next write, which reports it."""
+        """Hide a failed write in TensorBoard's thread, since the next write reports it."""
         ours = type(failure.thread).__module__.startswith("tensorboard.")
         if not (ours and isinstance(failure.exc_value, OSError)):
             self._report_thread(failure)
 
 
 class GlobalStepLogger(Logger):
-    """A user's logger, which gets the settings once and everything at the run's own step."""
+    """Wraps a user's logger, to give it the settings once and a step over the whole run."""
 
     def __init__(self, logger: Logger, state: RunState) -> None:
         self.logger, self.state = logger, state
         logger.log_hyperparams(result_settings(state.record.config))
 
     def __getattr__(self, name: str) -> Any:
-        """Such as `experiment`, for a user's callback."""
+        """Pass on attributes such as `experiment`, which a user's callback may need."""
         return getattr(super().__getattribute__("logger"), name)
 
     name = property(lambda self: self.logger.name)
@@ -95,7 +95,7 @@ class GlobalStepLogger(Logger):
         self.logger.log_metrics(dict(metrics), self.state.step)
 
     def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
-        """A phase has none."""
+        """Log nothing, since a phase has no hyperparameters of its own."""
 
     def save(self) -> None:
         self.logger.save()

@@ -97,22 +97,22 @@ def _next_lesson(run: Run) -> Lesson:
     metadata.lessons = [*metadata.lessons, *map(list[str | None], new)]
     channels_last(run.model.to(run.process.device))
     lesson = data.teach(tasks, run.process, len(metadata.tasks) - len(metadata.lessons))
-    photos = data.index_of(tasks)
-    if run.method.trains_extractor(lesson.earlier, lesson.counts) or not _only_sums(run):
-        photos = replace(photos, uses=photos.uses.masked_fill(photos.learnt, Use.IN_WEIGHTS))
-    run.model.index = run.model.index.including(photos)
+    images = data.index_of(tasks)
+    if run.method.trains_extractor(lesson.earlier, lesson.counts) or not _can_subtract_images(run):
+        images = replace(images, uses=images.uses.masked_fill(images.learnt, Use.IN_WEIGHTS))
+    run.model.index = run.model.index.including(images)
     return lesson
 
 
-def _only_sums(run: Run) -> bool:
-    """Whether the read-out could give a photo back."""
+def _can_subtract_images(run: Run) -> bool:
+    """Whether the only read-out is made of sums, from which an image can be subtracted later."""
     metadata = run.model.metadata
     return metadata.readouts == ["fitted"] and metadata.readout["gaussian_head"]
 
 
 def _train_method(run: Run, lesson: Lesson) -> None:
     method, state, trainers = run.method, run.state, run.trainers
-    memory = MemoryCheck(method)
+    memory, saving = MemoryCheck(method), RunCheckpoints(run)
     if state.phase == state.epoch == 0:
         for readout in run.readouts:
             readout.begin_task(method)
@@ -124,9 +124,7 @@ def _train_method(run: Run, lesson: Lesson) -> None:
         stage = Stage(phase, trainers.epochs_of(phase), phase is phases[-1], run.data.noun)
         of_run = [LossCurves(run, stage), EpochCheckpoints(run, stage), run.signals]
         callbacks = [Schedule(), AverageStatistics(), OptimizerCheck(phases), memory, *of_run]
-        trainer = trainers.for_phase(
-            phase, callbacks, run.loggers, RunCheckpoints(run), run.folder.path
-        )
+        trainer = trainers.for_phase(phase, callbacks, run.loggers, saving, run.folder.path)
         run.data.lesson = phase.taught()
         # Only a phase that was interrupted has optimisers and an epoch count to restore.
         checkpoint = run.folder.checkpoint if state.epoch else None
@@ -141,16 +139,15 @@ def _train_method(run: Run, lesson: Lesson) -> None:
 def _update_readouts(run: Run, lesson: Lesson) -> None:
     run.synchronise(f"{run.data.noun} {lesson.number}")
     taught = run.data.training_images(lesson.span)
-    data = ReadoutData(
-        run.model.index, run.data.new_images.images, taught.keys, run.model.in_series
-    )
+    at_hand = run.data.new_images.images
+    data = ReadoutData(run.model.index, at_hand, taught.keys, run.model.in_series)
     for readout in run.readouts:
         run.reseed("readout", alike=True)
         memory = MemoryCheck(readout)
         readout.end_task(run.method, lesson, data)
         memory.require_restorable()
-    if run.data.options.is_public:  # a benchmark would count them as exemplars
-        run.model.forget_features(run.data.new_images.images.keys)
+    if run.data.options.is_public:  # a benchmark would count kept features as exemplars
+        run.model.forget_features(at_hand.keys)
     run.synchronise(f"{run.data.noun} {lesson.number}")
     run.model.metadata.learnt = len(run.model.metadata.tasks)
 
@@ -161,10 +158,9 @@ def _score(run: Run, lesson: Lesson | None = None) -> None:
     is_last = lesson is None or lesson.number == data.lessons
     trained = lesson is not None and run.method.trains_extractor(lesson.earlier, lesson.counts)
     if trained or not run.evaluator:
-        run.evaluator = Evaluator(
-            model.to(run.process.device), data.scored, validation=bool(data.options.validation)
-        )
+        run.evaluator = Evaluator(model, data.scored, validation=bool(data.options.validation))
     if lesson is not None and trained and is_last and run.method.records_spectrum:
+        # These show whether RP2F's prior has evened out the features.
         run.reseed("spectrum", alike=True)
         sample = LessonFeatures(run.method.extractor, lesson, lesson.balanced(_SPECTRUM_IMAGES))
         record.singular_values = torch.linalg.svdvals(sample.extracted()).tolist()

@@ -100,7 +100,7 @@ class MemoryCheck(Callback):
             )
 
     def _fixed_shapes(self) -> dict[str, torch.Size]:
-        """The shapes of the tensors that a checkpoint must match when it is opened."""
+        """Return the shapes of the tensors that a checkpoint must match when it is opened."""
         free, tensors = self.stores | copies_in(self.method).keys(), self.method.state_dict()
         return {name: t.shape for name, t in tensors.items() if not _is_under(name, free)}
 

@@ -1,4 +1,4 @@
-"""The user's optimiser and scheduler: built, tried out, and stepped."""
+"""Building the optimiser and scheduler that the settings name, and stepping the scheduler."""
 
 import math
 import warnings
@@ -18,7 +18,7 @@ from rp2f.methods.phase import Phase
 
 
 class Schedule(Callback):
-    """A phase that resumes steps a new scheduler to where it stands, so none is saved."""
+    """Steps the schedulers. None is saved: a resumed phase steps a new one to its position."""
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, Phase) and trainer.max_epochs
@@ -40,7 +40,7 @@ class Schedule(Callback):
 
 
 def build_optimizer_factory(settings: Settings) -> OptimizerFactory:
-    """One that fails on a small layer is refused."""
+    """Try the optimiser and the scheduler on a small layer, and refuse them if they fail."""
     given, layer = settings["optimizer"], nn.Conv2d(1, 1, 1)
     if "class_path" in given:
         with as_input_error(f"The optimizer {given['class_path']} cannot train this network"):
@@ -65,7 +65,7 @@ def build_optimizer_factory(settings: Settings) -> OptimizerFactory:
 
 
 def _scheduler(named: Settings, optimizer: Optimizer, steps: int) -> LRScheduler:
-    """Tasks differ in their steps, so a cycle whose length is not given gets each one's own."""
+    """Build the scheduler. A cycle without a length gets this task's number of steps."""
     options = named.get("init_args", {})
     if options.get("total_steps", 0) is None and not options.get("steps_per_epoch"):
         named = named | {"init_args": options | {"total_steps": steps}}
@@ -74,7 +74,7 @@ def _scheduler(named: Settings, optimizer: Optimizer, steps: int) -> LRScheduler
 
 
 def _advance(scheduler: LRScheduler, epoch: int, step: int) -> None:
-    """Our trapezoid and torch's two cyclic schedulers count steps, and the others epochs."""
+    """Step a scheduler up to now. The trapezoid and cyclic ones count steps, the others epochs."""
     goal = step if isinstance(scheduler, CyclicLR | OneCycleLR | Trapezoid) else epoch
     while scheduler.last_epoch < min(goal, getattr(scheduler, "total_steps", math.inf) - 1):
         with warnings.catch_warnings():

@@ -16,7 +16,7 @@ _LONG_RUN_SECONDS = 2 * 3600
 
 
 class Progress:
-    """A bar where a user watches, and a line for each epoch in a log. Both give the time left.
+    """Shows the time left: in a bar on a terminal, and in a line for each epoch in a log.
 
     Work is counted in images. The pace is taken over the current and the previous task, because a
     method's first task is often cheaper than the others.

@@ -45,16 +45,17 @@ def rescore(
             raise InputError(f"{run.folder.path} holds results already. Choose another --run_dir.")
         run.read_images(saved)
         run.plan(run.data)
-        if lines := changes_since(was, run, run.data, only_images=True):
+        if lines := changes_since(was, run.config, run.data, only_images=True):
             heading = f"{run.data.root} holds other images than the run had:"
             raise InputError("\n".join([heading, *lines]))
         run.model.set_trainable(saved.checkpoint.model.trainable)
         record = replace(run.blank_record(), config=run.settings, analyses=was.analyses)
         record.inputs = (was.inputs or {}) | {
-            k: v for k, v in inputs_of(run, run.data).items() if v
+            k: v for k, v in inputs_of(run.config, run.data).items() if v
         }
         record.revisions, record.finished = was.revisions, was.finished
         record.releases, run.state = [*dict.fromkeys([*was.releases, release()])], RunState(record)
+        run.describe_images()
         run.start_clock(work=0)
         with run.signals.handled():
             replay_tasks(run, kept, saved.state.lesson)

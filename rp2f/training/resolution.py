@@ -5,7 +5,7 @@ method's file, the values that are `tuned` for the method, the user's other file
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonargparse import Namespace
 
@@ -16,7 +16,31 @@ from rp2f.methods import Method
 from rp2f.storage.config_files import read_layer, shipped
 
 NO_RECIPE = "none"
-_DEFAULT_OPTIMIZER = "SteppedSGD"
+
+
+class _Tuned(NamedTuple):
+    """The entry that a protocol's `tuned` key has for the chosen method.
+
+    Args:
+        layer: The layer that chose the method, or None for a flag.
+        classes: The chosen classes, if a flag or a keyword named them and not a file.
+    """
+
+    entry: Settings
+    layer: Layer | None = None
+    classes: Settings | None = None
+
+    def added_to(self, layers: list[Layer]) -> list[Layer]:
+        """Put its options after the method's file, or else before the keyword or the flag."""
+        options = {k: v for k, v in self.entry.items() if k not in ("recipe", "readout")}
+        if not options:
+            return layers
+        form = {"class_path": options.pop("class_path")} if "class_path" in options else {}
+        added = [Layer({"method": x}) for x in (self.classes, form | {"init_args": options}) if x]
+        at = 0 if self.layer else len(layers)
+        if self.layer in layers:
+            at = layers.index(self.layer) + (self.classes is None)
+        return [*layers[:at], *added, *layers[at:]]
 
 
 def resolve(
@@ -32,48 +56,46 @@ def resolve(
     """
     protocols = [Layer(inherited or {}), *(x for x in layers if x.shipped_as == "protocols")]
     own, end_of_protocol = _users_layers(layers)
-    tuned = _tuned_table([*protocols, *own])
-    choice = _last_naming("method", [*protocols, *own])
-    entry = (
-        tuned.get(choice.file.stem, {})
-        if choice and choice.file and choice.shipped_as == "methods"
-        else {}
-    )
-    # A tuned class may have options that the flags set, so it is needed for the first merge too.
-    first = [*protocols, *(own if "recipe" in entry else _with_tuned(own, choice, entry))]
+    table, choice = _tuned_table([*protocols, *own]), _last_naming("method", [*protocols, *own])
+    tuned = _Tuned({})
+    if choice and choice.file and choice.shipped_as == "methods":
+        tuned = _Tuned(table.get(choice.file.stem, {}), choice)
+    # A tuned class may have options that the flags set, so the first merge needs it too.
+    first = [*protocols, *(own if "recipe" in tuned.entry else tuned.added_to(own))]
     config = merged(parser, first, flags)
 
-    method = None  # the classes, if a flag or a keyword has chosen them
     by_flag = _flag_names_class("method", config, first, "RP2F")
-    if by_flag or (choice and not choice.file and choice in own):
-        choice = None if by_flag else choice
-        entry = tuned.get(_method_name(parser, config), {}) if tuned else {}
-        entry, method = {} if "class_path" in entry else entry, _classes_of(config.method)
-    elif choice and choice.shipped_as != "methods" and choice.settings.get("tuned"):
-        # A file that names the method sets it up itself, but a protocol may still add a recipe.
-        offers = {name: each for name, each in choice.settings["tuned"].items() if "recipe" in each}
-        entry = offers.get(_method_name(parser, merged(parser, [choice])), {}) if offers else {}
+    if table and (by_flag or (choice and not choice.file)):
+        entry = table.get(_method_name(parser, config), {})
+        entry = {} if "class_path" in entry else entry  # the user has named the class
+        tuned = _Tuned(entry, None if by_flag else choice, _classes_of(config.method))
+    elif choice and any("recipe" in each for each in choice.settings.get("tuned", {}).values()):
+        # A protocol sets up its own method itself, but may still give it a recipe.
+        entry = choice.settings["tuned"].get(_method_name(parser, merged(parser, [choice])), {})
+        tuned = _Tuned(entry if "recipe" in entry else {}, choice)
+    usual = tuned.entry.get("recipe")
+    recipe = config.recipe or (usual if not inherited and _suits_recipes(config) else None)
+    if usual not in (None, recipe):  # the tuned values hold only under their recipe
+        tuned = _Tuned({})
 
-    usual = entry.get("recipe")
-    backbone, scenario = (
-        getattr(config.backbone, "class_path", ""),
-        getattr(config.data, "scenario", ""),
-    )
-    suits = (backbone, scenario) == ("rp2f.networks.ResNet", "classes")
-    recipe = config.recipe or (usual if suits and not inherited else None)
-    entry = entry if usual in (None, recipe) else {}
-    names_optimizer = _last_naming("optimizer", own)
-    if names_optimizer or _flag_names_class("optimizer", config, first, _DEFAULT_OPTIMIZER):
+    naming = _last_naming("optimizer", own)
+    if naming or _flag_names_class("optimizer", config, first, "SteppedSGD"):
         # It starts from its own defaults, and not from the protocol's settings for SGD.
-        at = min(end_of_protocol, own.index(names_optimizer) if names_optimizer else len(own))
+        at = min(end_of_protocol, own.index(naming)) if naming else end_of_protocol
         own.insert(at, Layer({"optimizer": None}))
-    readout = [Layer({"readout": entry["readout"]})] if "readout" in entry else []
-    final = [*protocols, *_recipe(recipe), *readout, *_with_tuned(own, choice, entry, method)]
+    readout = [Layer({"readout": tuned.entry["readout"]})] if "readout" in tuned.entry else []
+    final = [*protocols, *_recipe(recipe), *readout, *tuned.added_to(own)]
     if [x.settings for x in final] != [x.settings for x in first]:
         config = merged(parser, final, flags)
     if usual or recipe:  # so that a printed configuration does not get the recipe's settings again
         config.recipe = NO_RECIPE
     return config
+
+
+def _suits_recipes(config: Namespace) -> bool:
+    """Whether a run has the backbone and the scenario that the shipped recipes were chosen for."""
+    is_own = getattr(config.backbone, "class_path", "") == "rp2f.networks.ResNet"
+    return is_own and getattr(config.data, "scenario", "") == "classes"
 
 
 def _users_layers(layers: Sequence[Layer]) -> tuple[list[Layer], int]:
@@ -114,22 +136,6 @@ def _tuned_table(layers: Sequence[Layer]) -> dict[str, Settings]:
                 f"{layer.file}: the keys under tuned must be among {', '.join(names)}."
             )
     return tuned
-
-
-def _with_tuned(
-    layers: list[Layer], choice: Layer | None, entry: Settings, classes: Settings | None = None
-) -> list[Layer]:
-    """Add a tuned entry's options for the method after the file that is the method's `choice`.
-
-    If a flag or a keyword chose these `classes` instead, the entry goes before it.
-    """
-    options = {k: v for k, v in entry.items() if k not in ("recipe", "readout", "class_path")}
-    form = {"class_path": entry["class_path"]} if "class_path" in entry else {}
-    if not (options or form):
-        return layers
-    added = [Layer({"method": each}) for each in (classes, form | {"init_args": options}) if each]
-    at = layers.index(choice) + (not classes) if choice in layers else 0 if choice else len(layers)
-    return [*layers[:at], *added, *layers[at:]]
 
 
 def _recipe(name: str | None) -> list[Layer]:

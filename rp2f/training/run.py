@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from lightning.pytorch.loggers import Logger
 
 from rp2f.config.options import DataOptions
 from rp2f.config.settings import result_settings
+from rp2f.console import note
 from rp2f.data.module import TaskDataModule
 from rp2f.data.scenarios import data_module
 from rp2f.data.source import distinct
@@ -33,6 +35,7 @@ from rp2f.results.record import Record
 from rp2f.storage.checkpoint import write_checkpoint
 from rp2f.storage.schema import LearntDataset, RunState
 from rp2f.storage.stored_run import StoredRun
+from rp2f.training.changes import changes_since
 from rp2f.training.folder import RunFolder
 from rp2f.training.inheritance import require_extensible, state_after
 from rp2f.training.optimizers import build_optimizer_factory
@@ -40,6 +43,8 @@ from rp2f.training.progress import Progress
 from rp2f.training.run_config import RunConfig
 from rp2f.training.signals import Signals
 from rp2f.training.trainers import Trainers, on_one_cpu
+
+_NEEDS = {"blurry": "to be told where tasks end", "domains": "new classes in each task"}
 
 
 class Run:
@@ -54,7 +59,7 @@ class Run:
 
     def __init__(self, config: RunConfig, *, on_login_node: bool = False) -> None:
         """A cluster's login node lacks the devices that the run will have, so the CPU stands in."""
-        self.config, self.settings, trainer = config, config.settings, config.settings["trainer"]
+        self.config, self.settings = config, config.settings
         if config.parent:
             require_extensible(config.parent, self.settings, config.run_dir)
         self.method = build_method(self.settings)
@@ -63,13 +68,13 @@ class Run:
         self.data = data_module(DataOptions(**self.settings["data"]), config.photos)
         self.data.use_preprocessing(self.method.extractor.preprocessing)
         self.optimizer_factory = build_optimizer_factory(self.settings)
-        self.trainers = Trainers(
-            on_one_cpu(trainer) if on_login_node else trainer, self.settings["bfloat16"]
-        )
-        self.process = self.trainers.process
+        trainer = self.settings["trainer"]
         several = (trainer["devices"], trainer.get("num_nodes", 1)) != (1, 1)
+        trainer = on_one_cpu(trainer) if on_login_node else trainer
+        self.trainers = Trainers(trainer, self.settings["bfloat16"])
+        self.process = self.trainers.process
         self._require_fitting_method(several if on_login_node else self.process.processes > 1)
-        self.leads = self.process.rank == 0  # only that process writes and speaks
+        self.leads = self.process.rank == 0  # only that process writes files and prints
         self.signals, self.loggers = Signals(self.process), list[Logger]()
         self.folder = RunFolder.of(config.run_dir, self.settings, self.method.name)
         self.evaluator: Evaluator | None = None  # it lasts while the encoder stays as it is
@@ -96,9 +101,8 @@ class Run:
         if not (parent and before):
             if saved:
                 was = saved.checkpoint.model.preprocessing
-                data.use_preprocessing(
-                    replace(data.preprocessing, bits=was.bits, crop_mode=was.crop_mode)
-                )
+                settled = replace(data.preprocessing, bits=was.bits, crop_mode=was.crop_mode)
+                data.use_preprocessing(settled)
             data.read_for_training(resumed=resumed)
             return
         if resumed and resumed.unrecorded in [source.unrecorded for source in parent.sources]:
@@ -111,6 +115,26 @@ class Run:
         if not (data.options.validation or self._scores_kept_features(before)):
             with data.reader.expecting_seen():  # its own folder may hold old images too
                 data.read_for_testing(data.sources if data.new_images.known else earlier)
+
+    def read_if_still_there(self, saved: StoredRun | None = None) -> TaskDataModule | None:
+        """Read a complete run's images for comparison, or return None if they have been deleted.
+
+        A folder must exist if it is not the one that the `saved` run names.
+        """
+        data, was = self.data, saved.settings["data"] if saved else {}
+        data.reader.may_download = False
+        try:
+            self.read_images(saved)
+        except InputError:
+            moved = not data.options.is_public and was.get("root", str(data.root)) != str(data.root)
+            if moved or data.is_there:
+                raise
+            note(f"The images are not in {data.root}, and so were not compared with the run's.")
+            return None
+        if saved and saved.state.record.unrelated:
+            with suppress(*[InputError] * (was.get("unrelated") == data.options.unrelated)):
+                data.read_unrelated()
+        return data
 
     def plan(self, data: TaskDataModule) -> list[range]:
         """Return the tasks of each lesson that the run teaches, or refuse what cannot be taught."""
@@ -131,47 +155,50 @@ class Run:
 
     def begin(self) -> None:
         """Start from the pretrained weights, or from the parent with all that needs no lesson."""
-        data, method, metadata = self.data, self.method, self.model.metadata
-        record = self.blank_record()
+        data, model, record = self.data, self.model, self.blank_record()
         if parent := self.config.parent:
-            self.model.restore(parent.checkpoint)
-            self.model.metadata.readout = metadata.readout
-            known, began = (
-                data.registry.with_tasks(data.tasks[: self.known_tasks]),
-                time.monotonic(),
-            )
-            add_images(self.model.to(self.process.device), known, data.new_images.images)
+            options = model.metadata.readout  # which `learn` may have changed
+            model.restore(parent.checkpoint)
+            model.metadata.readout = options
+            known = data.registry.with_tasks(data.tasks[: self.known_tasks])
+            began = time.monotonic()
+            add_images(model.to(self.process.device), known, data.new_images.images)
             record.seconds = time.monotonic() - began
             self.state = state_after(parent, record, known.tasks)
-            return
-        before = {name: weight.requires_grad for name, weight in method.named_parameters()}
-        method.load_pretrained()
-        now = {name: weight.requires_grad for name, weight in method.named_parameters()}
-        metadata.trainable, self.state = (
-            dict(sorted(now.items() - before.items())),
-            RunState(record),
-        )
+        else:
+            before = {name: x.requires_grad for name, x in self.method.named_parameters()}
+            self.method.load_pretrained()
+            now = {name: x.requires_grad for name, x in self.method.named_parameters()}
+            model.metadata.trainable = dict(sorted(now.items() - before.items()))
+            self.state = RunState(record)
+        self.describe_images()
 
-    def resume(self, saved: StoredRun) -> None:
+    def resume(self, saved: StoredRun, data: TaskDataModule | None) -> None:
+        """Take up a saved run, unless its inputs have changed. `data` is None if it is gone."""
+        self.folder.refuse(
+            "other inputs", changes_since(saved.state.record, self.config, data, saved)
+        )
         self.model.restore(saved.checkpoint)
         self.state = saved.state
 
-    def start_clock(self, work: int) -> None:
-        """Begin to count the run's time, and its progress through `work` training images."""
-        self._began = time.monotonic() - self.record.seconds
-        self.progress = Progress(work, show=self.leads and self.trainers.show_progress)
+    def describe_images(self) -> None:
+        """Note in the model how its images are prepared, and which public data set they are."""
         metadata, name = self.model.metadata, self.data.options.dataset
         if self.data.options.is_public and name not in (each.dataset for each in metadata.sources):
             metadata.sources = [*metadata.sources, LearntDataset(name, [])]
         metadata.preprocessing = self.data.preprocessing
 
+    def start_clock(self, work: int) -> None:
+        """Begin to count the run's time, and its progress through `work` training images."""
+        self._began = time.monotonic() - self.record.seconds
+        self.progress = Progress(work, show=self.leads and self.trainers.show_progress)
+
     def blank_record(self) -> Record:
         """Return the record of a run that has read its images and learnt nothing."""
         data, seed = self.data, self.settings["seed_everything"]
         split = "validation" if data.options.validation else "test"
-        record = Record.blank(
-            self.method.name, seed, data.scored_tasks, split, self.model.metadata.readouts
-        )
+        readouts = self.model.metadata.readouts
+        record = Record.blank(self.method.name, seed, data.scored_tasks, split, readouts)
         record.scenario, record.domains = data.options.scenario, data.domains
         record.unrelated = sample_checksum(data.unrelated) if data.unrelated else None
         return record
@@ -214,7 +241,9 @@ class Run:
         own = [f for f in flags if f.startswith("--method.") and f.endswith((".lr", "_lr"))]
         rates = own if "--method.lr" in own else ["--optimizer.lr", *own]
         kept = "No epoch had finished, so there is no checkpoint."
-        if self.folder.checkpoint.exists():
+        if not self.config.keeps_folder:
+            kept = "Without a run_dir, no checkpoint is kept."
+        elif self.folder.checkpoint.exists():
             kept = f"The last good checkpoint is {self.folder.checkpoint}."
         return Stopped(
             f"Training diverged in {where}: {what} became NaN or infinite. {kept} "
@@ -225,11 +254,7 @@ class Run:
         method, name, options = self.method, self.method.name, self.data.options
         if (scenario := options.scenario) != "classes":
             if scenario not in method.scenarios:
-                need = (
-                    "to be told where tasks end"
-                    if scenario == "blurry"
-                    else "new classes in each task"
-                )
+                need = _NEEDS[scenario]
                 raise InputError(f"{name} cannot learn data.scenario {scenario}: it needs {need}.")
             for key, readout in self.model.readouts.items():
                 if isinstance(readout, FittedReadout) and not readout.options.gaussian_head:
@@ -251,11 +276,10 @@ class Run:
         """Whether the features that the parent keeps can score its classes without any image."""
         new = (range(task, task + 1) for task in range(self.known_tasks, len(self.data.tasks)))
         trains = any(self.method.trains_extractor(t[0], self.data.class_counts(t)) for t in new)
-        metadata, drifted = before.metadata, not before.statistics or before.statistics.drifted
-        unsure = (
-            metadata.sources or metadata.readout["task_heads"] or metadata.readouts != ["fitted"]
-        )
-        return not (unsure or drifted or trains)
+        if trains or not before.statistics or before.statistics.drifted:
+            return False
+        own = before.metadata
+        return own.readouts == ["fitted"] and not (own.sources or own.readout["task_heads"])
 
 
 def _seed_from(*key: int | str) -> int:

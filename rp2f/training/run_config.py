@@ -8,7 +8,6 @@ from typing import Any
 
 import yaml
 from jsonargparse import Namespace
-from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
@@ -43,7 +42,7 @@ from rp2f.networks import Backbone
 from rp2f.storage.stored_run import StoredRun
 from rp2f.training.inheritance import inherited
 from rp2f.training.resolution import resolve
-from rp2f.training.trainers import TRAINER_DEFAULTS
+from rp2f.training.trainers import TRAINER_DEFAULTS, add_trainer_arguments
 
 _OBJECTS: dict[str, tuple[Any, Any, str]] = {
     "train": (Dataset | None, None, "A torch Dataset of images and labels, in place of data.root."),
@@ -86,7 +85,7 @@ def run_parser(*, learns: bool) -> RunParser:
     uncalled: dict[str, Any] = {"instantiate": False, "fail_untyped": False}
     subclass((SteppedSGD, Optimizer), "optimizer", skip={"params"}, **uncalled)
     subclass(LRScheduler, "lr_scheduler", skip={"optimizer"}, **uncalled)
-    parser.add_lightning_class_args(Trainer, "trainer")
+    add_trainer_arguments(parser)
     parser.set_defaults({"trainer.devices": 1} | ({"data.root": ""} if learns else {}))
     return parser
 
@@ -99,6 +98,7 @@ class RunConfig:
         settings: What is stored with the run, and compared when it continues.
         parent: The model that `learn` starts from.
         photos: Those that a Python program holds, in place of `data.root`.
+        keeps_folder: False if `run_dir` is temporary, so that the run cannot be continued.
     """
 
     settings: Settings
@@ -107,6 +107,7 @@ class RunConfig:
     restart: bool = False
     parent: StoredRun | None = None
     photos: Photos | None = None
+    keeps_folder: bool = True
 
     @classmethod
     def of(cls, options: Namespace, parent: StoredRun | None = None) -> "RunConfig":

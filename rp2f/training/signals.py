@@ -22,7 +22,7 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 class _Interrupt(BaseException):
-    """Not an Exception, so that no library's `except Exception` takes it for its own failure."""
+    """Raised in a signal handler. A library's `except Exception` must not catch it."""
 
 
 class Signals(Callback):
@@ -63,6 +63,7 @@ class Signals(Callback):
             self._poll()
 
     def after_save(self) -> None:
+        """Requeue the job and stop, if SLURM has sent its warning."""
         if self._poll():
             self._leaving = True  # SLURM answers a requeue with SIGTERM
             outcome = "" if self._process.rank else _requeue()

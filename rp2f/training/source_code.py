@@ -16,13 +16,13 @@ _LIBRARIES = {"rp2f", "lightning", "torch", "torchvision", "timm", *sys.stdlib_m
 
 @cache
 def release() -> str:
-    """The version, and a digest that tells two checkouts of one version apart."""
+    """Return rp2f's version, with a digest that tells two checkouts of one version apart."""
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return f"{version('rp2f')}+{digests.short(file.read_bytes() for file in files)}"
 
 
 def source_digests(named: set[str]) -> dict[str, str]:
-    """A digest of these modules and of the user's own that they import, comments apart."""
+    """Digest these modules and the user's own that they import. Comments do not count."""
     packages = {name.partition(".")[0] for name in named}
     found, waiting, visited = {}, [*named], set()
     while waiting:
@@ -52,7 +52,7 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
 
 
 def _file_of(module: str) -> Path | None:
-    """Found without importing it, or the packages above it."""
+    """Find a module's source without importing it or the packages above it."""
     package, *inner = module.split(".")
     try:
         spec = find_spec(package)

@@ -1,4 +1,4 @@
-"""A fresh Lightning Trainer for every phase, from the user's `--trainer.*` options."""
+"""Building a fresh Lightning Trainer for every phase, from the options under `--trainer`."""
 
 import inspect
 import logging
@@ -53,7 +53,7 @@ _REFUSED = {
     "use_distributed_sampler": _LOADING,
     "val_check_interval": _SCORING,
 }
-# Values that only spell out what happens anyway.
+# These values are allowed, since they only spell out what happens anyway.
 _ALREADY_SO = {
     "enable_checkpointing": True,
     "num_sanity_val_steps": 0,
@@ -93,7 +93,7 @@ class Trainers:
         self.in_bfloat16 = promoted or str(given["precision"]).startswith("bf16")
 
     def connect(self) -> None:
-        """Start any other processes and join them, for the work between Trainers too."""
+        """Start any other processes and connect to them, which the work between Trainers needs."""
         if launcher := self._first.strategy.launcher:
             launcher.launch(lambda: None, trainer=self._first)
         self._first.strategy.setup_environment()
@@ -129,10 +129,10 @@ class Trainers:
             how = GradClipAlgorithmType((options["gradient_clip_algorithm"] or "norm").lower())
             phase.clip = lambda own: phase.trainer.precision_plugin.clip_gradients(own, bound, how)
         phase.accumulation = options["accumulate_grad_batches"]
-        if not phase.automatic_optimization:  # nor will it accumulate there
+        if not phase.automatic_optimization:  # the phase accumulates too
             del options["accumulate_grad_batches"]
         if isinstance(limit := options["limit_train_batches"], float):
-            # A flag's whole number arrives as a float. A memory may fill few batches.
+            # A share leaves at least one batch, as a phase on a small memory has few.
             limit = int(limit) if limit > 1 else max(1, int(limit * len(phase.taught())))
         if isinstance(self._first.strategy, DDPStrategy):
             # A manual step may use only some of the parameters. Buffers are averaged instead.
@@ -155,7 +155,7 @@ class Trainers:
         )
 
     def for_scoring(self, callbacks: list[Callback], loggers: Sequence[Logger] = ()) -> Trainer:
-        """The user's callbacks follow the given ones, and so get Lightning's test hooks."""
+        """Return a Trainer with these callbacks and then the user's, which get the test hooks."""
         options = self._options()
         own = {"callbacks": [*callbacks, *_listed(options["callbacks"])], "profiler": None}
         return _for_scoring(options | own, loggers)
@@ -169,12 +169,26 @@ class Trainers:
 def _trainer_parser() -> LightningArgumentParser:
     parser = LightningArgumentParser(exit_on_error=False)
     parser.add_argument("--config", action="config")
-    parser.add_lightning_class_args(Trainer, "trainer")
+    add_trainer_arguments(parser)
     return parser
 
 
+def add_trainer_arguments(parser: LightningArgumentParser) -> None:
+    """Add Lightning's options. Under its own type, `limit_train_batches 1` would become 1.0."""
+    parser.add_class_arguments(
+        Trainer,
+        "trainer",
+        skip={"limit_train_batches"},
+        instantiate=False,
+        fail_untyped=False,
+        sub_configs=True,
+    )
+    help = "A whole number of batches for each epoch, or a share of them such as 0.5."
+    parser.add_argument("--trainer.limit_train_batches", type=int | float | None, help=help)
+
+
 def trainer_on_first(accelerator: str, devices: Any, *callbacks: Callback) -> Trainer:
-    """For scoring on the first of the devices that Lightning would choose."""
+    """Return a Trainer that scores on the first of the devices that Lightning would choose."""
     quieten_lightning()
     first = devices[:1] if isinstance(devices, list) else min(abs(devices), 1)
     return _for_scoring({"accelerator": accelerator, "devices": first, "callbacks": [*callbacks]})
@@ -213,7 +227,7 @@ def _construct(options: Mapping[str, Any]) -> Trainer:
 
 
 def _require_usable(device: torch.device) -> None:
-    """A driver or a build may not fit the GPU, and Apple's has no float64."""
+    """Try the device, as a driver or a build may not fit the GPU, and Apple's has no float64."""
     with as_input_error(f"Pass --trainer.accelerator cpu, as the device {device} cannot be used"):
         torch.ones(1, dtype=torch.float64, device=device).sum().item()
 

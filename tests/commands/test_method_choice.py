@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness import checked_run, refused
+from rp2f.config.parser import Layer
+from rp2f.storage.config_files import read_layer
+from rp2f.training.run_config import configure
 
 SMALL = "--config cifar100-small.yaml"
 
@@ -103,3 +106,29 @@ def test_a_users_own_protocol_wins_over_the_recipe(optimizer):
 def test_a_flag_wins_over_the_protocol_and_what_is_tuned_also_when_it_comes_first():
     found = settings(f"--optimizer.lr 0.01 --readout.task_statistics false {SMALL} -c oewc.yaml")
     assert (found["optimizer"]["lr"], found["readout"]["task_statistics"]) == (0.01, False)
+
+
+def test_a_flag_wins_over_a_file_that_follows_it():
+    Path("own.yaml").write_text("optimizer: {lr: 0.3, momentum: 0.2}")
+    found = settings(f"{SMALL} --optimizer.lr 0.01 --config own.yaml")["optimizer"]
+    assert (found["lr"], found["momentum"]) == (0.01, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "line"),
+    [
+        ({"method": "SI"}, "--method SI"),
+        ({"method": {"class_path": "SI", "init_args": {"weight": 2}}}, "-c si --method.weight 2"),
+        ({"method": "OnlineEWC", "optimizer": "AdamW"}, "-c oewc --optimizer AdamW"),
+        ({"data": {"tasks": 5}, "optimizer.lr": 0.2}, "--data.tasks 5 --optimizer.lr 0.2"),
+    ],
+)
+def test_pythons_keywords_mean_what_flags_do(keywords, line):
+    layers = [read_layer("cifar100-small.yaml"), Layer(keywords)]
+    assert configure(layers).settings == settings(f"{SMALL} {line}")
+
+
+@pytest.mark.parametrize(("text", "limit"), [("1", 1), ("12", 12), ("0.5", 0.5), ("1.0", 1.0)])
+def test_a_limit_of_batches_is_a_count_or_a_share_as_it_is_typed(text, limit):
+    found = settings(f"{SMALL} --trainer.limit_train_batches {text}")["trainer"]
+    assert repr(found["limit_train_batches"]) == repr(limit)

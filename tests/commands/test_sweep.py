@@ -360,3 +360,8 @@ def test_each_scenarios_study_gives_its_table_in_two_commands(name, images, in_p
         (v, "2") for v in sorted(variants)
     ]
     assert len({line["protocol"] for line in lines}) == 1
+
+
+def test_a_mistyped_option_of_a_sweep_is_named(images):
+    assert "Unknown option sedes" in refused(*sweep(images, {"a": None}, "--sedes", 3))
+    assert "--seeds" in refused(*sweep(images, {"a": None}, "--seed_everything", 3))

@@ -13,9 +13,11 @@ import pytest
 import torch
 
 import rp2f as package
-from albums import FIXED, TRUST, album, arrays, assert_same_model, edit, learn, load, unseen
-from harness import finish, python, results, succeed
+from albums import FIXED, TRUST, album, arrays, assert_same_model, edit, fit, learn, load, unseen
+from harness import checkpoint_of, finish, python, results, succeed
 from rp2f.cli.fit import RunCLI
+from rp2f.errors import RunError
+from rp2f.networks.network import Network
 
 
 @pytest.fixture(scope="module")
@@ -157,3 +159,30 @@ def test_the_help_of_learn_lists_no_data_pipes(capsys):
         RunCLI(["--help"], learns=True)
     assert "--data.train" in (text := capsys.readouterr().out)
     assert "DataPipe" not in text
+
+
+def test_learn_builds_its_model_once(monkeypatch):
+    succeed(*fit(album("a", ant=9, bee=9), "v1"))
+    built = []
+    monkeypatch.setattr(Network, "build", lambda *args, own=Network.build: built.append(own(*args)))
+    succeed(*learn("v1", album("b", cat=9), "v2"))
+    assert len(built) == 1
+
+
+def test_learning_with_a_run_dir_in_python_finds_its_finished_run_again():
+    model = package.fit(arrays(ant=9, bee=9), **FIXED)
+    photos = album("more", cat=9, dog=9)
+    first = model.learn(photos, run_dir="v2")
+    written = checkpoint_of(Path("v2")).stat().st_mtime_ns
+    assert_same_model(first, model.learn(photos, run_dir="v2"))
+    assert checkpoint_of(Path("v2")).stat().st_mtime_ns == written
+
+
+def test_a_diverged_fit_without_a_folder_names_no_checkpoint():
+    with pytest.raises(RunError, match="no checkpoint is kept"):
+        package.fit(
+            arrays(ant=20, bee=20),
+            config="finetune.yaml",
+            backbone={"class_path": "ResNet", "init_args": {"depth": 8, "width": 4}},
+            optimizer={"lr": 1e30},
+        )
