@@ -1,4 +1,4 @@
-"""What the task loop asks of a method."""
+"""The base class of all methods, with the types that its hooks take and return."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,33 +12,35 @@ from rp2f.config.options import Scenario
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.optimizers import Groups, OptimizerFactory
 from rp2f.methods.phase import Losses, Phase
-from rp2f.networks.backbone import Backbone
+from rp2f.networks import Backbone
 from rp2f.networks.network import Network
+
+__all__ = ["Findings", "Groups", "Losses", "Method", "OptimizerFactory", "Phase", "Training"]
 
 Findings = dict[str, list[float]]  # what a method measured on a task, for `results.json`
 
 
 class Method(Network):
-    """A way of learning tasks in turn."""
+    """A continual-learning method. All that it remembers must be in its `state_dict`.
 
-    # A method lives for the whole run, and all that it remembers belongs in its `state_dict`.
-    # For each lesson of its `plan` the loop calls `grow`, `begin_task`, `phases`, trains each
-    # phase and calls `end_task`. A checkpoint is restored by `build` and `grow` alone.
+    For each lesson of its `plan` the task loop calls `grow`, `begin_task` and `phases`, trains each
+    phase, and calls `end_task`. A checkpoint is restored by `build` and `grow` alone.
+    """
 
     name = "method"
-    revision = 1  # raised when the same settings come to mean other results
+    revision = 1  # increase it when the same settings start to give other results
     usual_readout = "native"
-    needs_unrelated = False  # whether its lessons come with unrelated images
-    draws_images = False  # whether it generates or rebuilds them, and so needs them whole
-    cannot_learn_more = ""  # why not, if `learn` must refuse it
-    cannot_distribute = ""  # why not, if it needs a single device
+    needs_unrelated = False  # whether it needs the images of `data.unrelated`
+    draws_images = False  # whether it generates or reconstructs images, and so needs them uncropped
+    cannot_learn_more = ""  # the reason, if `learn` must refuse this method
+    cannot_distribute = ""  # the reason, if it needs a single device
     compilable = False  # whether the `Compile` callback is known to leave its losses as they are
-    records_spectrum = True  # the final features' singular values, which take one more pass
-    step_cost = 1.0  # roughly, against training the whole backbone; it only serves a warning
-    scenarios: tuple[Scenario, ...] = ("classes",)  # those that it can learn
+    records_spectrum = True  # whether one more pass records the final features' singular values
+    step_cost = 1.0  # a step's time relative to training the whole backbone; only for a warning
+    scenarios: tuple[Scenario, ...] = ("classes",)  # the scenarios that it supports
     label_smoothing = 0.0
     temporary: tuple[str, ...] = ()  # attributes whose tensors are needed within one epoch only
-    adds_gradients = False  # whether `before_step` does, so that clipping must follow it
+    adds_gradients = False  # whether `before_step` adds to the gradients, so clipping must follow
 
     def load_pretrained(self) -> None:
         for network in self.modules():
@@ -46,41 +48,41 @@ class Method(Network):
                 network.load_pretrained()
 
     def plan(self, tasks: int) -> list[range]:
-        """Which tasks' training images each lesson holds."""
+        """Return, for each lesson, the tasks whose training images it holds."""
         return [range(task, task + 1) for task in range(tasks)]
 
     def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
-        """For the lesson after `task` others, whose classes have these numbers of images."""
+        """Whether lesson `task` changes the extractor. `counts` has its images per class."""
         return True
 
     def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
-        """The stretches of training that make up a lesson, in order."""
+        """Return the lesson's training phases, in order."""
         return [Training(self, lesson, factory)]
 
     def trained(self, lesson: Lesson) -> Groups:
-        """The modules that `Training` trains, each with its rate or None for the recipe's."""
+        """Return the modules to train, each with its learning rate or None for the run's."""
         return [(self.extractor, None), *((self.heads[task], None) for task in lesson.tasks)]
 
     def begin_task(self, lesson: Lesson) -> None:
         """Called on the device, before a lesson's first epoch."""
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        """The terms whose sum is minimised."""
+        """Return the named loss terms, whose sum is minimised."""
         logits = self.heads(self.extractor(batch.images), lesson.tasks)
         return {"cross_entropy": self.cross_entropy(logits, batch.labels)}
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """With the run's label smoothing."""
+        """Return the cross-entropy with the run's label smoothing."""
         return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
 
     def before_step(self, phase: "Training") -> None:
-        """May change the gradients, which are unscaled and averaged over the processes."""
+        """Change the gradients if needed. They are unscaled and averaged over the processes."""
 
     def after_batch(self, batch: Batch, lesson: Lesson) -> None:
-        """Called for every batch, also where several make one step."""
+        """Called after every batch, even if several batches accumulate into one step."""
 
     def after_step(self, phase: "Training", batch: Batch) -> None:
-        """Called when the optimiser has moved the weights."""
+        """Called after the optimiser has updated the weights."""
 
     def end_task(self, lesson: Lesson) -> Findings | None:
         """Called on the device, after a lesson's last epoch and before it is scored."""
@@ -88,10 +90,10 @@ class Method(Network):
 
 
 class Training(Phase):
-    """A lesson's main phase, which is all that the method's own hooks say."""
+    """A lesson's main phase. It minimises the method's `losses` and calls its step hooks."""
 
     method: Method
-    progress = 0.0  # from 0 at its first step towards 1
+    progress = 0.0  # the fraction of the phase that is done
     _stepped = False
 
     def __init__(self, method: Method, lesson: Lesson, factory: OptimizerFactory) -> None:
@@ -100,7 +102,7 @@ class Training(Phase):
 
     @property
     def rate(self) -> float:
-        """The first group's learning rate."""
+        """The current learning rate of the first parameter group."""
         return self.trainer.optimizers[0].param_groups[0]["lr"]
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:

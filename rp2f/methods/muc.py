@@ -4,30 +4,52 @@ docs/muc.md lists where its supplement and its authors' code disagree, and which
 """
 
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from rp2f.config.declaration import (
-    IMMUTABLE,
-    Range,
-)
+from rp2f.config.declaration import IMMUTABLE, Range
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import discrepancy
-from rp2f.methods.base import Findings, Method, Training
-from rp2f.methods.optimizers import Groups, OptimizerFactory
-from rp2f.methods.parts.exemplars import Balancing, Exemplars, Memory, check_budget
-from rp2f.methods.phase import Losses, Phase
-from rp2f.methods.regularisers.base import Regulariser
-from rp2f.networks.backbone import Backbone
+from rp2f.methods.base import Findings, Groups, Losses, Method, OptimizerFactory, Phase, Training
+from rp2f.methods.parts.exemplars import Exemplars, Memory, check_budget
+from rp2f.networks import Backbone
 from rp2f.networks.classifiers import Classifiers
 from rp2f.networks.network import Heads
 from rp2f.networks.normalisation import eval_mode
+from rp2f.networks.statistics import recompute_statistics
+
+_PROBE_IMAGES = 1000
+
+
+class Regulariser(nn.Module):
+    """Keeps the extractor from forgetting, with or without side classifiers."""
+
+    name: str  # the method's name if it has no side classifiers
+    name_with_sides: str
+    trains_old_heads = False
+
+    def begin_task(self, model: Classifiers, lesson: Lesson) -> None:
+        """Called before every task but the first."""
+        raise NotImplementedError
+
+    def losses(
+        self, model: Classifiers, images: Tensor, features: Tensor, cross_entropy: Tensor
+    ) -> Losses:
+        """Return the whole objective on every task but the first, given the new task's loss."""
+        raise NotImplementedError
+
+    def before_step(self, model: Classifiers, rate: float) -> None:
+        """Change the gradients of those losses if needed. `rate` is the learning rate."""
+
+    def end_task(self, model: Classifiers, lesson: Lesson) -> Findings:
+        """Called after every task, when its side classifiers are trained."""
+        raise NotImplementedError
 
 
 class MUC(Method):
-    """Hold the extractor steady by a regulariser, for the main and for some side classifiers."""
+    """Regularise the extractor so that both the main and some side classifiers keep working."""
 
     def __init__(
         self,
@@ -35,7 +57,6 @@ class MUC(Method):
         sides: Annotated[int, Range(0, 64), IMMUTABLE] = 3,
         side_epoch_share: Annotated[float, Range(above=0, at_most=100)] = 0.4,
         exemplars: Exemplars = Exemplars(),  # noqa: B008 (jsonargparse reads its defaults here)
-        **options: Any,
     ) -> None:
         """
         Args:
@@ -70,7 +91,7 @@ class MUC(Method):
     def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
         phases: list[Phase] = [MainClassifier(self, lesson, factory)]
         if self.exemplars.budget and lesson.task:
-            phases.append(Balancing(self, lesson, factory, self.memory))
+            phases.append(Balancing(self, lesson, factory))
         if self.side_count:
             phases.append(SideClassifiers(self, lesson, factory))
         return phases
@@ -84,7 +105,7 @@ class MUC(Method):
             self.regulariser.begin_task(self.model, lesson)
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        """The cross-entropy is over the new task's classes alone."""
+        """Return the cross-entropy among the new task's classes, and the regulariser's terms."""
         features = self.extractor(batch.images)
         cross_entropy = self.cross_entropy(self.heads[lesson.task](features), batch.labels)
         if not lesson.task:
@@ -96,11 +117,10 @@ class MUC(Method):
             self.regulariser.before_step(self.model, phase.rate)
 
     def end_task(self, lesson: Lesson) -> Findings:
-        """Phase 3."""
+        """Phase 3: shrink the memory, and let the regulariser measure the finished task."""
         if self.exemplars.budget:
             self.memory.shrink(self.columns(lesson.task).stop)
-        findings = self.regulariser.end_task(self.model, lesson)
-        return findings
+        return self.regulariser.end_task(self.model, lesson)
 
 
 class MainClassifier(Training):
@@ -112,6 +132,31 @@ class MainClassifier(Training):
         method, lesson = self.method, self.lesson
         if method.exemplars.budget and self.current_epoch + 1 == self.trainer.max_epochs:
             method.memory.add(lesson, method.extractor, method.columns(lesson.task).start)
+
+
+class Balancing(Phase):
+    """Fine-tune the extractor and all main heads on the memory, with one softmax."""
+
+    method: MUC
+
+    def __init__(self, method: MUC, lesson: Lesson, factory: OptimizerFactory) -> None:
+        super().__init__(
+            method,
+            lesson,
+            replace(factory.unscheduled(), lr=factory.lr * method.exemplars.lr_factor, decay_at=()),
+            losses=lambda b: {"balancing": method.cross_entropy(method(b.images), b.labels)},
+            groups=[(method.extractor, None), (method.heads, None)],
+            name="balancing",
+            share=method.exemplars.epoch_share,
+        )
+
+    def taught(self) -> Lesson:
+        return self.method.memory.as_lesson(self.lesson)
+
+    def on_train_epoch_end(self) -> None:
+        # The rate never falls here, so BatchNorm's running averages end far behind the weights.
+        if self.current_epoch + 1 == self.trainer.max_epochs:
+            recompute_statistics(self.method.extractor, self.taught().sample(_PROBE_IMAGES)[0])
 
 
 class SideClassifiers(Phase):

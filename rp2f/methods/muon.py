@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) for convolutions, which torch's own does not take."""
+"""Muon (Jordan et al., 2024) for convolutions, which torch's own Muon does not accept."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +9,13 @@ from torch.optim import SGD
 
 from rp2f.networks.precision import has_bfloat16
 
-_POLYNOMIAL = (3.4445, -4.7750, 2.0315)  # its authors'
+_POLYNOMIAL = (3.4445, -4.7750, 2.0315)  # the authors' coefficients
 _ITERATIONS = 3
 _MOMENTUM = 0.8
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With the same singular vectors, and all but the smallest singular values near 1."""
+    """Keep the singular vectors, and bring all but the smallest singular values near 1."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = _POLYNOMIAL
@@ -29,7 +29,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 class Muon(SGD):
     """SGD, except that a kernel's step is its Nesterov momentum, orthogonalised.
 
-    That step is `ratio` times the group's rate long in every direction, however large the gradient.
+    In every direction that step has a length of `ratio` x the learning rate, whatever the gradient.
     """
 
     def __init__(self, params: Any, ratio: float, momentum: float, weight_decay: float) -> None:
@@ -46,7 +46,7 @@ class Muon(SGD):
                 if weight.dim() == 4 and weight.grad is not None:
                     self._move(weight, weight.grad, self.ratio * group["lr"], group["weight_decay"])
                     kernels.append((weight, weight.grad))
-                    weight.grad = None  # so that SGD passes it over
+                    weight.grad = None  # so that SGD skips it
         super().step()
         for weight, gradient in kernels:
             weight.grad = gradient

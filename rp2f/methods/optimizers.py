@@ -17,7 +17,7 @@ Groups = Sequence[tuple[nn.Module, float | None]]
 
 
 class SteppedSGD(SGD):
-    """SGD, with a rate that falls in steps."""
+    """SGD, with a learning rate that falls in steps."""
 
     def __init__(self, params: Any, **options: Any) -> None:
         own = OptimizerOptions(**options)
@@ -25,30 +25,21 @@ class SteppedSGD(SGD):
 
 
 class Trapezoid(LambdaLR):
-    """It counts steps, and multiplies the rate by `factor` too."""
-
-    def __init__(
-        self, optimizer: Optimizer, steps: int, cooldown: float, factor: Callable[[int], float]
-    ) -> None:
-        def share(step: int) -> float:
-            rise, fall = 20 * (step + 1) / steps, (steps - step) / (cooldown * steps)
-            return factor(step) * min(rise, 1, fall)
-
-        super().__init__(optimizer, share)
+    """A warm-up, plateau and cooldown. Its type tells the trainer to advance it every step."""
 
 
 @dataclass
 class OptimizerFactory(OptimizerOptions):
-    """`kind` takes the place of SGD, and `scheduler` that of the steps.
+    """Builds each phase's optimiser and learning-rate scheduler.
 
-    The scheduler is made from an optimiser and the number of steps that it will take.
+    If set, `kind` replaces SGD, and `scheduler(optimizer, steps)` replaces the stepped decay.
     """
 
     kind: Callable[[Any], Optimizer] | None = None
     scheduler: Callable[[Optimizer, int], LRScheduler] | None = None
 
     def optimizer(self, groups: Groups) -> Optimizer:
-        """For modules, each with a rate of its own or None for the recipe's."""
+        """Build an optimiser for modules, each with its own learning rate or None for `lr`."""
         own = [{"params": [*module.parameters()], "lr": lr or self.lr} for module, lr in groups]
         if self.kind is None and self.muon:
             return Muon(own, self.muon, self.momentum, self.weight_decay)
@@ -57,22 +48,26 @@ class OptimizerFactory(OptimizerOptions):
         return self.kind([group | {"weight_decay": self.weight_decay} for group in own])
 
     def adam(self, lr: float, weight_decay: float = 0.0) -> "OptimizerFactory":
-        """For a method that is defined with Adam, unless the user has named an optimiser."""
+        """Return a factory for Adam, unless the user has chosen an optimiser."""
         return self if self.kind else replace(self, lr=lr, weight_decay=weight_decay, kind=Adam)
 
     def unscheduled(self) -> "OptimizerFactory":
-        """For an auxiliary phase, which has only the steps of `decay_at`."""
+        """Return a factory for an auxiliary phase, whose only schedule is `decay_at`."""
         return replace(self, scheduler=None, cooldown=0.0)
 
     def schedule(self, optimizer: Optimizer, epochs: int, steps: int) -> LRScheduler:
         if self.scheduler:
             return self.scheduler(optimizer, steps)
-        factor = partial(self.factor, epochs=epochs)
-        if self.cooldown:
-            return Trapezoid(optimizer, steps, self.cooldown, lambda n: factor(n * epochs // steps))
-        return LambdaLR(optimizer, factor)
+        if not self.cooldown:
+            return LambdaLR(optimizer, partial(self.factor, epochs=epochs))
+
+        def trapezoid(step: int) -> float:
+            rise, fall = 20 * (step + 1) / steps, (steps - step) / (self.cooldown * steps)
+            return self.factor(step * epochs // steps, epochs) * min(rise, 1, fall)
+
+        return Trapezoid(optimizer, trapezoid)
 
     def factor(self, epoch: int, epochs: int) -> float:
-        """What the steps multiply the rate by in an epoch, counted from 0."""
+        """Return the factor by which `decay_at` has lowered the rate in an epoch, from 0."""
         milestones = (math.ceil(round(share * epochs, 6)) for share in self.decay_at)
         return self.decay ** sum(epoch >= milestone for milestone in milestones)

@@ -1,4 +1,4 @@
-"""The LightningModule for one stretch of training within a task."""
+"""The LightningModule for one phase of a task's training."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -37,8 +37,8 @@ class Phase(LightningModule):
         """
         Args:
             losses: The terms to minimise on a batch.
-            groups: The modules to train, each with its learning rate or None for the recipe's.
-            epochs: A fixed length, or None for a `share` of the protocol's epochs a task.
+            groups: The modules to train, each with its learning rate or None for the run's.
+            epochs: The number of epochs, or None for a `share` of `trainer.max_epochs`.
         """
         super().__init__()
         self.method = method
@@ -49,27 +49,27 @@ class Phase(LightningModule):
         self.name = name
         self.epochs = epochs
         self.share = share
-        self.clip: Callable[[Optimizer], None] = lambda _: None  # the Trainer's builder sets it
-        self.accumulation = 1  # and these batches to a step
+        self.clip: Callable[[Optimizer], None] = lambda _: None  # set by `Trainers.for_phase`
+        self.accumulation = 1  # batches per optimiser step, also set there
         self._tracked: dict[str, list[Tensor]] = defaultdict(list)
 
     def taught(self) -> Lesson:
-        """The images that it trains on. It is asked once the phases before it are over."""
+        """Return the images to train on. Called once the earlier phases are over."""
         return self.lesson
 
     def setup(self, stage: str) -> None:
-        """Freezes for a while and never thaws, so the networks' own `requires_grad` holds."""
+        """Freeze the other weights until `teardown`. Weights that were frozen already stay so."""
         modes = copies_in(self.method)
         self.method.train().zero_grad()
         for path, copy in modes.items():  # a teacher stays in the mode that it was given
             self.method.get_submodule(path).training = copy.training
         trained = {weight for module, _ in self.groups for weight in module.parameters()}
-        self._held = [w for w in self.method.parameters() if w.requires_grad and w not in trained]
-        for weight in self._held:
+        self._frozen = [w for w in self.method.parameters() if w.requires_grad and w not in trained]
+        for weight in self._frozen:
             weight.requires_grad_(False)
 
     def teardown(self, stage: str) -> None:
-        for weight in self._held:
+        for weight in self._frozen:
             weight.requires_grad_(True)
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
@@ -87,19 +87,19 @@ class Phase(LightningModule):
         return torch.stack([term.float() for term in losses.values()]).sum()
 
     def track(self, values: Mapping[str, Tensor]) -> None:
-        """Note scalars for TensorBoard. Unlike `log`, this is cheap and works in any hook."""
+        """Record scalars for TensorBoard. Unlike `log`, this is cheap and works in any hook."""
         for name, value in values.items():
             self._tracked[name].append(value.detach())
 
     def take_tracked(self) -> dict[str, Tensor]:
-        """Each scalar's mean since the last call."""
+        """Return each tracked scalar's mean since the last call."""
         means = {name: torch.stack(values).float().mean() for name, values in self._tracked.items()}
         self._tracked.clear()
         return means
 
 
 class Alternating(Phase):
-    """Its own `training_step` trains one of its groups at a time."""
+    """A phase with one optimiser per group. A subclass's `training_step` calls `descend`."""
 
     automatic_optimization = False
 
@@ -107,18 +107,18 @@ class Alternating(Phase):
         return [self.factory.optimizer([group]) for group in self.groups]
 
     def on_fit_start(self) -> None:
-        self._waiting = [0] * len(self.groups)  # batches whose gradients no step has used
+        self._pending = [0] * len(self.groups)  # batches accumulated since each group's last step
 
     def descend(self, losses: Losses, group: int, *, last: bool | None = None) -> None:
-        """The `last` batch, by default the epoch's, takes its step however few have gathered."""
+        """Backpropagate, and step `group` after enough batches or the (epoch's) `last` one."""
         optimizers = self.optimizers()
         assert isinstance(optimizers, list)
         if (total := self.total(losses)).requires_grad:  # a backbone may freeze all of itself
-            with torch.autocast(self.device.type, enabled=False):  # `training_step` is inside one
+            with torch.autocast(self.device.type, enabled=False):  # it is on in `training_step`
                 self.manual_backward(total / self.accumulation)
-            self._waiting[group] += 1
+            self._pending[group] += 1
             last = self.trainer.is_last_batch if last is None else last
-            if last or self._waiting[group] == self.accumulation:
+            if last or self._pending[group] == self.accumulation:
                 optimizers[group].step()
                 optimizers[group].zero_grad()
-                self._waiting[group] = 0
+                self._pending[group] = 0

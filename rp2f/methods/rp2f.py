@@ -9,6 +9,7 @@ each image is predicted by itself.
 
 import math
 from copy import deepcopy
+from functools import partial
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -21,15 +22,12 @@ from rp2f.config.options import EVERY_SCENARIO
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.fusion import fuse, new_shares
 from rp2f.maths.losses import robustness_prior
-from rp2f.methods.base import Method, Training
-from rp2f.methods.optimizers import Groups, OptimizerFactory
-from rp2f.methods.parts.heads import head_alone, head_losses
+from rp2f.methods.base import Groups, Losses, Method, OptimizerFactory, Phase, Training
 from rp2f.methods.parts.importance import Importance
-from rp2f.methods.phase import Alternating, Losses, Phase
-from rp2f.networks.backbone import Backbone
+from rp2f.methods.phase import Alternating
+from rp2f.networks import Backbone, TensorStore
 from rp2f.networks.normalisation import normaliser_weights
 from rp2f.networks.statistics import recompute_statistics
-from rp2f.networks.store import TensorStore
 
 
 class RP2F(Method):
@@ -86,13 +84,19 @@ class RP2F(Method):
         if lesson.streams:
             return [(Window if self.fusion else Unfused)(self, lesson, factory)]
         warms = self.warm_head and lesson.earlier
-        warm = [head_alone(self, lesson, factory, self.head_lr)] if warms else []
+        warm = [self.head_phase(lesson, factory, "warm-up")] if warms else []
         if not (self.fusion and lesson.earlier):
             return [*warm, Unfused(self, lesson, factory)]
         if self.order == "task":
-            last = head_alone(self, lesson, factory, self.head_lr, "head")
+            last = self.head_phase(lesson, factory, "head")
             return [*warm, FusedOnce(self, lesson, factory), last]
         return [*warm, (FourSteps if self.order == "epoch" else PerBatch)(self, lesson, factory)]
+
+    def head_phase(self, lesson: Lesson, factory: OptimizerFactory, name: str) -> Phase:
+        """Train only the new head, for an epoch. A warm-up spares the learner a random head."""
+        losses, own = partial(self.head_losses, lesson=lesson), factory.unscheduled()
+        groups = [(self.heads[lesson.task], self.head_lr)]
+        return Phase(self, lesson, own, losses=losses, groups=groups, name=name, epochs=1)
 
     def trained(self, lesson: Lesson) -> Groups:
         return [(self.learner, None), (self.heads[lesson.task], self.head_lr)]
@@ -102,10 +106,10 @@ class RP2F(Method):
             self.old_state.write(self.extractor.state_dict())
 
     def losses(self, batch: Batch, lesson: Lesson) -> Losses:
-        """The learner's objective: Eq. 19, or through a fixed head Eq. 20."""
+        """Return the learner's objective: Eq. 19, or Eq. 20 if the head is fixed."""
         features, head = self.learner(batch.images), self.heads[lesson.task]
         labels = batch.labels
-        if lesson.streams:  # as in a task, only the classes at hand compete
+        if lesson.streams:  # as in a task, only the classes in the batch compete
             present, labels = labels.unique(return_inverse=True)
             logits = head(features)[:, present]
         elif self.fusion and lesson.earlier and self.order != "task":
@@ -118,13 +122,19 @@ class RP2F(Method):
             losses["prior"] = weight * robustness_prior(features)
         return losses
 
+    def head_losses(self, batch: Batch, lesson: Lesson) -> Losses:
+        """Return the cross-entropy on the fused features. Its gradient reaches only the head."""
+        with torch.no_grad():
+            features = self.extractor(batch.images)
+        return {"head": self.cross_entropy(self.heads[lesson.task](features), batch.labels)}
+
     def estimate_importance(self, lesson: Lesson) -> None:
-        """Eq. 13, at the learner's weights."""
+        """Estimate the new task's importance at the learner's weights (Eq. 13)."""
         head = self.heads[lesson.task]
         self.new_importance.write(self.importance.estimate(self.learner, head, lesson))
 
     def shares(self) -> dict[str, Tensor]:
-        """The learner's share in each fused weight; empty before this task has an importance."""
+        """Return the learner's share in each fused weight; empty until importance is estimated."""
         return new_shares(self.old_importance.read(), self.new_importance.read())
 
     def end_task(self, lesson: Lesson) -> None:
@@ -187,12 +197,12 @@ class FourSteps(Alternating, Fusing):
     def classifier_step(self, batch: Batch, last: bool | None = None) -> None:
         """Step 4: train the head on the fused features."""
         with self.trainer.precision_plugin.forward_context():
-            losses = head_losses(self.method, self.method.heads[self.lesson.task], batch)
+            losses = self.method.head_losses(batch, self.lesson)
         self.descend(losses, group=1, last=last)
 
 
 class PerBatch(FourSteps):
-    """The order of the authors' code. In a task's first epoch there is nothing to fuse by yet."""
+    """The authors' order. A task's first epoch has no importance yet, so it fuses nothing."""
 
     def on_train_start(self) -> None:
         self.shares = self.method.shares()
@@ -207,7 +217,7 @@ class PerBatch(FourSteps):
 
 
 class FusedOnce(Fusing):
-    """Learner and head train together. Steps 2 and 3 follow the last epoch, and 4 is a phase."""
+    """Train learner and head together, then take steps 2 and 3 once. Step 4 is the next phase."""
 
     def on_train_epoch_end(self) -> None:
         if self.current_epoch + 1 == self.trainer.max_epochs:
@@ -219,7 +229,7 @@ class Window(Training):
     """RP2F in a stream, which its paper leaves to future work.
 
     The learner trains on, and every window is fused into a running mean of its weights.
-    The extractor takes that mean only now and then, as each change costs the read-out a drift map.
+    The extractor takes that mean every `period` windows, as each change needs a new drift map.
     """
 
     method: RP2F
@@ -228,7 +238,7 @@ class Window(Training):
         method, lesson = self.method, self.lesson
         method.estimate_importance(lesson)
         with torch.no_grad():
-            weights = dict[str, torch.Tensor](method.learner.named_parameters())
+            weights = dict[str, Tensor](method.learner.named_parameters())
             if lesson.earlier:
                 weights = fuse(method.running.read(), weights, method.shares())
             method.running.write(weights)

@@ -295,7 +295,7 @@ def test_simplecil_answers_with_the_cosine_to_each_mean():
 
 @pytest.mark.parametrize("width", [0, 70])
 def test_ranpac_solves_the_ridge_regression_of_all_tasks_together(width):
-    with patch("rp2f.methods.pretrained.ranpac.best_ridge", return_value=100.0):
+    with patch("rp2f.methods.ranpac.best_ridge", return_value=100.0):
         images, labels = taught(method := RanPAC(width), backbone := Fixed())
     wide = backbone(images).double()
     wide = (wide @ method.ridge.read()["projection"].double()).relu() if width else wide

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from harness import changed, snapshot
 from rp2f.methods import LwF, LwM
-from rp2f.methods.distillation.lwm import attention, final_maps
+from rp2f.methods.lwm import attention, final_maps
 from studying import (
     batch_of,
     built,

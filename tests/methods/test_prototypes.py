@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from harness import random_lesson
 from rp2f.errors import InputError
 from rp2f.methods import PASS, PRAKA
-from rp2f.methods.prototypes.prototypical import rotated
+from rp2f.methods.pass_ import rotated
 from studying import around_task_two, batch_of, built, gradients, pixels_of
 
 
@@ -31,7 +31,7 @@ def test_row_4i_plus_r_is_image_i_turned_r_times_with_label_4y_plus_r():
     torch.testing.assert_close(method.losses(batch, lesson)["cross_entropy"], expected)
 
 
-def test_pass_imagines_class_means_with_the_first_tasks_spread():
+def test_pass_samples_class_means_with_the_first_tasks_spread():
     method, lesson = on_task_two(PASS())
     method.end_task(lesson)
     first = batch_of(random_lesson(0))
@@ -39,10 +39,10 @@ def test_pass_imagines_class_means_with_the_first_tasks_spread():
     means = method.prototypes.read()["means"][:2]
     torch.testing.assert_close(means, torch.stack([own.mean(dim=0) for own in each]))
     radius = (sum(own.T.cov(correction=0).trace() for own in each) / 2 / 8).sqrt()
-    noise = method.imagine(means.repeat(2000, 1), None) - means.repeat(2000, 1)
+    noise = method.augment_means(means.repeat(2000, 1), None) - means.repeat(2000, 1)
     assert noise.std().item() == pytest.approx(radius.item(), rel=0.02)
     method.prototypes.read()["variances"].zero_()
-    assert torch.equal(method.imagine(means, None), means)
+    assert torch.equal(method.augment_means(means, None), means)
 
 
 @pytest.mark.parametrize("kind", [PASS, PRAKA])
@@ -60,13 +60,14 @@ def test_prakas_plain_head_learns_from_the_matching_rotations():
     joint = method.rotation_heads
     target = sum(joint(features[:, turn])[:, turn::4] for turn in range(4)) / 4
     p, q = target.softmax(dim=1), method.heads(features[:, 0]).softmax(dim=1)
-    divergence = method.terms(features, labels)[2]
+    method.cross_entropy = lambda *_: torch.zeros(())  # leaves the divergence as the only term
+    divergence = method.class_loss(features, labels)
     torch.testing.assert_close(divergence, (p * (p / q).log()).sum() / 5)
     assert not gradients(divergence, method.rotation_heads).any()
 
 
 def test_praka_leans_either_way_by_a_clipped_beta_variable():
-    shares = PRAKA().imagine(torch.zeros(20000, 1), torch.ones(3, 1))
+    shares = PRAKA().augment_means(torch.zeros(20000, 1), torch.ones(3, 1))
     beta = torch.distributions.Beta(0.5, 0.5).sample([20000])
     expected = torch.where(beta > 0.6, 0.6 * beta, beta)
     assert (shares.abs().flatten().sort().values - expected.sort().values).abs().max() < 0.02

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from harness import changed, snapshot
 from rp2f.methods import MAS, MUC, LwFSingle
-from rp2f.methods.regularisers.penalty import Penalty
 from rp2f.networks import ResNet
 from studying import batch_of, drift, lesson_of, step
 
@@ -49,7 +48,7 @@ def test_scaling_a_head_scales_its_importance_by_the_square():
     torch.testing.assert_close(after, {name: 9 * value for name, value in before.items()})
 
 
-class ImageInput(Penalty):
+class GivenImportance(MAS):
     """Another penalty than MAS, which says nothing of side classifiers but how many they are."""
 
     name, name_with_sides = "given", "muc-given"
@@ -64,11 +63,13 @@ class ImageInput(Penalty):
 
 @pytest.mark.parametrize("constant", [None, 1.4])
 def test_the_penalty_pulls_by_all_tasks_importances_and_spares_the_heads(constant):
-    method, total = grown(ImageInput(0.3, constant)), {}
+    method, total = grown(GivenImportance(0.3, constant)), {}
     for task in range(2):
         method.add_task(2)
         findings, every_factor = method.end_task(lesson_of(task)), []
-        for name, (alpha, *gammas) in ImageInput().measure(method.model, lesson_of(task)).items():
+        for name, (alpha, *gammas) in (
+            GivenImportance().measure(method.model, lesson_of(task)).items()
+        ):
             sigma = (sum((gamma - alpha) ** 2 for gamma in gammas) / 2).sqrt()
             delta = (1 - sigma / (alpha + 2.2e-16)).exp()
             a, b = total.get(name, (0, 0))
@@ -92,7 +93,7 @@ def test_the_penalty_pulls_by_all_tasks_importances_and_spares_the_heads(constan
 
 
 def test_an_implicit_step_takes_the_penaltys_gradient_where_it_ends():
-    method, lesson = grown(ImageInput(500, implicit=True), 2), lesson_of(1)
+    method, lesson = grown(GivenImportance(500, implicit=True), 2), lesson_of(1)
     method.end_task(lesson_of(0))
     method.add_task(2)
     method.double().begin_task(lesson)

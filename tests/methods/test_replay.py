@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from harness import changed, curves, random_lesson, results, snapshot, succeed, tiny_fit
 from rp2f.data.augment import Augmentation
 from rp2f.methods import ABD, CLSER, DER
+from rp2f.methods.abd import Generator
 from rp2f.methods.parts.reservoir import Reservoir
-from rp2f.methods.replay.abd import Generator
 from studying import (
     around_task_two,
     batch_of,
@@ -29,9 +29,9 @@ def test_every_image_ever_offered_is_as_likely_to_be_kept():
     lesson, kept = random_lesson(count=40), torch.zeros(40)
     for _ in range(400):
         memory = Reservoir(10)
-        memory.open(lesson)
+        memory.allocate(lesson)
         for rows in torch.arange(40).split(8):
-            memory.offer(lesson, rows, rows)
+            memory.add(lesson, rows, rows)
         held = memory.read()
         kept += held["labels"].bincount(minlength=40) / 400
     assert torch.equal(held["images"], lesson.images[held["labels"]])
@@ -48,7 +48,7 @@ def test_der_stores_raw_images_with_the_logits_of_that_step_and_never_refreshes_
     held = method.memory.read()
     assert torch.equal(held["images"][:count], lesson.images[batch.rows])
     assert torch.equal(held["notes"][:count], logits)
-    method.memory.open(lesson, width=3)
+    method.memory.allocate(lesson, width=3)
     assert torch.equal(method.memory.read()["notes"][:count, 2], logits.min(dim=1).values)
 
 
@@ -57,7 +57,7 @@ def test_der_has_one_softmax_over_all_classes(beta):
     method, old = built(DER(0.3, beta, memory=10), 2, 3).eval(), lesson_of(0)
     lesson, stored = lesson_of(1, batch_size=10), torch.randn(10, 5)
     method.begin_task(lesson)
-    method.memory.offer(old, torch.arange(10), old.labels, stored)
+    method.memory.add(old, torch.arange(10), old.labels, stored)
     logits = method(batch_of(old).images)
     expected = {
         "cross_entropy": F.cross_entropy(method(batch_of(lesson).images), lesson.labels + 2),

@@ -1,4 +1,4 @@
-"""A step under a quadratic penalty that no weight of the penalty makes swing."""
+"""An implicit step under a quadratic penalty, which is stable however strong the penalty is."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 def step_implicitly(network: nn.Module, importance: Mapping[str, Tensor], scale: float) -> None:
-    """Shrink the gradients so that SGD takes the penalty's at the point where the step ends.
+    """Shrink the gradients so that SGD uses the penalty's gradient at the step's end point.
 
     `scale` is the learning rate times the penalty's weight.
     """

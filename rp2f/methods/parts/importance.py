@@ -9,24 +9,20 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from rp2f.config.declaration import (
-    IMMUTABLE,
-    BatchSize,
-    Count,
-    NonNegative,
-    Positive,
-)
+from rp2f.config.declaration import IMMUTABLE, BatchSize, Count, NonNegative, Positive
 from rp2f.data.batches import Lesson
 from rp2f.maths import curvature
 from rp2f.maths.curvature import Batches
-from rp2f.networks import replicas
-from rp2f.networks.backbone import Backbone
+from rp2f.networks import Backbone, replicas
 from rp2f.networks.normalisation import eval_mode, normaliser_weights
 
 Tensors = dict[str, Tensor]
+Estimator = Literal["one-pass", "perturbation", "fisher", "identity"]
 
-_REFERENCE_BATCH = {"one-pass": 64, "perturbation": 1024}  # the latter is the authors'
-_FULL_SAY = 256  # images
+# As in the authors' code, a gradient on a batch of this size is divided by that size (their 1024).
+_REFERENCE_BATCH = {"one-pass": 64, "perturbation": 1024}
+# A smaller task counts for less: it gets few steps, and ends with large gradients that mean little.
+_FULL_WEIGHT_IMAGES = 256
 
 
 @dataclass
@@ -43,26 +39,15 @@ class Importance:
         floor: Added to every estimate.
     """
 
-    # The lasting ones set its scale.
-    estimator: Annotated[Literal["one-pass", "perturbation", "fisher", "identity"], IMMUTABLE] = (
-        "one-pass"
-    )
+    # The immutable options set the scale of the stored importance.
+    estimator: Annotated[Estimator, IMMUTABLE] = "one-pass"
     batches: Count = 4
     batch_size: BatchSize = 64
     shift: Annotated[Positive, IMMUTABLE] = 1e-3
     floor: Annotated[NonNegative, IMMUTABLE] = 1e-6
 
-    @property
-    def unit(self) -> float:
-        """In batches of the reference size, a gradient is divided by that, as the authors do."""
-        return float(_REFERENCE_BATCH.get(self.estimator, 1) ** -1.5)
-
-    def say(self, images: float) -> float:
-        """A small task gets few steps, and so ends with large gradients that mean little."""
-        return min(1.0, images / _FULL_SAY)
-
     def estimate(self, extractor: Backbone, head: nn.Module, lesson: Lesson) -> dict[str, Tensor]:
-        """An importance for each of the extractor's parameters, which are left as they are.
+        """Return an importance for each of the extractor's parameters, without changing them.
 
         Normalisation scales and shifts get 1, so that fusion averages them over the tasks.
         """
@@ -70,8 +55,10 @@ class Importance:
         if self.estimator != "identity":
             size = min(self.batch_size, lesson.largest_batch)
             batches = [(x, y) for x, y, _ in islice(lesson.augmented(size), self.batches)]
+            unit = _REFERENCE_BATCH.get(self.estimator, 1) ** -1.5
+            task_weight = min(1.0, len(lesson.labels) / _FULL_WEIGHT_IMAGES)
             for name, value in self._measure(extractor, head, batches).items():
-                importance[name] = (value * self.unit + self.floor) * self.say(len(lesson.labels))
+                importance[name] = (value * unit + self.floor) * task_weight
             replicas.copy_first(importance.values())
         return importance
 
@@ -82,25 +69,25 @@ class Importance:
             if self.estimator == "perturbation":
                 return self._perturb(extractor, head, batches)
             estimator = curvature.fisher if self.estimator == "fisher" else curvature.gradient
-            return estimator(_loss(extractor, head), _measured(extractor), batches)
+            return estimator(_loss(extractor, head), _measured_weights(extractor), batches)
 
     def _perturb(self, extractor: Backbone, head: nn.Module, batches: Batches) -> Tensors:
-        """A shift changes nothing before its own link, so each pass starts there."""
-        links = extractor.chain()
+        """Shift each layer in turn. Earlier blocks are unaffected, so passes start at its own."""
+        blocks = extractor.chain()
         importance: Tensors = {}
         names = {id(weight): name for name, weight in extractor.named_parameters()}
-        for index, link in enumerate(links):
-            rest = nn.Sequential(*links[index:])
-            weights = {f"0.{name}": weight for name, weight in _measured(link).items()}
+        for index, block in enumerate(blocks):
+            rest = nn.Sequential(*blocks[index:])
+            weights = {f"0.{name}": weight for name, weight in _measured_weights(block).items()}
             found = curvature.perturbation(_loss(rest, head), weights, batches, self.shift)
             importance |= {names[id(rest.get_parameter(n))]: value for n, value in found.items()}
-            if links[index + 1 :]:
-                state = _copied_state(link)
-                batches = [(functional_call(link, state, x), y) for x, y in batches]
+            if blocks[index + 1 :]:
+                state = _copied_state(block)
+                batches = [(functional_call(block, state, x), y) for x, y in batches]
         return importance
 
 
-def _measured(network: nn.Module) -> Tensors:
+def _measured_weights(network: nn.Module) -> Tensors:
     skipped = normaliser_weights(network)
     return {name: w.detach() for name, w in network.named_parameters() if name not in skipped}
 
@@ -116,6 +103,6 @@ def _loss(network: nn.Module, head: nn.Module) -> curvature.Loss:
 
 
 def _copied_state(network: nn.Module) -> Tensors:
-    """A pass under it leaves the network's running statistics as they are."""
+    """Return a state with copied buffers, so that a pass leaves the running statistics alone."""
     weights = {name: weight.detach() for name, weight in network.named_parameters()}
     return weights | {name: buffer.clone() for name, buffer in network.named_buffers()}

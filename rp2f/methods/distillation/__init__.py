@@ -1,1 +1,0 @@
-"""Methods that keep the old outputs on the new images."""

@@ -1,1 +1,0 @@
-"""Methods that give each task parameters of its own, and so cannot forget."""

@@ -1,1 +1,0 @@
-"""Methods that penalise the change of important weights."""

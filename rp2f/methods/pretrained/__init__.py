@@ -1,1 +1,0 @@
-"""Methods that start from a pretrained backbone, and change little of it."""

@@ -1,1 +1,0 @@
-"""Methods that keep updates out of the directions which earlier tasks need."""

@@ -1,1 +1,0 @@
-"""Ways of holding an extractor steady, which `MUC` runs with or without side classifiers."""

@@ -1,1 +1,0 @@
-"""Methods that train on old images again, kept or generated."""
