@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from rp2f.config.declaration import NonNegative, Probability, Range
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.base import Groups, Losses, Training
-from rp2f.methods.parts.reservoir import Rehearsal
+from rp2f.methods.parts.memory import Rehearsal
 from rp2f.networks import Backbone
 from rp2f.networks.network import Heads
 

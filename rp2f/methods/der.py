@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from rp2f.config.declaration import NonNegative
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.base import Losses
-from rp2f.methods.parts.reservoir import Rehearsal
+from rp2f.methods.parts.memory import Rehearsal
 
 
 class DER(Rehearsal):

@@ -9,7 +9,7 @@ import torch
 
 from rp2f.data.batches import Batch, Lesson
 from rp2f.methods.base import Losses
-from rp2f.methods.parts.reservoir import Rehearsal
+from rp2f.methods.parts.memory import Rehearsal
 
 
 class ER(Rehearsal):

@@ -1,18 +1,92 @@
 """RP2F on a pretrained backbone, where the learner is the fused network plus low-rank adapters."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from rp2f.config.declaration import IMMUTABLE, Count, NonNegative, Positive, Range
-from rp2f.config.options import EVERY_SCENARIO
-from rp2f.data.batches import Lesson
-from rp2f.methods.parts.adapting import Adapting
+from rp2f.config.options import EVERY_SCENARIO, Pooling
+from rp2f.data.batches import Batch, Lesson
+from rp2f.data.features import LessonFeatures
+from rp2f.methods.base import Losses, Method, OptimizerFactory, Phase, Training
+from rp2f.methods.simplecil import set_to_class_means
 from rp2f.networks import Backbone
+from rp2f.networks.adapters import Adapters
+from rp2f.networks.cached_activations import CachedActivations
+from rp2f.networks.convolutions import watching
+from rp2f.networks.halves import Layers
+from rp2f.networks.normalisation import eval_mode
 
 _MIN_PER_CLASS = 10  # images, on average
+_SCALE = 16  # multiplies the cosines to give logits
+_HEAD_IMAGES = 8  # images per class whose mean feature initialises the head
+# A task with fewer classes gets a lower rate, or else all features would specialise in those few.
+_FULL_RATE_CLASSES = 8
+
+
+class Adapting(Method):
+    """Train adapters on the backbone's upper half, through a cosine head.
+
+    If the backbone is not pretrained, task 1 trains all of it instead, as under `Frozen`.
+    """
+
+    trains_heads = False  # the cosine head only serves the adapters
+    records_spectrum = False
+    step_cost = 0.4
+
+    def __init__(self, rank: int, lr: float) -> None:
+        super().__init__()
+        self.rank, self.lr = rank, lr
+
+    def build(self, backbone: Backbone) -> None:
+        super().build(backbone)
+        self.adapters = Adapters(backbone.halves().layers(), self.rank)
+
+    def should_adapt(self, task: int, counts: Sequence[int]) -> bool:
+        """Whether adapters should train on a task whose classes have these numbers of images."""
+        raise NotImplementedError
+
+    def from_scratch(self, task: int) -> bool:
+        return task == 0 and not self.extractor.pretrained
+
+    def trains_extractor(self, task: int, counts: Sequence[int]) -> bool:
+        return self.from_scratch(task) or (self.should_adapt(task, counts) and bool(self.layers()))
+
+    def adapts(self, lesson: Lesson) -> bool:
+        trains = self.trains_extractor(lesson.earlier, lesson.counts)
+        return trains and not self.from_scratch(lesson.earlier)
+
+    def layers(self) -> Layers:
+        """Return the upper half's layers that the backbone does not freeze."""
+        own = self.extractor.halves().layers()
+        return {name: layer for name, layer in own.items() if layer.weight.requires_grad}
+
+    def cached_activations(self, lesson: Lesson) -> CachedActivations | None:
+        """Cache the lower half's outputs on unaugmented images, for training and the read-out."""
+        if self.extractor not in lesson.cached_activations:
+            rows = torch.arange(len(lesson.labels))
+            if found := CachedActivations.of(self.extractor, lesson.plain(rows), len(rows)):
+                lesson.cached_activations[self.extractor] = found
+        return lesson.cached_activations.get(self.extractor)
+
+    def begin_task(self, lesson: Lesson) -> None:
+        if self.adapts(lesson):
+            self.cached_activations(lesson)
+            for name in self.layers():
+                self.adapters[name].reset()
+            rows = torch.cat([own[:_HEAD_IMAGES] for own in lesson.rows_by_class()])
+            sample = LessonFeatures(self.extractor, lesson, rows, Pooling(unit_length=True))
+            set_to_class_means(self.heads[lesson.task], sample)
+
+    def phases(self, lesson: Lesson, factory: OptimizerFactory) -> list[Phase]:
+        if self.from_scratch(lesson.earlier):
+            return super().phases(lesson, factory)
+        rate = self.lr * min(1, len(lesson.counts) / _FULL_RATE_CLASSES)
+        return [AdapterTraining(self, lesson, factory.adam(rate))] if self.adapts(lesson) else []
 
 
 class FusedAdapters(Adapting):
@@ -39,9 +113,6 @@ class FusedAdapters(Adapting):
         """
         super().__init__(rank, lr)
         self.start_importance, self.least_images = start_importance, least_images
-
-    def build(self, backbone: Backbone) -> None:
-        super().build(backbone)
         self.register_buffer("importance", torch.zeros(()))
 
     def should_adapt(self, task: int, counts: Sequence[int]) -> bool:
@@ -54,3 +125,41 @@ class FusedAdapters(Adapting):
         if self.adapts(lesson):
             share = len(lesson.counts) / (self.start_importance + self.importance.item())
             self.adapters.fold_into(self.layers(), share)  # step 3 (Eq. 11)
+
+
+class AdapterTraining(Training):
+    """Trains the adapters and the new head with Adam, under a cosine schedule."""
+
+    method: Adapting
+    cache: CachedActivations | None = None
+
+    def __init__(self, method: Adapting, lesson: Lesson, factory: OptimizerFactory) -> None:
+        super().__init__(method, lesson, factory)
+        self.halves, layers, called = method.extractor.halves(), method.layers(), set[str]()
+        # Some attention layers read their children's weights, and never call them.
+        with watching(layers, lambda name, _: called.add(name)):
+            LessonFeatures(method.extractor, lesson, torch.arange(1)).extracted()
+        self.layers = {name: layer for name, layer in layers.items() if name in called}
+        trained = [method.heads[lesson.task], *(method.adapters[name] for name in self.layers)]
+        self.groups, self.losses = [(module, None) for module in trained], self.cosine_losses
+
+    def on_train_start(self) -> None:
+        cache = self.method.cached_activations(self.lesson)
+        self.cache = None if self.lesson.augmentation else cache
+
+    def on_train_end(self) -> None:
+        self.cache = None
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
+        for group in [] if self.factory.scheduler else self.trainer.optimizers[0].param_groups:
+            group["lr"] = group["initial_lr"] * (1 + math.cos(math.pi * self.progress)) / 2
+
+    def cosine_losses(self, batch: Batch) -> Losses:
+        method, cache = self.method, self.cache
+        with eval_mode(method.extractor), method.adapters.applied(self.layers):
+            hidden = cache.outputs[batch.rows] if cache else self.halves.lower(batch.images)
+            features = F.normalize(self.halves.upper(hidden).float())
+        head = method.heads[self.lesson.task]
+        logits = F.linear(_SCALE * features, F.normalize(head.weight), head.bias)
+        return {"cross_entropy": method.cross_entropy(logits, batch.labels)}

@@ -14,7 +14,7 @@ from rp2f.config.declaration import NonNegative
 from rp2f.data.batches import Lesson
 from rp2f.maths.projection import without_conflict
 from rp2f.methods.base import Method, Training
-from rp2f.methods.parts.exemplars import Exemplars, Memory, MemorySize, check_budget
+from rp2f.methods.parts.memory import Exemplars, Memory, MemorySize, check_budget
 
 _RIDGE = 1e-3
 

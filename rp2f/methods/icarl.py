@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from rp2f.data.batches import Batch, Lesson
 from rp2f.data.features import LessonFeatures
 from rp2f.methods.base import Losses, OptimizerFactory, Phase, Training
-from rp2f.methods.parts.exemplars import Exemplars, Memory, MemorySize, check_budget
+from rp2f.methods.parts.memory import Exemplars, Memory, MemorySize, check_budget
 from rp2f.methods.parts.teacher import Distilling
 from rp2f.networks import TensorStore
 

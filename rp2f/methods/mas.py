@@ -1,7 +1,7 @@
 """MAS: Aljundi et al., "Memory Aware Synapses: Learning what (not) to forget", ECCV 2018.
 
-A and B are as in MUC's supplement. A adds up over the tasks, where the code of MUC's authors keeps
-twice the last task's.
+The importances A and B are as in MUC's supplement. A adds up over the tasks, where MUC's code keeps
+twice the last task's. For another penalty, subclass `MAS` and override `measure`.
 """
 
 import torch
@@ -34,8 +34,8 @@ class MAS(Regulariser):
         """
         Args:
             weight: The penalty's lambda.
-            stability: One stability factor for all weights, as the 1.4 of the authors' CIFAR-100
-                script. Null gives each weight its own, as their supplement does.
+            stability: One stability factor for all weights, as the 1.4 of MUC's CIFAR-100 script.
+                Null gives each weight its own, as MUC's supplement does.
             implicit: Use the penalty's gradient at each step's end point. The minimum is the same,
                 and SGD is stable for any lambda. False is as published.
         """

@@ -13,7 +13,7 @@ from rp2f.config.declaration import IMMUTABLE, Range
 from rp2f.data.batches import Batch, Lesson
 from rp2f.maths.losses import discrepancy
 from rp2f.methods.base import Findings, Groups, Losses, Method, OptimizerFactory, Phase, Training
-from rp2f.methods.parts.exemplars import Exemplars, Memory, check_budget
+from rp2f.methods.parts.memory import Exemplars, Memory, check_budget
 from rp2f.networks import Backbone
 from rp2f.networks.classifiers import Classifiers
 from rp2f.networks.network import Heads

@@ -15,7 +15,7 @@ from rp2f.config.declaration import IMMUTABLE, Positive, Range
 from rp2f.data.batches import Lesson
 from rp2f.data.features import LessonFeatures
 from rp2f.maths.regression import best_ridge
-from rp2f.methods.parts.adapting import Adapting
+from rp2f.methods.fused_adapters import Adapting
 from rp2f.networks import TensorStore
 
 

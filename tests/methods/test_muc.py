@@ -24,7 +24,7 @@ from harness import (
 from rp2f.cli.fit import RunCLI
 from rp2f.maths.herding import herd
 from rp2f.maths.losses import discrepancy
-from rp2f.methods.parts.exemplars import Exemplars, Memory
+from rp2f.methods.parts.memory import Exemplars, Memory
 from rp2f.networks import ResNet
 
 EXEMPLARS = ["--method.exemplars.budget", 12, "--method.exemplars.epoch_share", 1]

@@ -11,7 +11,7 @@ from harness import changed, curves, random_lesson, results, snapshot, succeed, 
 from rp2f.data.augment import Augmentation
 from rp2f.methods import ABD, CLSER, DER
 from rp2f.methods.abd import Generator
-from rp2f.methods.parts.reservoir import Reservoir
+from rp2f.methods.parts.memory import Reservoir
 from studying import (
     around_task_two,
     batch_of,
