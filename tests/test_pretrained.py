@@ -29,7 +29,7 @@ from rp2f.images.preprocessing import Preprocessing
 from rp2f.methods import EFT, FAS
 from rp2f.model.predictor import Predictor
 from rp2f.networks import Pretrained
-from rp2f.networks.libraries.timm_models import Timm
+from rp2f.networks.libraries import Timm
 from rp2f.storage.config_files import shipped_configs
 
 VIT = "test_vit.r160_in1k"

@@ -10,14 +10,14 @@ from torch.nn import functional as F
 from rp2f.maths.regression import logistic
 
 _FOLDS = 5
-_ENOUGH = 500
-_MOST = 5000
+_ENOUGH = 500  # held-out rows in all
+_MOST = 5000  # held-out rows in one fold
 
 
 def calibrated_logistic(
     features: Tensor, labels: Tensor, classes: int, l2: float
 ) -> tuple[Tensor, Tensor]:
-    """`logistic`, scaled so that its softmax is calibrated."""
+    """Fit `logistic`, and scale it so that its softmax is calibrated."""
 
     def logits_of(kept: Tensor, held: Tensor) -> Tensor:
         return F.linear(features[held], *logistic(features[kept], labels[kept], classes, l2))
@@ -31,7 +31,7 @@ def calibrated_logistic(
 def cross_validated(
     logits_of: Callable[[Tensor, Tensor], Tensor], labels: Tensor
 ) -> tuple[Tensor, Tensor] | None:
-    """Logits of rows that the classifier was not fitted to, and those rows' labels.
+    """Return logits of rows that the classifier was not fitted to, and those rows' labels.
 
     `logits_of(kept, held)` fits to one set of rows and answers for another. Folds are stratified,
     and only as many are run as give enough rows. A class's first row is never held out, so the

@@ -9,7 +9,7 @@ from torch import Tensor
 def new_shares(
     old_importance: Mapping[str, Tensor], new_importance: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
-    """How much of each fused weight comes from the new one; 0 where neither matters."""
+    """Return how much of each fused weight comes from the new one; 0 where neither matters."""
     shares = {}
     for name, new in new_importance.items():
         total = old_importance[name] + new

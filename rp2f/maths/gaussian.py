@@ -16,9 +16,9 @@ class Moments:
 
     Args:
         counts: Each class's number of images [C].
-        sums: Of each class's features [C, D].
+        sums: The sum of each class's features [C, D].
         products: The sum of all features' outer products [D, D].
-        spare: The degrees of freedom that images which belong to no class any more left in it.
+        spare: The degrees of freedom that the images of removed classes have left in `products`.
     """
 
     counts: Tensor
@@ -32,7 +32,7 @@ class Moments:
         return cls(*(torch.zeros(shape, dtype=torch.float64) for shape in shapes))
 
     def plus(self, other: "Moments", labels: Tensor, sign: int = 1) -> "Moments":
-        """With or without the images of other sums, whose classes get these labels."""
+        """Add other sums, or subtract them for a `sign` of -1. Their classes get these labels."""
         return Moments(
             self.counts.index_add(0, labels, other.counts, alpha=sign),
             self.sums.index_add(0, labels, other.sums, alpha=sign),
@@ -41,31 +41,31 @@ class Moments:
         )
 
     def with_images(self, features: Tensor, labels: Tensor, times: Tensor) -> "Moments":
-        """An image that counts -1 times is taken away."""
+        """Add each image a number of `times`, where -1 takes it away."""
         weighted = features.double() * times[:, None]
-        own = Moments(times.double(), weighted, weighted.T @ features.double(), 0 * self.spare)
-        return self.plus(own, labels)
+        each = Moments(times.double(), weighted, weighted.T @ features.double(), 0 * self.spare)
+        return self.plus(each, labels)
 
     def with_means_of(self, other: "Moments") -> "Moments":
-        """Other classes, around which the images scatter as they do here."""
+        """Return moments with the counts and means of `other`, and this within-class scatter."""
         products = self.scatter() + other._between()
         return replace(other, products=products, spare=self.freedom - other.freedom + other.spare)
 
     def first(self, classes: int) -> "Moments":
-        """The later classes' means are erased. Their share of the scatter cannot be."""
+        """Keep the first classes. The others' share of the scatter cannot be removed, and stays."""
         if classes == len(self.counts):
             return self
         kept = replace(self, counts=self.counts[:classes].clone(), sums=self.sums[:classes].clone())
         return self.with_means_of(kept)
 
     def mapped(self, weight: Tensor) -> "Moments":
-        """The sums of the features after a linear map, whose device does the work."""
+        """Return the moments after a linear map of the features, computed on the map's device."""
         sums = self.sums.to(weight) @ weight.T
         products = weight @ self.products.to(weight) @ weight.T
         return replace(self, sums=sums.cpu(), products=products.cpu())
 
-    def mended(self) -> "Moments":
-        """Without the negative variances that are left when one estimate is taken from another."""
+    def without_negative_variances(self) -> "Moments":
+        """Set to zero the negative variances that subtracting one estimate from another leaves."""
         variances, axes = torch.linalg.eigh(self.scatter())
         return replace(self, products=axes * variances.relu() @ axes.T + self._between())
 
@@ -78,7 +78,7 @@ class Moments:
         return self.sums / self.counts.where(self.counts != 0, 1)[:, None]
 
     def scatter(self) -> Tensor:
-        """Of the images around their classes' means."""
+        """Return the scatter matrix of the images around their classes' means."""
         return self.products - self._between()
 
     def _between(self) -> Tensor:
@@ -90,7 +90,7 @@ class Covariance(NamedTuple):
 
     root: Tensor  # its Cholesky factor
     share: float
-    variance: float  # of that sphere
+    variance: float  # the sphere's variance
     freedom: float  # 0 if the images show no scatter, so that the nearest mean decides
 
     @classmethod
@@ -120,7 +120,7 @@ class Discriminant:
         self.whitening = torch.linalg.solve_triangular(root, eye, upper=False)
         self.centre = moments.means().mean(dim=0)  # small logits keep float32 accurate
         self._own_means = self.whitened(moments.means())
-        self._image_share = (1 - share) / max(freedom, 1)  # in the covariance
+        self._image_share = (1 - share) / max(freedom, 1)  # one image's weight in the covariance
 
         # An image's squared distance from its class, if the covariance had never seen it.
         seen = (width - share * variance * self.whitening.square().sum()).item()
@@ -136,14 +136,14 @@ class Discriminant:
         return (features - self.centre) @ self.whitening.T
 
     def linear(self) -> tuple[Tensor, Tensor]:
-        """The (weight, bias) whose outputs are log-posteriors."""
+        """Return the (weight, bias) whose outputs are log-posteriors."""
         weight = self.means @ self.whitening
         return weight, -weight @ self.centre - self.squared_lengths / 2
 
     def distances(self, features: Tensor, learnt_as: Tensor) -> Tensor:
-        """[N, C], as if the sums had never had each image. `learnt_as` is -1 if they have not.
+        """Return leave-one-out distances [N, C]. `learnt_as` is -1 for an image not in the sums.
 
-        Such an image leaves its class's mean, and the covariance by Sherman and Morrison's formula.
+        Any other image is removed from its class's mean and, by Sherman-Morrison, the covariance.
         """
         points, learnt = self.whitened(features), learnt_as >= 0
         counts, rows = self.counts[learnt_as].clamp(min=2), torch.arange(len(points))
@@ -159,9 +159,9 @@ class Discriminant:
         return found.index_put((rows[learnt], learnt_as[learnt]), own[learnt])
 
     def distances_without(self, points: Tensor, groups: Tensor, labels: Tensor) -> Tensor:
-        """[N, C] for `whitened` points, each as if the sums had never had its group [N, G, D].
+        """Return the distances [N, C] of `whitened` points, each with its group [N, G, D] left out.
 
-        A group leaves its class's mean, and the covariance by Woodbury's identity.
+        A group is removed from its class's mean and, by Woodbury's identity, the covariance.
         """
         residuals = groups - self._own_means[labels, None]
         totals, left = residuals.sum(dim=1), self.counts[labels, None] - groups.shape[1]
@@ -178,7 +178,7 @@ class Discriminant:
 
 
 def shrinkage(covariance: Tensor, freedom: float) -> float:
-    """How far a covariance is pulled towards a sphere; far, if there are few images.
+    """Return how far to pull a covariance towards a sphere: far, if there are few images.
 
     This is the oracle approximating shrinkage of Chen et al. (2010) for many dimensions.
     """
@@ -188,14 +188,13 @@ def shrinkage(covariance: Tensor, freedom: float) -> float:
 
 
 def squared_distances(points: Tensor, means: Tensor, squared_lengths: Tensor) -> Tensor:
-    """The means' lengths are given, as OpenCV 4 crashes on an exported sum over a constant."""
-    return (
-        (points * points).sum(dim=1, keepdim=True) + F.linear(-2 * points, means, squared_lengths)
-    ).relu()
+    """Take the means' lengths as an argument: OpenCV 4 crashes on an exported sum of constants."""
+    squares = (points * points).sum(dim=1, keepdim=True)
+    return (squares + F.linear(-2 * points, means, squared_lengths)).relu()
 
 
 def familiarity(distances: Tensor) -> Tensor:
-    """From 0 to 1: how much nearer the nearest class is than the next, as in Lowe's ratio test."""
+    """Return how much nearer the nearest class is than the next, from 0 to 1 (Lowe's ratio)."""
     nearest = distances.amin(dim=1, keepdim=True)
     second = torch.where(distances > nearest, distances, 1e30).amin(dim=1, keepdim=True)
     tied = torch.where(distances > nearest, 0.0, 1.0).sum(dim=1, keepdim=True) > 1.5

@@ -6,9 +6,9 @@ from torch.nn import functional as F
 
 
 def herd(features: Tensor, count: int) -> Tensor:
-    """Up to `count` different rows. Each brings the chosen ones' mean closest to that of all.
+    """Choose up to `count` rows greedily, keeping their mean closest to the mean of all rows.
 
-    Features are scaled to unit length. Any leading part of the answer is a herd too.
+    Features are scaled to unit length. Any prefix of the result is the answer for a smaller count.
     """
     features = F.normalize(features)
     mean, lengths = features.mean(dim=0), features.square().sum(dim=1)

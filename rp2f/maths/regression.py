@@ -37,7 +37,7 @@ class Pairs(NamedTuple):
         return self._solved(pull)[0]
 
     def _solved(self, pull: float) -> tuple[Tensor, Tensor]:
-        """Return that map, and the Cholesky factor of the matrix that it inverts."""
+        """Return the ridge map, and the Cholesky factor of the matrix that it inverts."""
         squares, mean = self.gram.diagonal() / self.rows, self.total / self.rows
         spread = (squares - mean.square()).sum().clamp(min=1e-9 * squares.mean().item() + 1e-30)
         identity = _identity_for(self.gram)
@@ -45,7 +45,7 @@ class Pairs(NamedTuple):
         return identity + torch.cholesky_solve(self.cross - self.gram, root).T, root
 
     def map_and_errors(self, source: Tensor, target: Tensor, pull: float) -> tuple[Tensor, Tensor]:
-        """Return that map, and the covariance of its errors on rows that it was not fitted to.
+        """Return the ridge map, and the covariance of its errors on rows that it was not fitted to.
 
         `source` and `target` are the rows of these sums. Each is left out in turn, which divides
         its residual by one minus its leverage.
@@ -58,16 +58,16 @@ class Pairs(NamedTuple):
         return weight, (errors.T @ errors).double() / len(errors)
 
 
-def drift_pull(classes: int, *, with_errors: bool = False) -> float:
-    """The fewer classes a task has, the less its drift says about that of others.
+def drift_pull(classes: int, with_errors: bool = False) -> float:
+    """Return a drift map's pull towards the identity. Few classes say little about others' drift.
 
-    A map whose errors are allowed for can be bolder.
+    The pull can be weaker if the head allows for the map's errors.
     """
     return (0.4 if with_errors else 2) / classes
 
 
 def drift_map(source: Tensor, target: Tensor, classes: int) -> Tensor:
-    """From a task's features under one encoder to those under another."""
+    """Return the linear map from a task's features under one encoder to those under another."""
     return Pairs.of(source, target).ridge_towards_identity(drift_pull(classes)).to(source)
 
 
@@ -108,7 +108,7 @@ def logistic(features: Tensor, labels: Tensor, classes: int, l2: float) -> tuple
 def best_ridge(features: Tensor, targets: Tensor, share: float) -> float:
     """The power of ten under which the first `share` of the rows predict the others best.
 
-    One decomposition serves all of them. None is so small that float32 sums would drown it.
+    One decomposition serves all of them. It skips those that float32 rounding would drown.
     """
     fitted = max(1, int(share * len(features)))
     x, y = features.double(), targets.double()

@@ -1,1 +1,1 @@
-"""What a user keeps. Opening and asking it needs neither a run's folder nor Lightning."""
+"""The model that a user keeps. It opens and predicts without a run's folder or Lightning."""

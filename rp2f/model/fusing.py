@@ -1,4 +1,4 @@
-"""One encoder for models that were adapted apart: RP2F's product of Gaussians, across sites."""
+"""Fusing the encoders of separately adapted models, by RP2F's product of Gaussians."""
 
 import math
 import os
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rp2f.console import note
-from rp2f.errors import InputError, counted
+from rp2f.errors import InputError
 from rp2f.images.folders import files_under
 from rp2f.index.image_set import ImageSet
 from rp2f.index.reader import ImageReader
@@ -18,11 +18,10 @@ from rp2f.model.model import Model
 
 LEAST_IMAGES, MOST_IMAGES = 50, 2000
 _METHOD = "rp2f.methods.FusedAdapters"
-_IMPORTANCE = "method.importance"
 
 
 def can_fuse(model: Model, other: Model) -> bool:
-    """Whether both have fused adapters, and nothing else, into the same start."""
+    """Whether both encoders began with the same weights, and differ only by fused adapters."""
     if any(m.metadata.settings["method"]["class_path"] != _METHOD for m in (model, other)):
         return False
     adapted = {f"{name}.weight" for name in model.method.extractor.halves().layers()}
@@ -30,9 +29,9 @@ def can_fuse(model: Model, other: Model) -> bool:
 
 
 def read_sample(place: str | os.PathLike[str], model: Model) -> ImageSet:
-    """Read an even sample of a folder's photos, to fuse encoders on."""
+    """Read an evenly spaced sample of a folder's images, for `fuse_encoders`."""
     if not (folder := Path(place).expanduser()).is_dir():
-        raise InputError(f"--images {folder} is no folder.")
+        raise InputError(f"--images {folder} is not a folder.")
     files = [*files_under(folder)]
     reader = ImageReader(model.metadata.preprocessing, skip_broken=True)
     images = reader.read({"": files[:: math.ceil(len(files) / MOST_IMAGES) or 1]})
@@ -42,38 +41,36 @@ def read_sample(place: str | os.PathLike[str], model: Model) -> ImageSet:
 
 @torch.no_grad()
 def fuse_encoders(models: Sequence[Model], base: Model | None, images: ImageSet) -> None:
-    """Give all of them the fused encoder, and carry each one's statistics to it on the `images`.
+    """Give every model the fused encoder, and map its statistics to that by way of `images`.
 
     What the models inherited from a `base` counts once.
     """
-    if len(images) < LEAST_IMAGES:
-        raise InputError(
-            f"--images holds {counted(len(images), 'image')}, and needs at least {LEAST_IMAGES}."
-        )
-    signed = [*((model, 1) for model in models), *([(base, 1 - len(models))] if base else [])]
-    befores = [_features(model, images) for model, _ in signed]
-    learnt = [model.stored()[1][_IMPORTANCE] for model, _ in signed]
-    precisions = torch.stack(
-        [sign * (own + _start(model)) for own, (model, sign) in zip(learnt, signed, strict=True)]
-    )
-    layers = [model.method.extractor.halves().layers() for model, _ in signed]
-    for name in layers[0]:
-        weights = torch.stack([own[name].weight for own in layers])
-        fused = torch.tensordot(precisions / precisions.sum(), weights, dims=1)
-        for own in layers:
-            own[name].weight.copy_(fused)
-    learnt[0].fill_(sum(sign * own.item() for own, (_, sign) in zip(learnt, signed, strict=True)))
+    if (count := len(images)) < LEAST_IMAGES:
+        raise InputError(f"--images needs at least {LEAST_IMAGES} images, and holds {count}.")
+    everyone = [*models, base] if base else [*models]
+    times = torch.tensor([1] * len(models) + ([1 - len(models)] if base else []))
+    old_features = [_features(model, images) for model in everyone]
 
-    after = _features(models[0], images)
+    # 1. Average the adapted weights by each model's importance, including that of its start.
+    importances = [model.stored()[1]["method.importance"] for model in everyone]
+    starts = [m.metadata.settings["method"]["init_args"]["start_importance"] for m in everyone]
+    learnt = torch.tensor([importance.item() for importance in importances])
+    precisions = times * (learnt + torch.tensor(starts))
+    encoders = [model.method.extractor.halves().layers() for model in everyone]
+    for name in encoders[0]:
+        weights = torch.stack([layers[name].weight for layers in encoders])
+        fused = torch.tensordot((precisions / precisions.sum()).to(weights), weights, dims=1)
+        for layers in encoders:
+            layers[name].weight.copy_(fused)
+    importances[0].fill_((times * learnt).sum().item())  # the first model becomes the merged one
+
+    # 2. Map each model's statistics from its old features to the fused encoder's.
+    new_features = _features(models[0], images)
     classes = len({name for model in models for name in model.classes})
-    for (model, _), before in zip(signed, befores, strict=True):
+    for model, old in zip(everyone, old_features, strict=True):
         assert model.statistics
-        carried = model.statistics.mapped(drift_map(before, after, classes))
-        model.fitted.gaussians.statistics = carried
-
-
-def _start(model: Model) -> float:
-    return float(model.metadata.settings["method"]["init_args"]["start_importance"])
+        new_from_old = drift_map(old, new_features, classes)
+        model.fitted.gaussians.statistics = model.statistics.mapped(new_from_old)
 
 
 def _features(model: Model, images: ImageSet) -> Tensor:

@@ -1,4 +1,4 @@
-"""An encoder, its read-outs, classes by name, preprocessing and the method's memory."""
+"""A model: an encoder, its read-outs, class names, preprocessing and the method's memory."""
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -31,32 +31,28 @@ from rp2f.storage.checkpoint import Checkpoint, require_replaceable, write_check
 from rp2f.storage.schema import PHOTOS, STATISTICS, ModelMetadata, index_in, index_tensors, under
 
 _CANNOT_BUILD = "This rp2f cannot build the model in {}"
-_NEVER = -1e30  # the logit of a class that a read-out cannot answer
+_IMPOSSIBLE = -1e30  # the logit of a class for which the method has no output
 
 
 class Model(nn.Module):
-    """Chooses among all classes or, given a `task` counted from 1, among that one's."""
+    """Classifies images among all classes, or among those of one task."""
 
     def __init__(self, metadata: ModelMetadata, method: Network) -> None:
         super().__init__()
         self.metadata = metadata
         self.method = method
-        self.readouts = nn.ModuleDict(
-            {_key(name): each for name, each in build_readouts(metadata, method).items()}
-        )
+        readouts = build_readouts(metadata, method)
+        self.readouts = nn.ModuleDict({_module_name(name): readouts[name] for name in readouts})
         self.index = ImageIndex.empty()
-        self.memory: dict[str, Tensor] = {}  # the method's, while only its network is built
+        self.memory: dict[str, Tensor] = {}  # the method's tensors, if only a Network was built
 
     @classmethod
     def open(
         cls, checkpoint: Checkpoint, trust: str | Sequence[str] = (), *, to_learn: bool = False
     ) -> Self:
-        """`trust` names the modules that the checkpoint may have imported."""
-        modules = [trust] if isinstance(trust, str) else trust
-        with (
-            as_input_error(_CANNOT_BUILD.format(checkpoint.path)),
-            trusting(modules, checkpoint.path),
-        ):
+        """Build a model from a checkpoint, which may import the modules that `trust` names."""
+        modules, path = [trust] if isinstance(trust, str) else trust, checkpoint.path
+        with as_input_error(_CANNOT_BUILD.format(path)), trusting(modules, path):
             model = cls(checkpoint.model, build_network(checkpoint.model, to_learn=to_learn))
         return model.load(checkpoint)
 
@@ -64,7 +60,7 @@ class Model(nn.Module):
         """Restore a newly built model from a checkpoint, and check that it can predict."""
         with as_input_error(_CANNOT_BUILD.format(checkpoint.path)):
             self.restore(checkpoint)
-            self._try_out()
+            self._check_outputs()
         return self.eval()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -73,7 +69,7 @@ class Model(nn.Module):
         assert saved.preprocessing.size is not None
         unfit = InputError(f"The weights in {checkpoint.path} do not fit its own settings.")
         classes, numbers = sum(map(len, saved.lessons)), sum(map(Tensor.numel, tensors.values()))
-        if classes * method.extractor.features > numbers:
+        if classes * method.extractor.features > numbers:  # check before allocating the heads
             raise unfit
         with torch.random.fork_rng(devices=[]):
             method.check(classes, saved.preprocessing.size)
@@ -96,11 +92,12 @@ class Model(nn.Module):
         channels_last(self)
 
     def set_trainable(self, trainable: Mapping[str, bool]) -> None:
-        """Freeze and thaw the method's weights as loading a pretrained backbone once did."""
+        """Set `requires_grad` on the named weights, as loading the pretrained weights did."""
         for name, weight in self.method.named_parameters():
             weight.requires_grad_(bool(trainable.get(name, weight.requires_grad)))
 
     def stored(self) -> tuple[ModelMetadata, dict[str, Tensor]]:
+        """Return the metadata and the tensors that a checkpoint holds."""
         copies = copies_in(self.method) if type(self.method) is not Network else {}
         tensors = self.state_dict() | self.memory | index_tensors(self.index)
         if statistics := self.statistics:
@@ -135,57 +132,38 @@ class Model(nn.Module):
 
     @property
     def predicts_by_statistics(self) -> bool:
-        """Whether it answers from its classes' statistics."""
+        """Whether the model's answers come from its class statistics."""
         return self.metadata.readouts[0] == "fitted" and self.statistics is not None
 
     @property
     def in_series(self) -> bool:
-        """Whether its photos may come in series: a user's own, and not a public data set's."""
+        """Whether the images may have near duplicates, as a user's do and a data set's do not."""
         return not self.metadata.sources
 
     @property
     def leaves_series_out(self) -> bool:
-        """Whether its scores can. With a second read-out, which could not, neither does."""
+        """Whether scoring leaves series out. It does not beside a second read-out, which cannot."""
         return self.in_series and self.predicts_by_statistics and len(self.readouts) == 1
 
     def forget_features(self, keys: Tensor) -> None:
-        """Keep no feature of these photos. They still count in their classes' statistics."""
+        """Drop the kept features of these images, which still count in the class statistics."""
         kept = self.index.kept & ~torch.isin(self.index.keys, keys)
         self.index = replace(self.index, kept=kept)
         if statistics := self.statistics:
             self.fitted.gaussians.statistics = statistics.without_features(keys)
 
     def holdout_kind(self, scored: Tensor) -> str | None:
-        """Say how the photos with these keys are held out, as `results.json` does."""
+        """Return how the images with these keys are held out, for `held_out` in `results.json`."""
         if not torch.isin(scored, self.index.held_out).any():
             return None
         return "series" if self.leaves_series_out else "photos"
-
-    def scored_features(self, features: Tensor, photos: ScoredImages) -> Tensor:
-        """Return the Gaussian head's logits as a score counts them."""
-        head = self.fitted.gaussians
-        if self.leaves_series_out:
-            return head.without_series(self.index, features, photos)
-        return head(features)
-
-    def scored_logits(
-        self, inputs: Tensor, photos: ScoredImages, task: int, readout: str
-    ) -> Logits:
-        """Return `logits` as a score counts them: with each held-out photo's series left out."""
-        if not (self.leaves_series_out and (photos.held_as >= 0).any()):
-            return self.logits(inputs, task, readout)
-        metadata, features = self.metadata, self.fitted.features(self.method, inputs)
-        logits = self.scored_features(features, photos)
-        if metadata.lessons == metadata.tasks and self.fitted.has_task_heads:
-            return Logits(logits, self.fitted.task_logits(self.method, features, task))
-        return Logits(logits, self.within(logits, task))
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
     def has_encoder_of(self, other: "Model", but: Collection[str] = ()) -> bool:
-        """Whether the fitted read-outs' encoders have the same tensors, to the bit."""
+        """Whether both encoders have the same tensors to the bit, except those named in `but`."""
         a, b = (m.method.extractor.state_dict() | m.fitted.statistics.read() for m in (self, other))
         return a.keys() == b.keys() and all(a[key].equal(b[key]) for key in a if key not in but)
 
@@ -193,22 +171,21 @@ class Model(nn.Module):
         if not self.predicts_by_statistics:
             raise InputError(
                 f"{purpose} needs each class's statistics, and this {self.metadata.method} "
-                "model answers without them. One that is fitted with --readouts '[fitted]' has "
-                "them."
+                "model predicts without them. Fit it with --readouts '[fitted]'."
             )
 
     @property
     def tasks(self) -> list[list[str]]:
-        """The class names of each task that it can answer for: those finished, or else begun."""
+        """The class names of each finished task or, before any is finished, of those begun."""
         return [list(task) for task in self.metadata.tasks[: self.metadata.learnt or None]]
 
     @property
     def classes(self) -> list[str]:
-        """In the order of the outputs."""
+        """The class names, in the order of the outputs."""
         return [*chain(*self.tasks)]
 
     def choices(self, task: int | None) -> list[tuple[str, int]]:
-        """The class and the task of each output."""
+        """Return each output's class and task, for all tasks or for one counted from 1."""
         if task is not None:
             require_range("task", task, at_least=1, at_most=len(self.tasks))
             if not self.tasks[task - 1]:
@@ -217,25 +194,40 @@ class Model(nn.Module):
         return [(name, t) for t, names in numbered for name in names if task in (None, t)]
 
     def logits(self, inputs: Tensor, task: int | None = None, readout: str = "") -> Logits:
-        """For normalised images and a task counted from 0, by default from the first read-out."""
-        metadata, own = self.metadata, self.readouts[_key(readout or self.metadata.readouts[0])]
-        as_taught = metadata.lessons == metadata.tasks
-        if as_taught and own.has_task_heads:
-            found = own(self.method, inputs, task)
-            return Logits(found.class_il[:, : len(self.classes)], found.task_il)
-        logits = own(self.method, inputs).class_il
-        logits = logits if own.by_class else self._by_class(logits)
-        return Logits(logits, self.within(logits, task))
+        """Return a read-out's logits, by default the first's. Here `task` counts from 0."""
+        chosen = self.readouts[_module_name(readout or self.metadata.readouts[0])]
+        if chosen.has_task_heads and self.metadata.lessons == self.metadata.tasks:
+            class_il, task_il = chosen(self.method, inputs, task)
+            return Logits(class_il[:, : len(self.classes)], task_il)
+        logits = chosen(self.method, inputs).class_il
+        return self._with_task(logits if chosen.by_class else self._by_class(logits), task)
 
-    def within(self, logits: Tensor, task: int | None) -> Tensor:
-        """Those of a task's classes."""
-        if task is None:
-            return logits
-        first = self.metadata.first_label(task)
-        return logits[:, first : first + len(self.metadata.tasks[task])]
+    def fitted_logits(
+        self, features: Tensor, task: int | None, scored: ScoredImages | None = None
+    ) -> Logits:
+        """Return `logits` from features. Held-out `scored` images get their series left out."""
+        if scored and self.leaves_series_out:
+            class_il = self.fitted.gaussians.without_series(self.index, features, scored)
+        else:
+            class_il = self.fitted.gaussians(features)
+        as_trained = self.metadata.lessons == self.metadata.tasks
+        if task is not None and as_trained and self.fitted.has_task_heads:
+            return Logits(class_il, self.fitted.task_logits(self.method, features, task))
+        return self._with_task(class_il, task)
+
+    def scored_features(self, features: Tensor, images: ScoredImages) -> Tensor:
+        return self.fitted_logits(features, None, images).class_il
+
+    def scored_logits(
+        self, inputs: Tensor, images: ScoredImages, task: int, readout: str
+    ) -> Logits:
+        """Return `logits` for scoring, with each held-out image's series left out."""
+        if self.leaves_series_out and (images.held_as >= 0).any():
+            return self.fitted_logits(self.fitted.features(self.method, inputs), task, images)
+        return self.logits(inputs, task, readout)
 
     def normalised(self, images: Tensor) -> Tensor:
-        """From RGB [N, 3, H, W], from 0 to 1."""
+        """Normalise RGB images [N, 3, H, W] whose values run from 0 to 1."""
         how = self.metadata.preprocessing
         mean, std = (images.new_tensor(each).view(-1, 1, 1) for each in (how.mean, how.std))
         return (images - mean) / std
@@ -243,43 +235,50 @@ class Model(nn.Module):
     def lookup(
         self, images: ImageSet, encode: Callable[[Tensor], Tensor] | None = None
     ) -> FeatureLookup:
-        """Of the fitted read-out's features, or of what `encode` makes of normalised images."""
+        """Return a lookup of the fitted read-out's features, or of `encode`'s outputs."""
         normalise = Normalisation(self.metadata.preprocessing, self.device)
-        own = encode or partial(self.fitted.features, self.method)
-        return FeatureLookup(images, self, lambda pixels: own(normalise(pixels.to(self.device))))
+        encode = encode or partial(self.fitted.features, self.method)
+        return FeatureLookup(images, self, lambda pixels: encode(normalise(pixels.to(self.device))))
 
     def forward(self, images: Tensor, task: int | None = None) -> Tensor:
-        """Probabilities. `images` is RGB [N, 3, H, W], from 0 to 1."""
+        """Return probabilities for RGB images [N, 3, H, W] from 0 to 1. `task` counts from 1."""
         logits = self.logits(self.normalised(images), None if task is None else task - 1)
         return (logits.class_il if task is None else logits.task_il).softmax(dim=1)
 
+    def _with_task(self, class_il: Tensor, task: int | None) -> Logits:
+        """Take a task's logits from among those of all classes."""
+        if task is None:
+            return Logits(class_il, class_il)
+        first = self.metadata.first_label(task)
+        return Logits(class_il, class_il[:, first : first + len(self.metadata.tasks[task])])
+
     def _by_class(self, logits: Tensor) -> Tensor:
-        """From the method's outputs, of which a class may have several, or none."""
+        """Turn the method's logits into the classes'. After edits, a class has several or none."""
         outputs = [*chain(*self.metadata.lessons)][: logits.shape[1]]
         columns: dict[str | None, list[int]] = {name: [] for name in self.classes}
         for column, name in enumerate(outputs):
             columns.get(name, []).append(column)
         most = max(1, *map(len, columns.values()))
-        index = [own + [len(outputs)] * (most - len(own)) for own in columns.values()]
-        padded = F.pad(logits, (0, 1), value=_NEVER)
+        index = [each + [len(outputs)] * (most - len(each)) for each in columns.values()]
+        padded = F.pad(logits, (0, 1), value=_IMPOSSIBLE)
         chosen = padded.index_select(1, torch.tensor(index, device=logits.device).flatten())
         return chosen.view(-1, len(index), most).logsumexp(dim=2)
 
     @torch.no_grad()
-    def _try_out(self) -> None:
-        """A read-out's tensors are stored in any shape, so only a pass shows that they fit."""
+    def _check_outputs(self) -> None:
+        """Run a blank image. A read-out loads tensors of any shape, so only that tests them."""
         image, tasks = torch.zeros(1, 3, *self.method.image_size), self.tasks
         with eval_mode(self):
             for name in self.metadata.readouts:
                 widths = [each.shape[1] for each in self.logits(image, len(tasks) - 1, name)]
                 if widths != [len(self.classes), len(tasks[-1])]:
-                    raise ValueError("it has no output for each of its classes.")
+                    raise ValueError("it does not have one output for each class.")
         if self.statistics:
             kept = self.index.keys[self.index.kept & (self.index.labels < len(self.classes))]
             if not torch.isin(kept, self.statistics.keys).all():
                 raise ValueError("it lacks the features that it says it keeps.")
 
 
-def _key(readout: str) -> str:
-    """A module's name cannot have the dots of a class path."""
+def _module_name(readout: str) -> str:
+    """Replace the dots of a class path, which a module's name cannot have."""
     return readout.replace(".", "/")

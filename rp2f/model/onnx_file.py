@@ -1,4 +1,4 @@
-"""A model as one ONNX file. docs/formats.md describes it."""
+"""Exporting a model as one ONNX file. docs/formats.md describes it."""
 
 import json
 import logging
@@ -17,12 +17,12 @@ _NODE_BYTES = 1024  # more than a node's names and attributes take
 
 
 def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
-    """Without a `batch_size`, the file takes any."""
+    """Return the file's content. Without a `batch_size`, it takes batches of any size."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError("Exporting needs rp2f's `onnx` extra: pip install onnx onnxscript")
     if batch_size is not None:
         require_range("batch_size", batch_size, at_least=1, at_most=1024)
-    choices, preprocessing = network.choices, network.model.metadata.preprocessing
+    preprocessing = network.model.metadata.preprocessing
     assert preprocessing.size is not None
     _require_small(sum(weight.nbytes for weight in network.model.method.extractor.parameters()))
     for logger in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -33,7 +33,7 @@ def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
             shapes = None if batch_size else ({0: torch.export.Dim.DYNAMIC},)
             network = network.eval().requires_grad_(False)
             traced = torch.export.export(network, images, dynamic_shapes=shapes)
-            pooling = {torch.ops.aten.adaptive_avg_pool2d.default: _pooled}
+            pooling = {torch.ops.aten.adaptive_avg_pool2d.default: _average_pool}
             program = torch.onnx.export(
                 traced.run_decompositions(pooling),
                 input_names=["images"],
@@ -51,8 +51,8 @@ def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     metadata = {
         "format": FORMAT,
-        "classes": [name for name, _ in choices],
-        "tasks": [number for _, number in choices],
+        "classes": [name for name, _ in network.choices],
+        "tasks": [task for _, task in network.choices],
         "input_size": preprocessing.size,
         "crop": preprocessing.crop,
         "crop_mode": preprocessing.crop_mode,
@@ -65,16 +65,14 @@ def to_onnx(network: Predictor, batch_size: int | None = None) -> bytes:
     texts = {key: json.dumps(value, ensure_ascii=False) for key, value in metadata.items()}
     model.metadata_props.update(texts)
     tensors = (value.const_value for value in model.graph.initializers.values())
-    sizes = (
-        *(each.nbytes for each in tensors if each is not None),
-        *(len(t.encode()) for t in texts.values()),
-    )
-    _require_small(sum(sizes) + _NODE_BYTES * len(model.graph))
+    tensor_bytes = sum(each.nbytes for each in tensors if each is not None)
+    text_bytes = sum(len(text.encode()) for text in texts.values())
+    _require_small(tensor_bytes + text_bytes + _NODE_BYTES * len(model.graph))
     return bytes(program.model_proto.SerializeToString())
 
 
-def _pooled(maps: Tensor, size: list[int]) -> Tensor:
-    """torch's own ends in arithmetic on indices if channels are last, which OpenCV 4 refuses."""
+def _average_pool(maps: Tensor, size: list[int]) -> Tensor:
+    """Replace torch's pooling, whose arithmetic on channels-last indices OpenCV 4 refuses."""
     if [*size] == [1, 1]:
         return maps.mean(dim=(2, 3), keepdim=True)
     return torch.ops.aten._adaptive_avg_pool2d(maps, size)

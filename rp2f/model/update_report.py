@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -18,15 +18,15 @@ from rp2f.results.summary import change_table
 
 @dataclass(frozen=True, repr=False)
 class UpdateReport:
-    """What `rp2f learn` prints.
+    """The summary of an update, as `rp2f learn` prints it.
 
     Args:
-        added: Each class's number of new photos.
+        added: Each class's number of new images.
         held_out: How many of those are held out for the score.
-        corrected: The number of photos that moved, for each pair of an old and a new label.
-        known: How many photos were passed over, since the model knew them already.
+        corrected: The number of relabelled images, for each pair of an old and a new label.
+        known: How many images were skipped, since the model knew them already.
         removed: The classes that corrections have emptied.
-        measure: Returns `change`.
+        measure: The function that computes `change`.
     """
 
     added: dict[str, int]
@@ -37,9 +37,7 @@ class UpdateReport:
     measure: Callable[[], dict[str, Any] | None] | None = field(default=None, compare=False)
 
     @classmethod
-    def of(
-        cls, new_images: NewImages, before: ClassRegistry, after: ClassRegistry
-    ) -> "UpdateReport":
+    def of(cls, new_images: NewImages, before: ClassRegistry, after: ClassRegistry) -> Self:
         taught = new_images.take(new_images.rows.uses > Use.TEST)
         images, moved = taught.images, are_relabelled(taught.images, before)
         was, now = before.index.labels_of(taught.rows.keys)[moved], images.labels[moved]
@@ -59,7 +57,7 @@ class UpdateReport:
         return self.measure() if self.measure else None
 
     def about_photos(self) -> Iterator[str]:
-        """Yield a sentence for each kind of photo that the update had."""
+        """Yield a sentence each about the known, new and relabelled images and removed classes."""
         if self.known:
             yield f"Passed over {counted(self.known, 'photo')} that the model already knows."
         if not (self.added or self.corrected):
@@ -73,7 +71,7 @@ class UpdateReport:
             moves = [f"{n:,} from {old!r} to {new!r}" for (old, new), n in self.corrected.items()]
             yield f"{counted(sum(self.corrected.values()), 'correction')}: {first_few(moves)}."
         if gone := first_few([*map(repr, self.removed)]):
-            yield f"No photo is left of {gone}, so the model no longer has that."
+            yield f"No photo is left of {gone}, so it has been removed from the model."
 
     def __repr__(self) -> str:
         lines = [*self.about_photos()]

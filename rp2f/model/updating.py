@@ -1,4 +1,4 @@
-"""Changing what a model knows, without training: more photos, corrections and edits."""
+"""Changing what a model knows, without training: more images, corrections and edits."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,46 +14,26 @@ from rp2f.readouts.class_statistics import StatisticsPart, update_statistics
 from rp2f.storage.schema import ModelMetadata
 
 
-def add_images(model: Model, registry: ClassRegistry, photos: ImageSet) -> None:
-    """Bring the model to a later catalogue. `photos` are those that it has changed."""
+def add_images(model: Model, registry: ClassRegistry, images: ImageSet) -> None:
+    """Update the model to a newer class registry. `images` are the new and relabelled ones."""
     before = model.registry
-    changed = registry.tasks != before.tasks or not registry.index.has_learnt_same(before.index)
-    if changed:
+    if registry.tasks != before.tasks or not registry.index.has_learnt_same(before.index):
         model.require_statistics("Learning a single class, or photos of a known one,")
-        model.fitted.heads.write({})  # which only the tasks' old images could solve again
-    set_classes(
-        model, registry, [statistics_part(model, registry)] if model.statistics else [], photos
-    )
+        model.fitted.heads.write({})  # solving them again would take the tasks' old images
+    parts = [statistics_part(model, registry)] if model.statistics else []
+    set_classes(model, registry, parts, images)
 
 
 def edit(model: Model, edits: Sequence[Edit]) -> list[str]:
-    """Apply them in order, and say what each did."""
-    report, total = [], len(model.metadata.edits) + len(edits)
-    require_range("The number of edits", total, at_most=MAX_EDITS)
-    for index, (typed, new) in enumerate(edits):
-        known = model.registry
-        old = known.spelt(typed)
-        if typed == new:
-            report.append(_forget(model, old))
-            continue
-        if old not in known:
-            close = get_close_matches(old, known.classes, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"It has {first_few(known.classes)}."
-            raise InputError(f"The model has no class {typed!r}. {hint}")
-        if new is not None and known.spelt(new := usable_name(new)) not in (old, new):
-            new = known.spelt(new)
-        if combines := new is not None and new != old and new in known:
-            _require_combinable(known, old, str(new), edits[index + 1 :])
-        if new != old:
-            _apply(model, Edit(old, new), refit=new is None or combines)
-        verb = "Combined {!r} with {!r}." if combines else "Renamed {!r} to {!r}."
-        report.append(f"Removed {old!r}." if new is None else verb.format(old, new))
-    return report
+    """Apply the edits in order, and return a sentence about each."""
+    require_range("The number of edits", len(model.metadata.edits) + len(edits), at_most=MAX_EDITS)
+    return [_edit_class(model, *each, later=edits[i + 1 :]) for i, each in enumerate(edits)]
 
 
 def statistics_part(
     model: Model, registry: ClassRegistry, rename: Renaming = str, sign: int = 1
 ) -> StatisticsPart:
+    """Return the model's statistics, with the labels of its renamed classes in `registry`."""
     assert model.statistics
     labels = labels_among(registry.classes, map(rename, model.classes))
     return StatisticsPart(model.statistics, model.index, labels, sign)
@@ -63,28 +43,29 @@ def set_classes(
     model: Model,
     registry: ClassRegistry,
     parts: Sequence[StatisticsPart],
-    photos: ImageSet | None = None,
+    images: ImageSet | None = None,
     rename: Renaming = str,
 ) -> None:
-    """Give the model these classes, and the statistics that the `parts`, if any, make of them."""
+    """Give the model these classes and, if there are `parts`, their summed statistics."""
     if parts:
-        lookup = model.lookup(ImageSet.empty([]) if photos is None else photos)
+        lookup = model.lookup(ImageSet.empty([]) if images is None else images)
         statistics = update_statistics(registry.index, len(registry.classes), parts, lookup)
-        model.fitted.drift.end()  # an unfinished stream's copy of the statistics
+        model.fitted.drift.end()  # an unfinished stream's copy of the statistics is now outdated
         model.fitted.gaussians.fit(statistics, registry.index, model.device, model.in_series)
 
-    def now(name: str | None) -> str | None:
+    def new_name(name: str | None) -> str | None:
         return new if name and (new := rename(name)) and new in registry else None
 
-    metadata, model.index = model.metadata, registry.index
+    model.index = registry.index
     model.metadata = replace(
-        metadata,
+        model.metadata,
         tasks=registry.tasks,
         learnt=len(registry.tasks),
-        lessons=[[*map(now, lesson)] for lesson in metadata.lessons],
+        lessons=[[*map(new_name, lesson)] for lesson in model.metadata.lessons],
         edits=registry.edits,
         sources=[
-            replace(s, unrecorded=[*filter(None, map(now, s.unrecorded))]) for s in metadata.sources
+            replace(source, unrecorded=[*filter(None, map(new_name, source.unrecorded))])
+            for source in model.metadata.sources
         ],
     )
 
@@ -103,6 +84,38 @@ def require_changeable(metadata: ModelMetadata, name: object) -> None:
         )
 
 
+def _edit_class(model: Model, typed: str, new: str | None, later: Sequence[Edit]) -> str:
+    """Apply one edit, whose names may differ in spelling from the model's."""
+    known = model.registry
+    old = known.spelt(typed)
+    if typed == new:  # forget the edits of this name
+        if known.after_edits(old) == old:
+            raise InputError(f"The model remembers no edit of {old!r}.")
+        model.metadata = replace(model.metadata, edits=[*known.edits, Edit(old, old)])
+        return f"Photos that are labelled {old!r} will be learnt under that name."
+    if old not in known:
+        close = get_close_matches(old, known.classes, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It has {first_few(known.classes)}."
+        raise InputError(f"The model has no class {typed!r}. {hint}")
+    if new is None:
+        _apply(model, Edit(old, None), refit=True)
+        return f"Removed {old!r}."
+    new = usable_name(new)
+    if (other := known.spelt(new)) != old and other in known:
+        edited_later = {known.normalise_name(each.old) for each in later if each.old != each.new}
+        if known.normalise_name(other) in edited_later:
+            raise InputError(
+                f"{old!r} would be combined with {other!r}, which is edited afterwards. If that is "
+                f"meant, edit {other!r} first. To swap two names, go by way of a third."
+            )
+        known.require_recorded(f"Combining {old!r} and {other!r}", (old, other))
+        _apply(model, Edit(old, other), refit=True)
+        return f"Combined {old!r} with {other!r}."
+    if new != old:
+        _apply(model, Edit(old, new), refit=False)
+    return f"Renamed {old!r} to {new!r}."
+
+
 def _apply(model: Model, change: Edit, *, refit: bool) -> None:
     def rename(name: str) -> str | None:
         return change.new if name == change.old else name
@@ -115,22 +128,3 @@ def _apply(model: Model, change: Edit, *, refit: bool) -> None:
     edited = replace(edited, index=index, edits=[*known.edits, change])
     parts = [statistics_part(model, edited, rename)] if refit and model.statistics else []
     set_classes(model, edited, parts, rename=rename)
-
-
-def _forget(model: Model, name: str) -> str:
-    metadata = model.metadata
-    if model.registry.after_edits(name) == name:
-        raise InputError(f"The model remembers no edit of {name!r}.")
-    model.metadata = replace(metadata, edits=[*metadata.edits, Edit(name, name)])
-    return f"Photos that are labelled {name!r} will be learnt under that name."
-
-
-def _require_combinable(known: ClassRegistry, old: str, new: str, later: Sequence[Edit]) -> None:
-    if known.normalise_name(new) in (
-        known.normalise_name(each.old) for each in later if each.old != each.new
-    ):
-        raise InputError(
-            f"{old!r} would be combined with {new!r}, which is edited afterwards. If that is "
-            f"meant, edit {new!r} first. To swap two names, go by way of a third."
-        )
-    known.require_recorded(f"Combining {old!r} and {new!r}", (old, new))

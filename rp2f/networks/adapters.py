@@ -21,23 +21,23 @@ class Adapter(nn.Module):
 
     @torch.no_grad()
     def reset(self) -> None:
-        """To no change, in random directions."""
+        """Start again with random directions and a change of zero."""
         self.down.normal_(std=self.down[0].numel() ** -0.5)
         self.up.zero_()
 
     def change(self) -> Tensor:
         return torch.tensordot(self.up, self.down, dims=1)
 
-    def forward(self, layer: nn.Linear | nn.Conv2d, inputs: tuple[Tensor], own: Tensor) -> Tensor:
-        """A forward hook, which gets the layer's `own` output."""
+    def forward(self, layer: nn.Linear | nn.Conv2d, inputs: tuple[Tensor], out: Tensor) -> Tensor:
+        """Add the adapter's output to the layer's. This is a forward hook."""
         if isinstance(layer, nn.Linear):
-            return own + F.linear(F.linear(inputs[0], self.down), self.up)
-        few = F.conv2d(inputs[0], self.down, None, layer.stride, layer.padding, layer.dilation)
-        return own + F.conv2d(few, self.up[:, :, None, None])
+            return out + F.linear(F.linear(inputs[0], self.down), self.up)
+        low_rank = F.conv2d(inputs[0], self.down, None, layer.stride, layer.padding, layer.dilation)
+        return out + F.conv2d(low_rank, self.up[:, :, None, None])
 
 
 class Adapters(nn.Module):
-    """One for each of a network's layers, by that layer's name. They do not hold the layers."""
+    """An adapter for each layer, under that layer's name. It does not own the layers."""
 
     def __init__(self, layers: Layers, rank: int) -> None:
         super().__init__()
@@ -58,6 +58,6 @@ class Adapters(nn.Module):
 
     @torch.no_grad()
     def fold_into(self, layers: Layers, share: float) -> None:
-        """Move the weights by a share of the change."""
+        """Add a share of each adapter's change to its layer's weight."""
         for name, layer in layers.items():
             layer.weight.add_(self[name].change(), alpha=share)

@@ -19,7 +19,7 @@ class Stack(NamedTuple):
     bias: Tensor
 
     def __call__(self, features: Tensor) -> Tensor:
-        """Logits [classifiers, N, classes], from one matrix product."""
+        """Return logits [classifiers, N, classes], from one matrix product."""
         logits = F.linear(features, self.weight.flatten(0, 1), self.bias.flatten())
         return logits.unflatten(1, self.bias.shape).transpose(0, 1)
 
@@ -36,7 +36,7 @@ class Classifiers:
         return [heads[task] for heads in (self.main, *self.sides) for task in tasks]
 
     def stack(self, tasks: Sequence[int]) -> Stack:
-        """Every classifier, over the classes of these tasks side by side."""
+        """Stack all classifiers, each over the classes of these tasks."""
         heads, shape = self.heads(tasks), (1 + len(self.sides), -1)
         return Stack(
             torch.cat([head.weight for head in heads]).unflatten(0, shape),

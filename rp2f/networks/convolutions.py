@@ -11,14 +11,14 @@ from rp2f.errors import InputError
 
 
 def convolutions(network: nn.Module, method: str) -> dict[str, nn.Conv2d]:
-    """The ungrouped ones, by their weights' names. A network mostly of other layers is refused."""
+    """Return the ungrouped convolutions by weight name. They must hold most of the weights."""
     layers = {
         f"{name}.weight": layer
         for name, layer in network.named_modules()
         if isinstance(layer, nn.Conv2d) and layer.groups == 1 and not isinstance(layer.padding, str)
     }
-    theirs = sum(layer.weight.numel() for layer in layers.values())
-    if 2 * theirs <= sum(weight.numel() for weight in network.parameters()):
+    convolutional = sum(layer.weight.numel() for layer in layers.values())
+    if 2 * convolutional <= sum(weight.numel() for weight in network.parameters()):
         raise InputError(
             f"{method} works on convolutions, and most of this backbone's weights are in other "
             "layers. Choose a ResNet."
@@ -31,7 +31,7 @@ def weights_except(network: nn.Module, names: Mapping[str, object]) -> dict[str,
 
 
 def patches(layer: nn.Conv2d, inputs: Tensor, *, overlapping: bool = True) -> Tensor:
-    """One row for each place of the kernel, in the order of `layer.weight.flatten(1)`."""
+    """Return a row for each position of the kernel, ordered like `layer.weight.flatten(1)`."""
     assert not isinstance(layer.padding, str)
     stride = layer.stride if overlapping else tuple(map(max, layer.stride, layer.kernel_size))
     columns = F.unfold(inputs, layer.kernel_size, layer.dilation, layer.padding, stride)
@@ -42,7 +42,7 @@ def patches(layer: nn.Conv2d, inputs: Tensor, *, overlapping: bool = True) -> Te
 def watching(
     layers: Mapping[str, nn.Module], observe: Callable[[str, Tensor], object]
 ) -> Iterator[None]:
-    """For a while, show `observe` each layer's name and input before the layer acts."""
+    """Within the block, call `observe` with a layer's name and input before each layer runs."""
 
     def hook(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
         observe(name, inputs[0])

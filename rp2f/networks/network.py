@@ -1,4 +1,4 @@
-"""What a method trains and a read-out reads."""
+"""The network that a method trains and a read-out reads."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ class Network(nn.Module):
     task_sizes: tuple[int, ...] = ()  # each task's number of classes
 
     def check(self, classes: int, image_size: tuple[int, int]) -> None:
-        """Refuse data that it cannot learn. `classes` counts those of all tasks."""
+        """Refuse data that the network cannot learn. `classes` is the total over all tasks."""
 
     def build(self, backbone: Backbone) -> None:
         """Create the networks."""
@@ -38,11 +38,11 @@ class Network(nn.Module):
         self.heads.add(classes)
 
     def columns(self, task: int) -> slice:
-        """Where a task's classes lie among all."""
+        """Return the columns of a task's classes among the logits of all tasks."""
         return slice(first := sum(self.task_sizes[:task]), first + self.task_sizes[task])
 
     def forward(self, images: Tensor) -> Tensor:
-        """The logits that were trained, over the classes of all tasks."""
+        """Return the logits as they were trained, over the classes of all tasks."""
         return self.heads(self.extractor(images)) / self.head_temperature
 
 
@@ -66,6 +66,6 @@ class Heads(nn.Module):
         self.tasks.append(nn.Linear(self.features, classes))
 
     def forward(self, features: Tensor, tasks: Iterable[int] | None = None) -> Tensor:
-        """The outputs of the given tasks' heads, or of all, side by side."""
+        """Return the outputs of the given tasks' heads, or of all, side by side."""
         chosen = range(len(self)) if tasks is None else tasks
         return torch.cat([self[task](features) for task in chosen], dim=1)

@@ -10,7 +10,7 @@ _NORMALISERS = (_NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 
 
 def batch_norms(network: nn.Module) -> dict[str, _BatchNorm]:
-    """The layers that keep running statistics, by name."""
+    """Return the layers that keep running statistics, by name."""
     return {
         name: layer
         for name, layer in network.named_modules()
@@ -19,7 +19,7 @@ def batch_norms(network: nn.Module) -> dict[str, _BatchNorm]:
 
 
 def running_statistics(network: nn.Module) -> dict[str, Tensor]:
-    """Every running mean and variance, under its `state_dict` name."""
+    """Return every running mean and variance, under its `state_dict` name."""
     return {
         f"{name}.{moment}": layer.get_buffer(moment)
         for name, layer in batch_norms(network).items()
@@ -28,7 +28,7 @@ def running_statistics(network: nn.Module) -> dict[str, Tensor]:
 
 
 def normaliser_weights(network: nn.Module) -> set[str]:
-    """The names of the scales and shifts of all normalisation layers."""
+    """Return the names of the scales and shifts of all normalisation layers."""
     return {
         name
         for prefix, layer in network.named_modules()
@@ -39,7 +39,7 @@ def normaliser_weights(network: nn.Module) -> set[str]:
 
 @contextmanager
 def eval_mode(network: nn.Module, *, batch_statistics: bool = False) -> Iterator[None]:
-    """Put a network in evaluation mode for a while, then restore every layer's own mode.
+    """Put a network in evaluation mode within the block, then restore every layer's own mode.
 
     With `batch_statistics`, BatchNorm layers normalise each batch by its own moments, and update
     their running statistics.

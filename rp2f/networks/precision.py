@@ -1,4 +1,4 @@
-"""Which arithmetic is exact enough, and which is fast."""
+"""Floating-point precision: full float32 for features, and bfloat16 where it is fast."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ import torch
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """cuDNN would round to TF32's ten bits, in whichever kernel a batch's size selects."""
+    """Stop cuDNN from rounding to TF32's ten bits, which it does for some batch sizes only."""
     # Reading the older `allow_tf32` raises an error once a program has set `fp32_precision`.
     cudnn: Any = torch.backends.cudnn
     before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
@@ -23,7 +23,7 @@ def full_float32() -> Iterator[None]:
 
 @cache
 def has_bfloat16(device: torch.device) -> bool:
-    """In its hardware. Emulated, it is up to ten times slower than float32."""
+    """Whether the hardware has bfloat16. Emulated, it is up to ten times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

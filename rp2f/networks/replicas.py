@@ -26,7 +26,7 @@ def copy_first(tensors: Iterable[Tensor]) -> None:
 
 
 def wait() -> None:
-    """Until every process has come here."""
+    """Wait until every process has reached this call."""
     if distributed.is_available() and distributed.is_initialized():
         distributed.barrier()
 
@@ -35,7 +35,7 @@ def wait() -> None:
 def _exchange(tensors: Iterable[Tensor], collective: Callable[[Tensor], object]) -> None:
     if not (distributed.is_available() and distributed.is_initialized()):
         return
-    by_type: dict[torch.dtype, list[Tensor]] = {}
+    by_type: dict[torch.dtype, list[Tensor]] = {}  # one exchange for each dtype
     for tensor in tensors:
         by_type.setdefault(tensor.dtype, []).append(tensor)
     for group in by_type.values():

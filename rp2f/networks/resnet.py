@@ -10,18 +10,9 @@ from rp2f.config.declaration import Range
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Backbone
 
-BLOCKS_BY_DEPTH = {
-    10: (1, 1, 1, 1),
-    18: (2, 2, 2, 2),
-    34: (3, 4, 6, 3),
-    8: (1, 1, 1),
-    14: (2, 2, 2),
-    20: (3, 3, 3),
-    32: (5, 5, 5),
-    44: (7, 7, 7),
-    56: (9, 9, 9),
-    110: (18, 18, 18),
-}
+# The blocks in each stage. The paper's three-stage networks have n each, at a depth of 6n + 2.
+BLOCKS_BY_DEPTH: dict[int, tuple[int, ...]] = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}
+BLOCKS_BY_DEPTH |= {6 * n + 2: (n, n, n) for n in (1, 2, 3, 5, 7, 9, 18)}
 
 
 class ResNet(Backbone):
@@ -71,7 +62,7 @@ class ResNet(Backbone):
         return last.mean(dim=(2, 3)), maps
 
     def inner_layers(self) -> list[nn.Module]:
-        """A wider network gains little from more features, and pays for them by their cube."""
+        """Return none for a wide network, which gains little from more features at a cubic cost."""
         if self.features > 256:
             return []
         return [[*stage.children()][-1].get_submodule("conv2") for stage in self.stages]

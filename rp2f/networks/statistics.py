@@ -1,4 +1,4 @@
-"""BatchNorm statistics that stay true while an encoder's weights change."""
+"""BatchNorm statistics that are kept correct while an encoder's weights change."""
 
 from collections.abc import Callable, Mapping
 
@@ -15,7 +15,7 @@ _TINY = 1e-8
 
 
 def measured_statistics(encoder: Backbone, images: Tensor) -> dict[str, Tensor]:
-    """The running means and variances that these images produce."""
+    """Return the running means and variances that these images produce."""
     return _layer_by_layer(encoder, images, lambda name, moments: moments)
 
 
@@ -27,7 +27,7 @@ def recompute_statistics(encoder: Backbone, images: Tensor) -> None:
 def moved_statistics(
     encoder: Backbone, old_state: Mapping[str, Tensor], images: Tensor
 ) -> dict[str, Tensor]:
-    """The statistics in `old_state`, carried from its weights to the present ones.
+    """Return the statistics in `old_state`, adjusted from its weights to the present ones.
 
     The images may be of any task. Whatever shift and scaling they show at a layer's input between
     the old weights and the new is applied to that layer's statistics.
@@ -47,14 +47,14 @@ def moved_statistics(
 def _layer_by_layer(
     encoder: Backbone, images: Tensor, choose: Callable[[str, Moments], Moments]
 ) -> dict[str, Tensor]:
-    """Each layer's statistics, chosen from the moments of its input under those before it."""
+    """Set each layer's statistics from its input's moments, after setting the earlier layers'."""
 
-    def settle(name: str, moments: Moments) -> None:
+    def set_statistics(name: str, moments: Moments) -> None:
         for kind, value in zip(("mean", "var"), choose(name, moments), strict=True):
             statistics[f"{name}.running_{kind}"].copy_(value)
 
     statistics = {name: value.clone() for name, value in running_statistics(encoder).items()}
-    _observe(encoder, statistics, images, settle)
+    _observe(encoder, statistics, images, set_statistics)
     return statistics
 
 
@@ -71,7 +71,7 @@ def _observe(
 
 
 def _moments(activations: Tensor) -> Moments:
-    # BatchNorm's kernel finds them several times faster than torch.var_mean on the CPU.
+    # BatchNorm's kernel finds the moments several times faster than torch.var_mean on the CPU.
     mean, variance = activations.new_zeros(2, activations.shape[1])
     F.batch_norm(activations, mean, variance, training=True, momentum=1.0)
     return mean, variance

@@ -23,12 +23,12 @@ class TensorStore(nn.Module):
             self.register_buffer(name.replace(".", "/"), tensor.detach().clone())
 
     def accumulate(self, tensors: Mapping[str, Tensor]) -> None:
-        """Add `tensors` to the contents, which are zeros at first."""
+        """Add `tensors` to the stored ones. A name that is not stored yet counts as zero."""
         held = self.read()
         self.write({name: held.get(name, 0) + tensor for name, tensor in tensors.items()})
 
     def append(self, tensors: Mapping[str, Tensor]) -> None:
-        """Put the rows of `tensors` below those of the contents."""
+        """Append the rows of `tensors` to the stored tensors of the same names."""
         held = self.read()
         self.write({n: torch.cat([held[n], tensors[n]]) for n in held} if held else tensors)
 

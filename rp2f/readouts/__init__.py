@@ -1,5 +1,5 @@
-"""From an encoder's features to class scores. A read-out never changes what a method learns."""
+"""Read-outs turn features into class scores, and never change what a method learns."""
 
-from rp2f.readouts.feature_readout import FeatureReadout
+from rp2f.readouts.base import FeatureReadout
 
 __all__ = ["FeatureReadout"]

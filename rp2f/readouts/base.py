@@ -1,12 +1,14 @@
-"""What the task loop and a model ask of a read-out."""
+"""The base classes of read-outs: `Readout` for all, and `FeatureReadout` for a user's own."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from rp2f.config.options import ReadoutOptions
 from rp2f.data.batches import Lesson
+from rp2f.data.features import LessonFeatures
 from rp2f.index.image_index import ImageIndex
 from rp2f.index.image_set import ImageSet
 from rp2f.networks.network import Network
@@ -15,50 +17,99 @@ from rp2f.networks.store import TensorStore
 
 class Logits(NamedTuple):
     class_il: Tensor  # over the classes of all tasks
-    task_il: Tensor  # over those of the task that was asked about
+    task_il: Tensor  # over the classes of the task that was asked for
 
 
 @dataclass(frozen=True)
 class ReadoutData:
-    """What a read-out gets beside a lesson, and the method does not."""
+    """The data that a read-out gets in addition to the lesson. The method never sees it."""
 
-    index: ImageIndex  # of all classes so far
-    images: ImageSet  # the photos at hand, held-out ones included
-    keys: Tensor  # of the lesson's images
-    in_series: bool = False  # whether near twins are to be expected among them
+    index: ImageIndex  # covers all classes so far
+    images: ImageSet  # the images that can be read now, including held-out ones
+    keys: Tensor  # the keys of the lesson's images
+    in_series: bool = False  # whether near duplicates are to be expected among them
 
 
 class Readout(nn.Module):
-    """It owns the heads and statistics that it fits, and only reads the network."""
+    """A read-out owns the heads and statistics that it fits, and never changes the network."""
 
     def __init__(self, options: ReadoutOptions) -> None:
         super().__init__()
         self.options = options
-        self.before = TensorStore()  # the encoder that they fit, while it trains; else empty
-        self.task_statistics = TensorStore()  # each name follows a task's number
+        self.before = TensorStore()  # during a task, the encoder's state from before it
+        self.task_statistics = TensorStore()  # BatchNorm statistics, under "<task>.<name>"
 
     @property
     def has_task_heads(self) -> bool:
-        """If not, `forward` is never asked about a task."""
+        """Whether `forward` can answer for one task. If not, it is never given a `task`."""
         return True
 
     @property
     def by_class(self) -> bool:
-        """Whether it has a logit for each of the model's classes, not for each of the method's."""
+        """Whether the logits are over the model's classes, and not over the method's outputs."""
         return False
 
     def begin_task(self, network: Network) -> None:
         self.before.write(network.extractor.state_dict())
 
     def end_task(self, network: Network, lesson: Lesson, data: ReadoutData) -> None:
-        """Called when the method has finished a lesson."""
+        """Update the read-out when the method has finished a lesson."""
         self.before.write({})
 
     def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
         raise NotImplementedError
 
     def state_for(self, task: int | None) -> dict[str, Tensor]:
-        """What turns the encoder into the one for a task's head, if that has its own statistics."""
-        stored, start = self.task_statistics.read(), f"{task}."
-        own = {key.removeprefix(start): stored[key] for key in stored if key.startswith(start)}
+        """Return the encoder's state with a task's own BatchNorm statistics, or {} without any."""
+        stored, prefix = self.task_statistics.read(), f"{task}."
+        own = {key.removeprefix(prefix): stored[key] for key in stored if key.startswith(prefix)}
         return own and self.before.read() | own
+
+
+class FeatureReadout(Readout):
+    """Turns features into class scores. A subclass writes `update` and `scores`.
+
+    The features are those of the fitted read-out, as the options under `--readout` describe them.
+    All that it remembers belongs in a `TensorStore` that its `__init__` creates.
+    """
+
+    temporary: tuple[str, ...] = ()  # attributes whose tensors no later task or answer needs
+    updated: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(ReadoutOptions())  # the run's options replace these
+        self.register_buffer("updated", torch.tensor(False))
+
+    def update(self, features: Tensor, labels: Tensor, before: Tensor | None) -> None:
+        """Learn a task that the method has just finished.
+
+        Args:
+            features: The features of the task's training images, as float64 [N, D].
+            labels: Their classes, counted over all tasks.
+            before: The same images' features under the encoder from before the task. It is None
+                if nothing was learnt earlier, and whatever is remembered must then be replaced.
+        """
+        raise NotImplementedError
+
+    def scores(self, features: Tensor) -> Tensor:
+        """Return logits [N, C] over all classes so far, for float32 features [N, D]."""
+        raise NotImplementedError
+
+    @property
+    def has_task_heads(self) -> bool:
+        return False
+
+    @torch.no_grad()
+    def end_task(self, network: Network, lesson: Lesson, data: ReadoutData) -> None:
+        sample = LessonFeatures.of(network.extractor, lesson, self.options.pooling)
+        before = sample.extracted(self.before.read()) if lesson.earlier else None
+        first = network.columns(lesson.tasks.start).start
+        self.update(sample.extracted(), first + sample.labels, before)
+        self.updated.fill_(True)
+        super().end_task(network, lesson, data)
+
+    def forward(self, network: Network, images: Tensor, task: int | None = None) -> Logits:
+        if self.before.read() and not self.updated:  # the first task is not over yet
+            return Logits(logits := network(images), logits)
+        features = network.extractor.forward_with(self.before.read(), images, self.options.pooling)
+        return Logits(logits := self.scores(features), logits)

@@ -1,4 +1,4 @@
-"""Each class's sums, kept equal to what a ledger says is learnt."""
+"""Sums of each class's features, over exactly the images that the image index marks as learnt."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,18 +14,18 @@ from rp2f.index.image_index import ImageIndex, positions
 from rp2f.maths.axes import Group, pooled
 from rp2f.maths.gaussian import Covariance, Discriminant, Moments
 
-_ODD = -0x61C8864680B583EB  # spreads a label over all the bits of a key
-_ERROR_WEIGHT = 4  # what a map misses on other classes, against what it misses on its own
-_OWN = ("keys", "features", "axes", "staleness")
+_HASH_MULTIPLIER = -0x61C8864680B583EB  # spreads a label over all the bits of a key
+_ERROR_WEIGHT = 4  # a drift map's error on other classes, relative to that on its own
+_TENSOR_FIELDS = ("keys", "features", "axes", "staleness")
 _MOST_NUMBERS = 2**25
 _MOST_ROWS = 1024  # of one class, since the decomposition's cost grows with their cube
 
 
 @dataclass(frozen=True)
 class ClassStatistics:
-    """The sums, and the `features` of the photos that the ledger keeps, by their `keys`.
+    """The sums, and the `features` of the images that the index marks as kept, with their `keys`.
 
-    Once they have `drifted` along with an encoder, both only estimate what it would give today.
+    Once they have `drifted` with the encoder, both only estimate what it would give today.
     Each class also has principal `axes` [C, R, D], where R may be 0, and a `staleness` [C]: the
     squared Mahalanobis error of all the drift maps that its images have passed through.
     """
@@ -43,24 +43,24 @@ class ClassStatistics:
 
     @classmethod
     def of(cls, moments: Moments, rank: int = 0) -> "ClassStatistics":
-        """Return statistics that know nothing beyond these sums."""
+        """Return statistics with these sums, and no kept features."""
         classes, width = moments.sums.shape
-        kept = torch.empty(0, dtype=torch.long), torch.empty(0, width)
-        return cls(moments, *kept, torch.zeros(classes, rank, width), 0 * moments.counts)
+        keys, features = torch.empty(0, dtype=torch.long), torch.empty(0, width)
+        return cls(moments, keys, features, torch.zeros(classes, rank, width), 0 * moments.counts)
 
     @classmethod
     def read(cls, tensors: Mapping[str, Tensor]) -> "ClassStatistics":
         moments = Moments(*(tensors[name] for name in ("counts", "sums", "products", "spare")))
-        own = {name: tensors[name] for name in _OWN}
-        return cls(moments, **own, drifted=bool(tensors["drifted"]))
+        fields = {name: tensors[name] for name in _TENSOR_FIELDS}
+        return cls(moments, **fields, drifted=bool(tensors["drifted"]))
 
     @cached_property
     def solved(self) -> Discriminant:
         return Discriminant(self.moments)
 
     def written(self) -> dict[str, Tensor]:
-        own = {name: getattr(self, name) for name in _OWN}
-        return vars(self.moments) | own | {"drifted": torch.tensor(self.drifted)}
+        fields = {name: getattr(self, name) for name in _TENSOR_FIELDS}
+        return vars(self.moments) | fields | {"drifted": torch.tensor(self.drifted)}
 
     def require_shape(self, classes: int, width: int, rank: int) -> None:
         rows, double = len(self.keys), [*vars(self.moments).values(), self.staleness]
@@ -84,9 +84,9 @@ class ClassStatistics:
         Every image so far scatters that much more, so directions that drift unpredictably count
         for less. Each class also becomes staler by the errors' size.
         """
-        added = _ERROR_WEIGHT * self.moments.freedom * (errors := errors.cpu())
+        added = _ERROR_WEIGHT * self.moments.freedom * errors.cpu()
         moments = replace(self.moments, products=self.moments.products + added)
-        size = (torch.cholesky_inverse(Covariance.of(moments).root) * errors).sum()
+        size = (torch.cholesky_inverse(Covariance.of(moments).root) * errors.cpu()).sum()
         return replace(self, moments=moments, staleness=self.staleness + size)
 
     def without_features(self, keys: Tensor) -> "ClassStatistics":
@@ -99,80 +99,91 @@ class ClassStatistics:
 
 @dataclass(frozen=True)
 class StatisticsPart:
-    """Statistics with the ledger that they follow, and each class's new label, or -1."""
+    """One term of the sum that `update_statistics` forms."""
 
     statistics: ClassStatistics
-    index: ImageIndex
-    labels: Tensor
-    sign: int = 1
+    index: ImageIndex  # says which images are in the statistics
+    labels: Tensor  # each class's new label, or -1 if it is removed
+    sign: int = 1  # how often the part counts: negative for the base of a merge
 
 
 def update_statistics(
     index: ImageIndex, classes: int, parts: Sequence[StatisticsPart], lookup: FeatureLookup
 ) -> ClassStatistics:
-    """The statistics of a ledger: the sum of the parts, corrected photo by photo.
+    """Return the statistics of `index`: the sum of the parts, corrected image by image.
 
-    A class that has gone gives back the photos whose features are known, and loses its mean.
+    A removed class loses its mean, and those of its images whose features are known are subtracted.
     """
+    first = parts[0].statistics
+    _, rank, width = first.axes.shape
+
+    # 1. Give the removed classes temporary labels, after those of the others.
     labels = torch.cat([part.labels for part in parts])
-    gone = int((labels < 0).sum())
-    labels[labels < 0] = classes + torch.arange(gone)
-    width, drifted = parts[0].statistics.features.shape[1], parts[0].statistics.drifted
-    moments, wanted = Moments.zeros(classes + gone, width), index.take(index.learnt)
-    entries = [(wanted.keys, wanted.labels, 1)]
-    axes, staleness = AxesAccumulator(*parts[0].statistics.axes.shape[1:]), 0 * moments.counts
-    for part, own in zip(parts, labels.split([len(part.labels) for part in parts]), strict=True):
-        moments = moments.plus(part.statistics.moments, own, part.sign)
-        weighted = part.statistics.staleness * part.statistics.moments.counts
-        staleness.index_add_(0, own, weighted, alpha=part.sign)
+    removed = int((labels < 0).sum())
+    labels[labels < 0] = classes + torch.arange(removed)
+    by_part = labels.split([len(part.labels) for part in parts])
+    parts = [replace(part, labels=new) for part, new in zip(parts, by_part, strict=True)]
+
+    # 2. Add up the parts.
+    moments, axes = Moments.zeros(classes + removed, width), AxesAccumulator(rank, width)
+    staleness = torch.zeros_like(moments.counts)  # summed over each class's images
+    for part in parts:
+        term = part.statistics
+        moments = moments.plus(term.moments, part.labels, part.sign)
+        staleness.index_add_(0, part.labels, term.staleness * term.moments.counts, alpha=part.sign)
         if part.sign > 0:
-            axes.add_classes(part.statistics.moments, part.statistics.axes, own)
-        summed = part.index.take(part.index.learnt)
-        entries.append((summed.keys, own[summed.labels], -part.sign))
-        lookup = lookup.including(part.statistics.keys, part.statistics.features)
-    keys, labels, times = _balance(entries)
-    inherited = moments.counts
+            axes.add_classes(term.moments, term.axes, part.labels)
+        lookup = lookup.including(term.keys, term.features)
+    inherited_counts = moments.counts
 
+    # 3. Add or subtract the images that the sum miscounts, and collect the features to keep.
+    keys, labels, times = _corrections(index, parts)
+    pending = labels < classes  # the images of a removed class may stay unknown
+    # After a drift, the sums hold other features of an image than the encoder gives now.
+    # Subtracting such an image moves the means, and must leave the scatter alone.
+    inexact = first.drifted & (times < 0) & ~torch.isin(keys, first.keys)
     kept_keys = index.keys[index.kept]
-    asked = torch.cat([keys, kept_keys]).unique()
-    entry_rows, kept_rows = positions(keys, asked), positions(kept_keys, asked)
-    kept, lacking = torch.zeros(len(kept_keys), width), labels < classes
-    # After a drift, the sums hold other features of a photo than the encoder gives now.
-    rough = drifted & (times < 0) & ~torch.isin(keys, parts[0].statistics.keys)
-    for rows, features in lookup(asked):
-        at = torch.full_like(asked, -1).index_put((rows,), torch.arange(len(rows)))
-        own = at[kept_rows] >= 0
-        kept[own] = features[at[kept_rows[own]]]
-        added = (at[entry_rows] >= 0) & (times > 0)
-        axes.add_images(features[at[entry_rows[added]]], labels[added])
-        for chosen in ((at[entry_rows] >= 0) & ~rough, (at[entry_rows] >= 0) & rough):
-            if chosen.any():
-                images = (features[at[entry_rows[chosen]]], labels[chosen], times[chosen])
-                moved = moments.with_images(*images)
-                moments = moments.with_means_of(moved) if rough[chosen].any() else moved
-                lacking &= ~chosen
-    if lacking.any():
-        photos = counted(len(keys[lacking].unique()), "photo")
-        raise InputError(f"{photos} would count twice, and only the photos could undo that.")
-    if drifted and any(part.sign < 0 for part in parts):
-        moments = moments.mended()
-    # Fresh images make a class less stale, and those that leave make it no staler.
-    staleness = (staleness / moments.counts.maximum(inherited).clamp(min=1)).relu()[:classes]
-    own_axes = axes.of_first(classes)
-    return ClassStatistics(moments.first(classes), kept_keys, kept, own_axes, staleness, drifted)
+    kept_features = torch.zeros(len(kept_keys), width)
+    needed = torch.cat([keys, kept_keys]).unique()
+    for found, features in lookup(needed):
+        rows = positions(kept_keys, needed[found])
+        kept_features[rows >= 0] = features[rows[rows >= 0]]
+        rows = positions(keys, needed[found])
+        added = (rows >= 0) & (times > 0)
+        axes.add_images(features[rows[added]], labels[added])
+        for means_only in (False, True):
+            if (chosen := (rows >= 0) & (inexact == means_only)).any():
+                changed = moments.with_images(features[rows[chosen]], labels[chosen], times[chosen])
+                moments = moments.with_means_of(changed) if means_only else changed
+        pending &= rows < 0
+    if pending.any():
+        photos = counted(len(keys[pending].unique()), "photo")
+        raise InputError(f"{photos} would count twice, and no features are kept to subtract.")
+    if first.drifted and any(part.sign < 0 for part in parts):
+        moments = moments.without_negative_variances()
+
+    # 4. Drop the removed classes. New images lower a class's staleness, and none raises it.
+    staleness = (staleness / moments.counts.maximum(inherited_counts).clamp(min=1)).relu()[:classes]
+    moments, class_axes = moments.first(classes), axes.result(classes)
+    return ClassStatistics(moments, kept_keys, kept_features, class_axes, staleness, first.drifted)
 
 
-def _balance(entries: Sequence[tuple[Tensor, Tensor, int]]) -> tuple[Tensor, Tensor, Tensor]:
-    """Each photo and class whose signs do not cancel, and their sum."""
-    keys, labels = torch.cat([e[0] for e in entries]), torch.cat([e[1] for e in entries])
-    signs = torch.cat([torch.full_like(keys, sign) for keys, _, sign in entries])
-    first = positions(pairs := keys ^ labels * _ODD, pairs)
-    times = torch.zeros_like(signs).index_add(0, first, signs)
+def _corrections(index: ImageIndex, parts: Sequence[StatisticsPart]) -> tuple[Tensor, ...]:
+    """Return each key and label that the parts miscount, and how many times to add that image."""
+    keys, labels = index.keys[index.learnt], index.labels[index.learnt]
+    signs = torch.ones_like(keys)
+    for part in parts:
+        summed = part.index.take(part.index.learnt)
+        keys = torch.cat([keys, summed.keys])
+        labels = torch.cat([labels, part.labels[summed.labels]])
+        signs = torch.cat([signs, torch.full_like(summed.keys, -part.sign)])
+    pairs = keys ^ labels * _HASH_MULTIPLIER
+    times = torch.zeros_like(signs).index_add(0, positions(pairs, pairs), signs)
     return keys[times != 0], labels[times != 0], times[times != 0]
 
 
 class AxesAccumulator:
-    """Unlike sums, axes cannot give an image back: one that is corrected stays in them."""
+    """Pools each class's principal axes. It cannot subtract, so a relabelled image stays in."""
 
     def __init__(self, rank: int, width: int) -> None:
         self.rank, self.width = rank, width
@@ -180,26 +191,26 @@ class AxesAccumulator:
         self.waiting: list[tuple[Tensor, Tensor]] = []  # features, and their labels
 
     def add_classes(self, moments: Moments, axes: Tensor, labels: Tensor) -> None:
-        """Add those of other statistics, whose classes get these labels."""
+        """Add the axes of other statistics, whose classes get these labels."""
         if self.rank:
             groups = map(Group, moments.counts.tolist(), moments.means(), axes.double())
             for label, group in zip(labels.tolist(), groups, strict=True):
                 self.groups[label] += [group] * (group.images > 0)
 
     def add_images(self, features: Tensor, labels: Tensor) -> None:
-        """They wait for one another, as each pooling loses what lies beyond the rank."""
+        """Collect images to pool them together, as each pooling loses what lies beyond the rank."""
         if self.rank:
             self.waiting.append((features, labels))
             if sum(each.numel() for each, _ in self.waiting) > _MOST_NUMBERS:
                 self._pool_waiting()
 
-    def of_first(self, classes: int) -> Tensor:
-        """Return the axes [classes, rank, width]."""
+    def result(self, classes: int) -> Tensor:
+        """Return the axes [classes, rank, width] of the first classes."""
         self._pool_waiting()
         axes = torch.zeros(classes, self.rank, self.width)
         for label, groups in self.groups.items():
             if label < classes and groups:
-                axes[label] = (pooled(groups, self.rank) if groups[1:] else groups[0]).axes
+                axes[label] = (pooled(groups, self.rank) if len(groups) > 1 else groups[0]).axes
         return axes
 
     def _pool_waiting(self) -> None:

@@ -1,4 +1,4 @@
-"""Our read-out: heads that are solved on wide features, and carried along the encoder's drift."""
+"""The fitted read-out: heads that are solved on wide features, and follow the encoder's drift."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -32,7 +32,7 @@ class FittedReadout(Readout):
     def __init__(self, options: ReadoutOptions) -> None:
         super().__init__(options)
         self.pooling = options.pooling
-        self.statistics = TensorStore()  # BatchNorm's; empty while the encoder's own hold
+        self.statistics = TensorStore()  # BatchNorm statistics; if empty, the encoder's own apply
         self.heads = TensorStore()  # a weight and a bias for each class
         self.gaussians = GaussianHead()
         self.drift = RunningDrift()  # empty, except in a stream
@@ -47,7 +47,7 @@ class FittedReadout(Readout):
 
     def end_task(self, network: Network, lesson: Lesson, data: ReadoutData) -> None:
         encoder, old_state, options = network.extractor, self._state(), self.options
-        if not lesson.earlier:  # as each of joint training's lessons does
+        if not lesson.earlier:  # start afresh, as each lesson of joint training does
             self.heads.write({})
             self.gaussians = GaussianHead()
         if self._changed(running_statistics(encoder)):
@@ -60,18 +60,16 @@ class FittedReadout(Readout):
             lambda pixels: self.features(network, lesson.normalise(pixels.to(lesson.device))),
             lesson.batch_size,
         )
-        last_state = self.drift.encoder.read() if lesson.streams else {}
-        if drifted or adds_heads or last_state:
+        undrifted_state = self.drift.encoder.read() if lesson.streams else {}
+        if drifted or adds_heads or undrifted_state:
             sample = LessonFeatures.of(encoder, lesson, self.pooling)
             features = sample.extracted(self.statistics.read())
             lookup = lookup.including(data.keys[sample.rows.cpu()], features.float().cpu())
         if drifted:
             self._follow_drift(network, sample, old_state, features)
-        elif last_state and (known := self.gaussians.statistics):
-            pairs = Pairs.of(sample.extracted(last_state), features)
-            self.gaussians.statistics = self.drift.refined(
-                known, pairs, with_errors=options.drift_errors
-            )
+        elif undrifted_state and (known := self.gaussians.statistics):
+            pairs = Pairs.of(sample.extracted(undrifted_state), features)
+            self.gaussians.statistics = self.drift.refined(known, pairs, options.drift_errors)
         if not lesson.streams or lesson.number == lesson.task_count:
             self.drift.end()
         for task in lesson.tasks if adds_heads else ():
@@ -89,20 +87,20 @@ class FittedReadout(Readout):
         columns, heads = slice(None) if task is None else network.columns(task), self.heads.read()
         if not (heads or self.by_class):  # the first task is not over yet
             return Logits(logits := network(images), logits[:, columns])
-        features = told = self.features(network, images)
-        among_all = self.gaussians(features) if self.by_class else F.linear(features, **heads)
+        features = self.features(network, images)
+        class_il = self.gaussians(features) if self.by_class else F.linear(features, **heads)
         if task is None:
-            return Logits(among_all, among_all)
-        if state := self.state_for(task):
-            told = self.features(network, images, state)
-        return Logits(among_all, self.task_logits(network, told, task))
+            return Logits(class_il, class_il)
+        if task_state := self.state_for(task):
+            features = self.features(network, images, task_state)
+        return Logits(class_il, self.task_logits(network, features, task))
 
     def task_logits(self, network: Network, features: Tensor, task: int) -> Tensor:
-        return F.linear(
-            features, **{n: t[network.columns(task)] for n, t in self.heads.read().items()}
-        )
+        heads, rows = self.heads.read(), network.columns(task)
+        return F.linear(features, heads["weight"][rows], heads["bias"][rows])
 
     def _add_classes(self, data: ReadoutData, lookup: FeatureLookup, device: torch.device) -> None:
+        """Add the lesson's images to the class statistics, and solve the Gaussian head again."""
         index, known = data.index, self.gaussians.statistics
         if not known:
             width = next(lookup(data.keys[:1]))[1].shape[1]
@@ -110,11 +108,11 @@ class FittedReadout(Readout):
         labels = torch.arange(len(known.moments.counts))
         summed = (index.labels < len(labels)) & ~torch.isin(index.keys, data.keys)
         part = StatisticsPart(known, index.take(summed), labels)
-        classes = int(index.labels.max()) + 1
-        statistics = update_statistics(index, classes, [part], lookup)
+        statistics = update_statistics(index, int(index.labels.max()) + 1, [part], lookup)
         self.gaussians.fit(statistics, index, device, data.in_series)
 
     def _state(self) -> dict[str, Tensor]:
+        """Return the tensors that turn the encoder into the one that the heads were fitted on."""
         return self.before.read() | self.statistics.read()
 
     def _changed(self, now: Mapping[str, Tensor]) -> bool:
@@ -124,56 +122,49 @@ class FittedReadout(Readout):
     def _update_statistics(
         self, encoder: Backbone, old_state: Mapping[str, Tensor], lesson: Lesson
     ) -> None:
+        """Measure the task's BatchNorm statistics, and average them with the earlier tasks'."""
         probe = lesson.sample(self.options.probe_images)[0]
-        own = measured_statistics(encoder, probe)
+        new = measured_statistics(encoder, probe)
         if self.options.move_statistics and lesson.earlier:
             moved = moved_statistics(encoder, old_state, probe)
-            own = {name: moved[name].lerp(own[name], 1 / (lesson.earlier + 1)) for name in own}
-        self.statistics.write(own)
+            new = {name: moved[name].lerp(new[name], 1 / (lesson.earlier + 1)) for name in new}
+        self.statistics.write(new)
 
     def _follow_drift(
         self, network: Network, sample: LessonFeatures, old_state: Mapping[str, Tensor], new: Tensor
     ) -> None:
-        """A head takes in the map that recovers the features which it was fitted on."""
+        """Correct the old heads and the class statistics for the change of the encoder."""
         lesson, old = sample.lesson, sample.extracted(old_state)
-        if self.options.realign_heads and (heads := self.heads.read()):
-            shared = drift_map(new, old, len(lesson.counts))
-            for task in range(lesson.tasks.start):
-                rows, state = heads["weight"][network.columns(task)], self.state_for(task)
-                back = (
-                    drift_map(new, sample.extracted(state), len(lesson.counts)) if state else shared
-                )
-                rows.copy_(rows.to(back) @ back)
-        self.task_statistics.write({})
-        if known := self.gaussians.statistics:
-            if lesson.streams and lesson.augmentation:
-                copies = [batch.images for _ in range(_COPIES) for batch in lesson.augmented(64)]
-                encode = partial(network.extractor.forward_with, pooling=self.pooling)
-                old, new = (
-                    torch.cat([own, extract(network.extractor, partial(encode, state), copies)])
-                    for own, state in ((old, old_state), (new, self.statistics.read()))
-                )
-            self.gaussians.statistics = self._carried(known, old, new, lesson, old_state)
+        classes = len(lesson.counts)
 
-    def _carried(
-        self,
-        known: ClassStatistics,
-        old: Tensor,
-        new: Tensor,
-        lesson: Lesson,
-        old_state: Mapping[str, Tensor],
-    ) -> ClassStatistics:
-        """Carry statistics along the map from some images' `old` features to their `new` ones."""
-        pairs, classes = Pairs.of(old, new), len(lesson.counts)
-        pull = drift_pull(classes, with_errors=self.options.drift_errors)
+        # 1. Fold into each head the map back to the features that it was fitted on.
+        if self.options.realign_heads and (heads := self.heads.read()):
+            shared = drift_map(new, old, classes)
+            for task in range(lesson.tasks.start):
+                weight, state = heads["weight"][network.columns(task)], self.state_for(task)
+                back = drift_map(new, sample.extracted(state), classes) if state else shared
+                weight.copy_(weight.to(back) @ back)
+        self.task_statistics.write({})
+
+        # 2. Pass the class statistics through the map from the old features to the new.
+        if not (known := self.gaussians.statistics):
+            return
+        if lesson.streams and lesson.augmentation:
+            copies = [batch.images for _ in range(_COPIES) for batch in lesson.augmented(64)]
+            encode = partial(network.extractor.forward_with, pooling=self.pooling)
+            old, new = (
+                torch.cat([features, extract(network.extractor, partial(encode, state), copies)])
+                for features, state in ((old, old_state), (new, self.statistics.read()))
+            )
+        pairs, pull = Pairs.of(old, new), drift_pull(classes, self.options.drift_errors)
         if self.options.drift_errors:
-            weight, errors = pairs.map_and_errors(old, new, pull)
-            carried = known.mapped(weight).with_errors(errors)
+            new_from_old, errors = pairs.map_and_errors(old, new, pull)
+            self.gaussians.statistics = known.mapped(new_from_old).with_errors(errors)
         else:
-            carried = known.mapped(weight := pairs.ridge_towards_identity(pull))
+            new_from_old = pairs.ridge_towards_identity(pull)
+            self.gaussians.statistics = known.mapped(new_from_old)
         if lesson.streams:
-            self.drift.begin(old_state, known, pairs, weight, classes)
-        return carried
+            self.drift.begin(old_state, known, pairs, new_from_old, classes)
 
     @torch.no_grad()
     def _add_head(
@@ -185,12 +176,10 @@ class FittedReadout(Readout):
             own = (labels >= 0) & (labels < classes)
             weight, bias = calibrated_logistic(features[own], labels[own], classes, self.options.l2)
         else:
-            weight, bias = (
-                part / network.head_temperature for part in network.heads[task].parameters()
-            )
+            trained, temperature = network.heads[task], network.head_temperature
+            weight, bias = trained.weight / temperature, trained.bias / temperature
             weight = F.pad(weight, (0, features.shape[1] - weight.shape[1]))
-        head = {"weight": weight, "bias": bias}
-        self.heads.append({name: part.float() for name, part in head.items()})
+        self.heads.append({"weight": weight.float(), "bias": bias.float()})
 
 
 class OracleReadout(FittedReadout):

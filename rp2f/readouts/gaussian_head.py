@@ -1,4 +1,4 @@
-"""A head that chooses among all classes, and knows how familiar an image is."""
+"""A head that chooses among all classes, and measures how familiar an image is."""
 
 import math
 
@@ -15,7 +15,7 @@ from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
 from rp2f.readouts.series import ScoredImages, Series
 
-_MOST_PHOTOS = 2000
+_MOST_IMAGES = 2000
 _MOST_DISTANCES = 2**23
 _MOST_RIVALS = 128
 # Both were chosen on CIFAR-100's validation images.
@@ -24,13 +24,13 @@ _ALLOWANCE = 0.0075  # the log-odds that a class gains for each unit of its stal
 
 
 class GaussianHead(TensorStore):
-    """Linear discriminant analysis, which is quadratic along any axes that the classes have.
+    """Linear discriminant analysis, with a quadratic term along each class's own axes, if any.
 
     Its `statistics` stay on the CPU, in float64.
     """
 
     statistics: ClassStatistics | None = None
-    _series: tuple[ClassStatistics, Series] | None = None
+    _series: tuple[ClassStatistics, Series] | None = None  # a cache, and the statistics it is for
 
     def forward(self, features: Tensor) -> Tensor:
         tensors = self.read()
@@ -43,75 +43,77 @@ class GaussianHead(TensorStore):
         return logits + squares.sum(dim=2)
 
     def restore(self, statistics: ClassStatistics, rank: int) -> None:
-        """Take the statistics that the loaded tensors were solved from."""
+        """Set the statistics that the loaded tensors were solved from."""
         classes, width = self.get_buffer("weight").shape
         statistics.require_shape(classes, width, rank)
         self.statistics = statistics
         if rank:
             self._add_axes(statistics, _whitened_axes(statistics)[0])
 
-    def series(self, index: ImageIndex) -> Series:
-        """Find the series once for each state of the statistics, whose `index` this is."""
-        assert self.statistics
-        if self._series is None or self._series[0] is not self.statistics:
-            self._series = self.statistics, Series(self.statistics, index)
-        return self._series[1]
-
-    def without_series(self, index: ImageIndex, features: Tensor, photos: ScoredImages) -> Tensor:
-        """Return the logits, with each held-out photo's series left out of the statistics."""
+    def without_series(self, index: ImageIndex, features: Tensor, images: ScoredImages) -> Tensor:
+        """Return the logits, with each held-out image's series left out of the statistics."""
         logits = self(features)
-        if len(held := (photos.held_as >= 0).nonzero().flatten()):
-            asked = photos.keys[held], features.cpu()[held], photos.held_as[held]
-            rows, distances = self.series(index).distances(*asked)
-            scale = 2 * self.get_buffer("log_temperature").exp()
-            logits[held[rows]] = -distances.to(logits) / scale
+        rows, distances = self._series_distances(index, features.cpu(), images)
+        logits[rows] = -distances.to(logits) / (2 * self.get_buffer("log_temperature").exp())
         return logits
 
     def fit(
         self, statistics: ClassStatistics, index: ImageIndex, device: torch.device, in_series: bool
     ) -> None:
-        """Solve the head, and calibrate it on the ledger's sample as if none of that was learnt.
+        """Solve the head, and calibrate it on the kept images, each as if it had not been learnt.
 
-        If photos may come `in_series`, familiarity is measured with those left out whole.
+        If images may come `in_series`, familiarity is measured with each one's series left out.
         """
-        self.statistics, solved = statistics, statistics.solved
-        scale, familiar = self._calibrated(statistics, index, in_series)
-        (weight, bias), (directions, log_volumes) = solved.linear(), _whitened_axes(statistics)
+        self.statistics = statistics
+        log_temperature, familiarities = self._calibrate(statistics, index, in_series)
+        weight, bias = statistics.solved.linear()
+        directions, log_volumes = _whitened_axes(statistics)
         bias = bias + _ALLOWANCE * statistics.staleness - log_volumes / 2
-        weight, bias = (part / scale.exp().item() for part in (weight, bias))
-        tensors = {"weight": weight, "bias": bias, "log_temperature": scale}
-        tensors["familiarities"] = familiar.sort().values
+        divisor = log_temperature.exp().item()
+        tensors = {"weight": weight / divisor, "bias": bias / divisor}
+        tensors |= {"log_temperature": log_temperature, "familiarities": familiarities.sort()[0]}
         self.write({name: tensor.float().to(device) for name, tensor in tensors.items()})
         if directions.numel():
             self._add_axes(statistics, directions)
 
-    def _calibrated(
+    def _calibrate(
         self, statistics: ClassStatistics, index: ImageIndex, in_series: bool
     ) -> tuple[Tensor, Tensor]:
-        """Return the log of the temperature, and the familiarities of known classes' photos."""
-        scale, familiar = self.read().get("log_temperature", torch.zeros(())), torch.empty(0)
-        earlier, kept = self.read().get("familiarities", familiar), index.labels[index.kept]
-        # A public data set's classes keep no features, and a few photos cannot speak for them.
-        are_few = len(kept) < min(2 * SAMPLE_SIZE, len(earlier))
-        if are_few and 2 * len(kept.unique()) < len(statistics.moments.counts):
-            return scale, earlier
+        """Return the log of the temperature, and the familiarities of known classes' images."""
+        log_temperature = self.read().get("log_temperature", torch.zeros(()))
+        earlier = self.read().get("familiarities", torch.empty(0))
+        # A public data set's classes keep no features, and a few images cannot speak for them.
+        kept_labels = index.labels[index.kept]
+        are_few = len(kept_labels) < min(2 * SAMPLE_SIZE, len(earlier))
+        if are_few and 2 * len(kept_labels.unique()) < len(statistics.moments.counts):
+            return log_temperature, earlier
         if measured := _distances(statistics, index.calibrating()):
-            scale = _log_temperature(measured[0], measured[1].labels)
+            log_temperature = _log_temperature(measured[0], measured[1].labels)
         if (index.uses == Use.TEST).any():
             measured = _distances(statistics, index.familiar())
-        if measured:
-            distances, sample = measured
-            if in_series and len(own := (sample.uses > Use.TEST).nonzero().flatten()):
-                keys, labels = sample.keys[own], sample.labels[own]
-                rows, apart = self.series(index).distances(
-                    keys, statistics.features_of(keys), labels
-                )
-                distances[own[rows]] = apart
-            familiar = familiarity(distances)
-        return scale, familiar
+        if not measured:
+            return log_temperature, torch.empty(0)
+        distances, sample = measured
+        if in_series:
+            images = ScoredImages(sample.keys, sample.labels.where(sample.uses > Use.TEST, -1))
+            rows, apart = self._series_distances(index, statistics.features_of(sample.keys), images)
+            distances[rows] = apart
+        return log_temperature, familiarity(distances)
+
+    def _series_distances(
+        self, index: ImageIndex, features: Tensor, images: ScoredImages
+    ) -> tuple[Tensor, Tensor]:
+        """Call `Series.distances` for the images that have a label in `held_as`."""
+        assert self.statistics
+        if not len(held := (images.held_as >= 0).nonzero().flatten()):
+            return held, torch.empty(0, len(self.statistics.staleness), dtype=torch.float64)
+        if self._series is None or self._series[0] is not self.statistics:
+            self._series = self.statistics, Series(self.statistics, index)
+        rows, distances = self._series[1].distances(features[held], *images.take(held))
+        return held[rows], distances
 
     def _add_axes(self, statistics: ClassStatistics, directions: Tensor) -> None:
-        """These buffers are as large as the axes, so no checkpoint holds them."""
+        """Add the quadratic term's buffers. They are as large as the axes, so none is saved."""
         solved, scale = statistics.solved, self.get_buffer("log_temperature")
         directions = directions / math.sqrt(2 * math.exp(scale.item()))
         weight = directions.flatten(0, 1) @ solved.whitening
@@ -121,7 +123,7 @@ class GaussianHead(TensorStore):
 
 
 class Familiarity(nn.Module):
-    """Of features. About a `share` of new images of the known classes lie below `threshold`."""
+    """Scores features. About a `share` of known classes' new images lie below `threshold`."""
 
     whitening: Tensor
     centre: Tensor
@@ -135,9 +137,8 @@ class Familiarity(nn.Module):
         for name in ("whitening", "centre", "means", "squared_lengths"):
             self.register_buffer(name, getattr(solved, name).to(measured))
         # Of n values, a new one falls below the k-th with a chance of k / (n + 1).
-        self.threshold = (
-            float(np.quantile(measured.cpu(), share, method="weibull")) if share else 0.0
-        )
+        quantile = float(np.quantile(measured.cpu(), share, method="weibull"))
+        self.threshold = quantile if share else 0.0
 
     def forward(self, features: Tensor) -> Tensor:
         points = F.linear(features - self.centre, self.whitening)
@@ -150,10 +151,10 @@ def _whitened_axes(statistics: ClassStatistics) -> tuple[Tensor, Tensor]:
 
 
 def _distances(statistics: ClassStatistics, sample: ImageIndex) -> tuple[Tensor, ImageIndex] | None:
-    """With the photos that they are of. A class's only photo cannot be left out of it."""
+    """Return leave-one-out distances, and their images. A class's only image has none."""
     solved, classes = statistics.solved, len(statistics.moments.counts)
     usable = (~sample.learnt | (solved.counts[sample.labels] > 1)) & (classes > 1)
-    most = min(_MOST_PHOTOS, max(100, _MOST_DISTANCES // max(classes, 1)))
+    most = min(_MOST_IMAGES, max(100, _MOST_DISTANCES // max(classes, 1)))
     if not len(sample := sample.take(usable.nonzero().flatten()[:most])):
         return None
     features = statistics.features_of(sample.keys).double()
@@ -161,7 +162,7 @@ def _distances(statistics: ClassStatistics, sample: ImageIndex) -> tuple[Tensor,
 
 
 def _log_temperature(distances: Tensor, labels: Tensor) -> Tensor:
-    """Far classes have no say in it, so each row keeps its own class and the nearest others."""
+    """Fit the temperature on each row's own class and nearest rivals. Far ones do not matter."""
     others = distances.scatter(1, labels[:, None], torch.inf)
     rivals = others.topk(min(_MOST_RIVALS, others.shape[1] - 1), largest=False).values
     logits = -torch.cat([distances.gather(1, labels[:, None]), rivals], dim=1) / 2

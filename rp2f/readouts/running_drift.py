@@ -6,14 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from rp2f.index.image_index import positions
 from rp2f.maths.regression import Pairs, drift_pull
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
 
 
 class RunningDrift(nn.Module):
-    """One window has too few images for a good map. This adds later ones, and holds none."""
+    """One window has too few images for a good map, so this adds the sums of later windows."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -28,27 +27,26 @@ class RunningDrift(nn.Module):
         weight: Tensor,
         classes: int,
     ) -> None:
-        """Note the map `weight`, which carries `known` away from the `encoder` that it is of."""
+        """Record the `encoder` and statistics from before a change, and the map `weight`."""
         self.encoder.write(encoder)
         # Like all of a model's buffers, these must be on its device.
         self.statistics.write({name: t.to(weight.device) for name, t in known.written().items()})
         self.pairs.write(pairs._asdict())
         self.applied.write({"weight": weight, "classes": torch.tensor(classes).to(weight.device)})
 
-    def refined(self, known: ClassStatistics, more: Pairs, *, with_errors: bool) -> ClassStatistics:
-        """`known`, in which the sums from before the change have taken the better map."""
+    def refined(self, known: ClassStatistics, more: Pairs, with_errors: bool) -> ClassStatistics:
+        """Refit the map with `more` pairs, and return `known` with the old sums mapped by it."""
         old = ClassStatistics.read({name: t.cpu() for name, t in self.statistics.read().items()})
         pairs, applied = Pairs(**self.pairs.read()).plus(more), self.applied.read()
-        pull = drift_pull(int(applied["classes"]), with_errors=with_errors)
-        weight = pairs.ridge_towards_identity(pull)
+        weight = pairs.ridge_towards_identity(drift_pull(int(applied["classes"]), with_errors))
         self.pairs.write(pairs._asdict())
         self.applied.write(applied | {"weight": weight})
 
-        better, labels = old.mapped(weight), torch.arange(len(old.moments.counts))
-        since = known.moments.plus(old.moments.mapped(applied["weight"]), labels, -1)
-        carried, features = positions(known.keys, old.keys) >= 0, known.features.clone()
-        features[carried] = better.features_of(known.keys[carried])
-        return replace(known, moments=since.plus(better.moments, labels), features=features)
+        remapped, labels = old.mapped(weight), torch.arange(len(old.moments.counts))
+        added_since = known.moments.plus(old.moments.mapped(applied["weight"]), labels, -1)
+        is_old, features = torch.isin(known.keys, old.keys), known.features.clone()
+        features[is_old] = remapped.features_of(known.keys[is_old])
+        return replace(known, moments=added_since.plus(remapped.moments, labels), features=features)
 
     def end(self) -> None:
         for store in (self.encoder, self.statistics, self.pairs, self.applied):

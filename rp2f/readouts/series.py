@@ -1,7 +1,7 @@
-"""Judging a training photo as if the model had learnt nothing of its series.
+"""Scoring an image as if the model had learnt none of its series.
 
-Frames of one video, or photos of one display, are near twins. A model that has learnt some of them
-knows the others far better than it will know next week's photos.
+A series is a group of near duplicates, such as the frames of one video or photos of one display. A
+model that has learnt some of them does far better on the others than it will on new images.
 """
 
 from functools import cached_property
@@ -15,17 +15,17 @@ from rp2f.maths.clustering import average_linkage
 from rp2f.maths.gaussian import Discriminant, Moments
 from rp2f.readouts.class_statistics import ClassStatistics
 
-# Photos are of one series if their mean squared distance is under this share of the upper quartile
-# in their class. An encoder that has trained on a series keeps it apart less, and remembers it.
-_REACH, _REACH_AFTER_TRAINING = 0.5, 0.7
+# Images form a series if their mean squared distance is under this share of the upper quartile in
+# their class. An encoder that has trained on a series separates it less, and still remembers it.
+_RADIUS, _RADIUS_AFTER_TRAINING = 0.5, 0.7
 _MOST_NUMBERS = 2**20
 
 
 class ScoredImages(NamedTuple):
-    """Photos that a score counts."""
+    """The images that are being scored."""
 
     keys: Tensor
-    held_as: Tensor  # the label of each that is held out of the training photos, or else -1
+    held_as: Tensor  # the label of each image that is held out of the training images, or else -1
 
     @classmethod
     def of(cls, keys: Tensor, labels: Tensor, index: ImageIndex) -> "ScoredImages":
@@ -36,94 +36,89 @@ class ScoredImages(NamedTuple):
 
 
 class Series:
-    """The series among the kept sample of each class, and a classifier of that sample alone.
+    """The series in each class's sample of kept images, and a classifier of that sample alone.
 
-    Only there is every photo's feature known, so that a series can be left out whole. The sample
-    does not depend on the order in which photos came, and so neither does any result.
+    A whole series can be left out only where every image's features are known, as in the sample.
+    The sample does not depend on the order in which the images came, so no result does.
     """
 
     def __init__(self, statistics: ClassStatistics, index: ImageIndex) -> None:
         sample = index.sample()
         sample = sample.take(torch.isin(sample.keys, statistics.keys))  # a task may be under way
-        self.classes, self.keys, self.labels = (
-            len(statistics.moments.counts),
-            sample.keys,
-            sample.labels,
-        )
+        self.keys, self.labels = sample.keys, sample.labels
         self.features = statistics.features_of(sample.keys).double()
-        # A table with a row for each class, which holds its photos' positions and then -1.
+        self.classes = len(statistics.moments.counts)
+        # The table has a row for each class: its images' positions in the sample, padded with -1.
         sizes = sample.labels.bincount(minlength=self.classes)
         self.filled = torch.arange(max(1, int(sizes.max()))) < sizes[:, None]
-        self.rows = torch.full(self.filled.shape, -1)
-        self.rows[self.filled] = sample.labels.argsort(stable=True)
-        self.is_whole = bool(sizes.all())  # corrections can take all of a class's sample
-        if self.is_whole:
-            self.reaches, self.series = self._clustered(index)
+        self.table = torch.full(self.filled.shape, -1)
+        self.table[self.filled] = sample.labels.argsort(stable=True)
+        self.has_every_class = bool(sizes.all())  # relabelling can take all of a class's sample
+        if self.has_every_class:
+            self.radii, self.series = self._cluster(index)
 
-    def distances(self, keys: Tensor, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the rows that have a series, and their distances [N, C] with that left out.
+    def distances(self, features: Tensor, keys: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows that are in a series, and their distances [N, C] with it left out.
 
-        A photo is not among them if it has no twin, or if the sample is too small to get it right
-        even with its twins. The model's own answer then stands.
+        It skips an image that has no near duplicate, or that the sample's classifier gets wrong
+        even with its duplicates. The model's own answer then stands.
         """
-        features, own_rows = features.double(), positions(keys, self.keys)
-        members = self._members(own_rows, features, labels)
+        features, in_sample = features.double(), positions(keys, self.keys)
+        members = self._members(in_sample, features, labels)
         sizes = members.sum(dim=1)
-        has_twins = (sizes > (own_rows >= 0)) & (sizes < self.filled[labels].sum(dim=1))
-        if not len(rows := has_twins.nonzero().flatten()):
+        has_series = (sizes > (in_sample >= 0)) & (sizes < self.filled[labels].sum(dim=1))
+        if not len(rows := has_series.nonzero().flatten()):
             return rows, features.new_empty(0, self.classes)
-        solved, learnt_as = self._solved, labels.where(own_rows >= 0, -1)
-        with_twins = solved.distances(features[rows], learnt_as[rows]).argmin(dim=1)
-        rows = rows[with_twins == labels[rows]]
+        classifier, learnt_as = self._classifier, labels.where(in_sample >= 0, -1)
+        answers = classifier.distances(features[rows], learnt_as[rows]).argmin(dim=1)
+        rows = rows[answers == labels[rows]]
         members, sizes, labels = members[rows], sizes[rows], labels[rows]
-        needed, twins = self.rows[labels][members].unique(), self.rows[labels]
-        whitened, points = solved.whitened(self.features[needed]), solved.whitened(features[rows])
-        found = points.new_empty(len(rows), self.classes)
-        for size in sizes.unique().tolist():
-            for part in self._in_parts((sizes == size).nonzero().flatten(), size):
-                groups = whitened[positions(twins[part][members[part]], needed).view(-1, size)]
-                found[part] = solved.distances_without(points[part], groups, labels[part])
-        return rows, found
+        classmates, points = self.table[labels], classifier.whitened(features[rows])
+        needed = classmates[members].unique()
+        whitened = classifier.whitened(self.features[needed])
+        distances = points.new_empty(len(rows), self.classes)
+        for size in sizes.unique().tolist():  # series of one size are handled as a batch
+            for part in self._chunks((sizes == size).nonzero().flatten(), size):
+                groups = whitened[positions(classmates[part][members[part]], needed).view(-1, size)]
+                distances[part] = classifier.distances_without(points[part], groups, labels[part])
+        return rows, distances
 
     @cached_property
-    def _solved(self) -> Discriminant:
-        empty, once = (
-            Moments.zeros(self.classes, self.features.shape[1]),
-            torch.ones(len(self.keys)),
-        )
-        return Discriminant(empty.with_images(self.features, self.labels, once))
+    def _classifier(self) -> Discriminant:
+        zeros = Moments.zeros(self.classes, self.features.shape[1])
+        once = torch.ones(len(self.keys))
+        return Discriminant(zeros.with_images(self.features, self.labels, once))
 
-    def _clustered(self, index: ImageIndex) -> tuple[Tensor, Tensor]:
-        """Return each class's reach, and the series of each photo in the table of `rows`."""
-        each = (self.features[part] for part in self._in_parts(self.rows, self.rows.shape[1]))
-        distances = torch.cat([torch.cdist(own, own).square() for own in each])
+    def _cluster(self, index: ImageIndex) -> tuple[Tensor, Tensor]:
+        """Return each class's radius, and the series of each image in the table."""
+        chunks = (self.features[part] for part in self._chunks(self.table, self.table.shape[1]))
+        distances = torch.cat([torch.cdist(chunk, chunk).square() for chunk in chunks])
         pairs = self.filled[:, :, None] & self.filled[:, None, :]
         quartiles = distances.where(pairs.triu(1), torch.nan).flatten(1).nanquantile(0.75, dim=1)
         trained = torch.isin(torch.arange(self.classes), index.labels[index.uses == Use.IN_WEIGHTS])
-        reaches = quartiles.nan_to_num() * torch.where(trained, _REACH_AFTER_TRAINING, _REACH)
-        return reaches, average_linkage(distances.where(pairs, torch.inf), reaches)
+        radii = quartiles.nan_to_num() * torch.where(trained, _RADIUS_AFTER_TRAINING, _RADIUS)
+        return radii, average_linkage(distances.where(pairs, torch.inf), radii)
 
-    def _members(self, own_rows: Tensor, features: Tensor, labels: Tensor) -> Tensor:
-        """Mark each photo's series in its class's row of the table.
+    def _members(self, in_sample: Tensor, features: Tensor, labels: Tensor) -> Tensor:
+        """Mark the members of each image's series, in its class's row of the table.
 
-        A photo from outside the sample joins the nearest series, if that is within reach.
+        An image from outside the sample joins the nearest series, if that is within the radius.
         """
-        if not self.is_whole:
+        if not self.has_every_class:
             return torch.zeros_like(self.filled[labels])
         series, filled = self.series[labels], self.filled[labels]
-        places = (self.rows[labels] == own_rows[:, None]) & filled
-        found = places.any(dim=1)
-        nearest = places.byte().argmax(dim=1)
-        for part in self._in_parts((own_rows < 0).nonzero().flatten(), self.rows.shape[1]):
-            others = self.features[self.rows[labels[part]]]
-            distances = torch.cdist(others, features[part, None]).square()
-            together = (series[part, :, None] == series[part, None, :]).double()
-            means = (together @ distances).flatten(1) / together.sum(dim=2)
+        is_itself = (self.table[labels] == in_sample[:, None]) & filled
+        joins, nearest = is_itself.any(dim=1), is_itself.byte().argmax(dim=1)
+        for part in self._chunks((in_sample < 0).nonzero().flatten(), self.table.shape[1]):
+            classmates = self.features[self.table[labels[part]]]
+            distances = torch.cdist(classmates, features[part, None]).square()
+            same_series = (series[part, :, None] == series[part, None, :]).double()
+            means = (same_series @ distances).flatten(1) / same_series.sum(dim=2)
             least, nearest[part] = means.where(filled[part], torch.inf).min(dim=1)
-            found[part] = least < self.reaches[labels[part]]
-        return (series == series.gather(1, nearest[:, None])) & found[:, None]
+            joins[part] = least < self.radii[labels[part]]
+        return (series == series.gather(1, nearest[:, None])) & joins[:, None]
 
-    def _in_parts(self, rows: Tensor, photos: int) -> list[Tensor]:
-        """Split rows that each need this many photos' features and distances, to bound memory."""
-        numbers = photos * max(self.features.shape[1], self.classes)
+    def _chunks(self, rows: Tensor, images: int) -> list[Tensor]:
+        """Split rows that each need this many images' features and distances, to bound memory."""
+        numbers = images * max(self.features.shape[1], self.classes)
         return [*filter(len, rows.split(max(1, _MOST_NUMBERS // numbers)))]

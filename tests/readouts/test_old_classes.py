@@ -34,7 +34,7 @@ OPTIONS += ("--readout.inner_features", "true", "--readout.task_heads", "false")
 
 
 def with_images(statistics, index, features, labels):
-    """Add rows to statistics as if each were a photo's features. Return the ledger too."""
+    """Add rows to statistics as if each were an image's features. Return the index too."""
     digests = torch.randint(2**62, (len(labels), 2))
     more = ImageIndex.of(digests, labels, torch.full_like(labels, Use.TRAIN))
     grown = index.including(more).settled(digests[:, 1])
