@@ -1,1 +1,1 @@
-"""Many runs as a paper's tables and figures. Nothing here imports torch."""
+"""Tables, figures and HTML pages of results. Nothing here imports torch."""

@@ -4,22 +4,22 @@ import io
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from rp2f.reports import canvas, muc_figures
+from rp2f.reports.canvas import SPREAD, Curve
 from rp2f.reports.grouping import Protocol, Series, Variant, swept
 from rp2f.results.metrics import mean_matrix
 from rp2f.results.plots import as_array, draw_matrix
-from rp2f.results.record import SETTINGS
+from rp2f.results.record import SETTINGS, Record
 
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a name with dollars is no formula
+_STYLE: dict[str, Any] = {
+    "text.parse_math": False,  # dollar signs in a user's names do not start a formula
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 8,
     "axes.titlesize": 8,
@@ -33,8 +33,7 @@ _STYLE: dict[Any, Any] = {
 _MATRICES = {"classes": [*SETTINGS], "domains": ["class_il"], "blurry": []}
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     name: str
     section: str
     caption: str
@@ -43,13 +42,12 @@ class Picture:
 
 
 def draw_all(protocols: Sequence[Protocol]) -> list[Picture]:
+    """Render the figures of each protocol, and one for each swept setting."""
     pictures: dict[str, Picture] = {}
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
+    with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        for section, kind, caption, figure in _figures(protocols):
-            name = f"{_slug(section)[:60]}-{_slug(kind)[:60]}"
+        for section, kind, caption, figure in _all_figures(protocols):
+            name = f"{_slug(section)}-{_slug(kind)}"
             name += f"-{len(pictures)}" if name in pictures else ""
             png, pdf = io.BytesIO(), io.BytesIO()
             figure.savefig(png, format="png", dpi=200)
@@ -58,115 +56,96 @@ def draw_all(protocols: Sequence[Protocol]) -> list[Picture]:
     return list(pictures.values())
 
 
-def _figures(protocols: Sequence[Protocol]) -> Iterator[tuple[str, str, str, Figure]]:
-    """Each figure, after its section, its kind and its caption."""
-    spread = "mean and sample standard deviation over seeds"
+def _all_figures(protocols: Sequence[Protocol]) -> Iterator[tuple[str, str, str, Figure]]:
+    """Yield each figure's section, kind and caption, and the figure."""
     for protocol in protocols:
-        title, variants, stepwise = protocol.title, protocol.variants, protocol.stepwise
-        if streamed := [each for each in variants if each.runs[0].running[each.runs[0].readout]]:
-            caption = f"Accuracy among the classes seen so far; {spread}."
-            yield title, "running", caption, running(streamed)
+        title, variants = protocol.title, protocol.variants
+        if streamed := [each for each in variants if _running(each.runs[0])]:
+            figure = canvas.curves(streamed, _running, xlabel="Images seen", ylabel="Accuracy (%)")
+            yield title, "running", f"Accuracy among the classes seen so far; {SPREAD}.", figure
         for key in _MATRICES[protocol.scenario]:
             setting = SETTINGS[key]
-            caption = f"{setting} accuracy over the tasks learnt so far; {spread}."
+            caption = f"{setting} accuracy over the tasks learnt so far; {SPREAD}."
             yield title, f"{key}-mean", caption, mean_by_task(variants, key)
-            if stepwise:
+            if protocol.stepwise:
                 caption = f"Each task's {setting} accuracy as later tasks arrive; mean over seeds."
-                yield title, f"{key}-tasks", caption, each_task(stepwise, key)
+                yield title, f"{key}-tasks", caption, each_task(protocol.stepwise, key)
             caption = f"The {setting} accuracy matrix; mean over seeds."
             yield title, f"{key}-matrix", caption, matrices(variants, key)
-        if measured := [each for each in variants if _spectra(each) is not None]:
-            caption = f"The final features' singular values, as shares of the largest; {spread}."
+        if measured := [*filter(_has_singular_values, variants)]:
+            caption = f"The final features' singular values, as shares of the largest; {SPREAD}."
             yield title, "singular-values", caption, singular_values(measured)
-        for kind, caption, figure in muc_figures.figures(protocol):
-            yield title, kind, caption, figure
+        yield from ((title, *each) for each in muc_figures.figures(protocol))
     for series in swept(protocols):
-        yield series.title, series.key, f"ACC against {series.key}; {spread}.", against(series)
+        yield series.title, series.key, f"ACC against {series.key}; {SPREAD}.", against(series)
 
 
 def mean_by_task(variants: Sequence[Variant], key: str) -> Figure:
-    curves = []
-    for variant in variants:
-        runs = [run.matrices[key] for run in variant.runs]
-        means = np.array(
-            [[r.acc(key, row) for row in range(len(runs[0]))] for r in variant.runs], dtype=float
-        )
-        curves.append((variant.label, [len(row) for row in runs[0]], means))
-    figure, (axes,) = canvas.curves(curves)
-    axes.set(xlabel="Tasks learnt", ylabel=f"Mean {SETTINGS[key]} accuracy (%)")
-    return figure
+    def curve(run: Record) -> Curve:
+        return [(len(row), run.acc(key, index)) for index, row in enumerate(run.matrices[key])]
 
-
-def running(variants: Sequence[Variant]) -> Figure:
-    curves = []
-    for variant in variants:
-        own = [np.array(run.running[run.readout]).T for run in variant.runs]
-        passed = own[0][0]
-        values = np.array([np.interp(passed, *points) for points in own])
-        curves.append((variant.label, passed.astype(int).tolist(), values))
-    figure, (axes,) = canvas.curves(curves)
-    axes.set(xlabel="Images seen", ylabel="Accuracy (%)")
-    return figure
+    ylabel = f"Mean {SETTINGS[key]} accuracy (%)"
+    return canvas.curves(variants, curve, xlabel="Tasks learnt", ylabel=ylabel)
 
 
 def singular_values(variants: Sequence[Variant]) -> Figure:
-    spectra = [(each.label, values) for each in variants if (values := _spectra(each)) is not None]
-    figure, (axes,) = canvas.curves([(label, range(1, s.shape[1] + 1), s) for label, s in spectra])
-    axes.set(xlabel="Rank", ylabel="Singular value / largest", yscale="log")
+    def curve(run: Record) -> Curve:
+        values = np.array(run.singular_values)
+        return enumerate(values / values.max(), start=1)
+
+    figure = canvas.curves(variants, curve, xlabel="Rank", ylabel="Singular value / largest")
+    (axes,) = figure.axes
+    axes.set_yscale("log")
     axes.set_ylim(bottom=max(axes.get_ylim()[0], 1e-5), top=1.2)  # dead features give zeros
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
     return figure
 
 
 def each_task(variants: Sequence[Variant], key: str) -> Figure:
-    figure, panels = canvas.panels(variants, height=2.0)
-    tasks = len(variants[0].runs[0].tasks)
-    colours = canvas.task_colours(figure, panels, tasks)
-    for axes, variant in zip(panels, variants, strict=True):
+    figure, panels = canvas.panels(variants, "Tasks learnt", f"{SETTINGS[key]} accuracy (%)")
+    colours = canvas.task_colours(figure, len(variants[0].runs[0].tasks))
+    for axes, variant in panels:
         cells = as_array(mean_matrix([run.matrices[key] for run in variant.runs]))
         for column, colour in zip(cells.T, colours, strict=True):
-            axes.plot(range(1, tasks + 1), column, color=colour, marker="o", markersize=2)
+            axes.plot(range(1, len(cells) + 1), column, color=colour, marker="o", markersize=2)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(axis="y", alpha=0.25)
-    figure.supxlabel("Tasks learnt")
-    figure.supylabel(f"{SETTINGS[key]} accuracy (%)")
     return figure
 
 
 def matrices(variants: Sequence[Variant], key: str) -> Figure:
-    figure, panels = canvas.panels(variants, height=2.2)
-    for axes, variant in zip(panels, variants, strict=True):
+    figure, panels = canvas.panels(variants, "Scored on task", "After learning task", height=2.2)
+    for axes, variant in panels:
         cells = mean_matrix([run.matrices[key] for run in variant.runs])
-        picture = draw_matrix(axes, cells, font_size=7 if len(cells[-1]) <= 6 else 5.5)
-    figure.colorbar(picture, ax=panels, label=f"{SETTINGS[key]} accuracy (%)")
-    figure.supxlabel("Scored on task")
-    figure.supylabel("After learning task")
+        image = draw_matrix(axes, cells, font_size=7 if len(cells[-1]) <= 6 else 5.5)
+    figure.colorbar(image, ax=figure.axes, label=f"{SETTINGS[key]} accuracy (%)")
     return figure
 
 
 def against(series: Series) -> Figure:
-    """The values are spaced evenly, which suits a list such as 0, 1e-7, 1e-6."""
+    """Plot ACC against a swept setting, evenly spaced to suit values such as 0, 1e-7, 1e-6."""
     figure = Figure(figsize=(7, 2.5), layout="constrained")
-    places = range(len(series.points))
-    for axes, (key, setting) in zip(figure.subplots(1, 2), SETTINGS.items(), strict=True):
-        scores = [[run.acc(key) for run in each.runs] for _, each in series.points]
-        mean, sd = zip(
-            *(canvas.spread(np.array(each, dtype=float)) for each in scores), strict=True
-        )
-        axes.errorbar(places, mean, sd, color=canvas.COLOURS[0], marker="o", capsize=2)
-        axes.set_xticks(places, [f"{value:g}" for value, _ in series.points])
-        axes.set(xlabel=series.key, ylabel=f"{setting} ACC (%)")
+    values, variants = zip(*sorted(series.variants.items()), strict=True)
+    x = range(len(values))
+    for axes, key in zip(figure.subplots(1, 2), SETTINGS, strict=True):
+        scores = [canvas.mean_and_sd([run.acc(key) for run in each.runs]) for each in variants]
+        axes.errorbar(x, *np.transpose(scores), color=canvas.COLOURS[0], marker="o", capsize=2)
+        axes.set_xticks(x, [f"{value:g}" for value in values])
+        axes.set(xlabel=series.key, ylabel=f"{SETTINGS[key]} ACC (%)")
         axes.grid(axis="y", alpha=0.25)
     return figure
 
 
-def _spectra(variant: Variant) -> np.ndarray | None:
-    spectra = [values for run in variant.runs if any(values := run.singular_values or [])]
-    if len(spectra) < len(variant.runs) or len(set(map(len, spectra))) > 1:
-        return None
-    return np.array([np.divide(values, max(values)) for values in spectra])
+def _running(run: Record) -> Curve:
+    return run.running[run.readout]
+
+
+def _has_singular_values(variant: Variant) -> bool:
+    """Whether all of the runs have the same number of singular values, and not only zeros."""
+    spectra = [run.singular_values or [] for run in variant.runs]
+    return all(map(any, spectra)) and len(set(map(len, spectra))) == 1
 
 
 def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-") or "figure"
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:60] or "figure"

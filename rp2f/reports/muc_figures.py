@@ -1,129 +1,104 @@
-"""The analyses of MUC's supplement (Liu et al., 2020), for whichever runs have their data."""
+"""The figures of MUC's supplement (Liu et al., 2020), for whichever runs have their data."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from rp2f.reports import canvas
+from rp2f.reports.canvas import SPREAD, Curve
 from rp2f.reports.grouping import Protocol, Variant
-from rp2f.results.metrics import forgetting_ratio, old_and_new
+from rp2f.results.metrics import forgetting_ratio, mean
 from rp2f.results.record import SOFT_LABELS, STABILITY, STABILITY_EDGES, Record
-
-Measured = tuple[Variant, list[int], np.ndarray]  # with its tasks, and [seeds, tasks, values]
-_SPREAD = "mean and sample standard deviation over seeds"
 
 
 def figures(protocol: Protocol) -> Iterator[tuple[str, str, Figure]]:
-    """Each figure, after its kind and its caption."""
-    if stepwise := protocol.stepwise:
-        caption = f"Class-IL accuracy on all earlier tasks and on the newest; {_SPREAD}."
-        yield "class_il-old-new", caption, old_against_new(stepwise)
-    joints = [protocol.joint_matrix(run) or [] for each in stepwise for run in each.runs]
+    """Yield each figure's kind and caption, and the figure."""
+    variants, stepwise = protocol.variants, protocol.stepwise
+    curves = partial(canvas.curves, stepwise, xlabel="Tasks learnt")
+    if stepwise:
+        figure = curves(_old_tasks, _new_task, ylabel="Class-IL accuracy (%)")
+        figure.axes[0].set_title("Old tasks")
+        figure.axes[1].set_title("New task")
+        caption = f"Class-IL accuracy on all earlier tasks and on the newest; {SPREAD}."
+        yield "class_il-old-new", caption, figure
+    joints = [protocol.joint_matrix(run) for each in stepwise for run in each.runs]
     if len(stepwise) > 1 and all(len(joint) > 1 for joint in joints):
-        caption = f"0 is joint training on the tasks so far, and -1 is chance; {_SPREAD}."
-        yield "forgetting-ratio", caption, forgetting(protocol)
-    if measured := _measured(protocol.variants, STABILITY, len(STABILITY_EDGES) - 1):
+        figure = curves(partial(_forgetting_ratios, protocol), ylabel="Forgetting ratio")
+        caption = f"0 is joint training on the tasks so far, and -1 is chance; {SPREAD}."
+        yield "forgetting-ratio", caption, figure
+    bins = len(STABILITY_EDGES) - 1
+    if measured := [each for each in variants if _values_per_task(each, STABILITY) == bins]:
         caption = "The extractor's weights by stability factor, on each task; mean over seeds."
-        yield "stability", caption, stability(measured)
-    if measured := _measured(protocol.variants, SOFT_LABELS):
-        caption = f"How far each side classifier's soft labels are from the main one's; {_SPREAD}."
-        yield "soft-labels", caption, soft_labels(measured)
-    if len(protocol.variants) > 1:
-        yield "cost", f"Stored numbers and training time; {_SPREAD}.", cost(protocol.variants)
+        yield "stability", caption, _stability(measured)
+    if measured := [each for each in variants if _values_per_task(each, SOFT_LABELS)]:
+        caption = f"How far each side classifier's soft labels are from the main one's; {SPREAD}."
+        yield "soft-labels", caption, _soft_labels(measured)
+    if len(variants) > 1:
+        yield "cost", f"Stored numbers and training time; {SPREAD}.", _cost(variants)
 
 
-def old_against_new(variants: Sequence[Variant]) -> Figure:
-    old, new = [], []
-    for variant in variants:
-        sizes = [len(task) for task in variant.runs[0].tasks]
-        rows = [
-            [
-                old_and_new(row, images or sizes)
-                for row, images in zip(run.matrices["class_il"], run.scored, strict=True)
-            ]
-            for run in variant.runs
-        ]
-        values, tasks = np.array(rows, dtype=float), range(1, len(sizes) + 1)
-        old.append((variant.label, tasks, values[..., 0]))
-        new.append((variant.label, tasks, values[..., 1]))
-    figure, (left, right) = canvas.curves(old, new)
-    left.set(title="Old tasks", xlabel="Tasks learnt", ylabel="Class-IL accuracy (%)")
-    right.set(title="New task", xlabel="Tasks learnt")
-    left.sharex(right)
+def _old_tasks(run: Record) -> Curve:
+    """Yield the accuracy on the earlier tasks, weighted by their images, or else their classes."""
+    for row, images in zip(run.matrices["class_il"], run.scored, strict=True):
+        weights = images or [len(task) for task in run.tasks]
+        yield len(row), mean(row[:-1], weights[: len(row) - 1])
+
+
+def _new_task(run: Record) -> Curve:
+    return [(len(row), row[-1]) for row in run.matrices["class_il"]]
+
+
+def _forgetting_ratios(protocol: Protocol, run: Record) -> Curve:
+    for row, joint in zip(run.matrices["class_il"], protocol.joint_matrix(run), strict=False):
+        yield len(row), forgetting_ratio(row, joint, len({*chain(*run.tasks[: len(row)])}))
+
+
+def _stability(variants: Sequence[Variant]) -> Figure:
+    figure, panels = canvas.panels(variants, "Stability factor", "Weights (thousands)")
+    colours = canvas.task_colours(figure, len(variants[0].runs[0].tasks))
+    for axes, variant in panels:
+        for task in sorted(variant.runs[0].analyses[STABILITY], key=int):
+            counts = np.mean([run.analyses[STABILITY][task] for run in variant.runs], axis=0)
+            axes.stairs(counts / 1000, STABILITY_EDGES, color=colours[int(task) - 1])
     return figure
 
 
-def forgetting(protocol: Protocol) -> Figure:
-    def ratios(run: Record) -> list[float | None]:
-        classes = [len({*chain(*run.tasks[:stop])}) for stop in tasks]
-        joint = protocol.joint_matrix(run) or []
-        return [*map(forgetting_ratio, run.matrices["class_il"], joint, classes)]
-
-    tasks = range(1, len(protocol.variants[0].runs[0].tasks) + 1)
-    curves = [
-        (each.label, tasks, np.array([*map(ratios, each.runs)], dtype=float))
-        for each in protocol.stepwise
-    ]
-    figure, (axes,) = canvas.curves(curves)
-    axes.set(xlabel="Tasks learnt", ylabel="Forgetting ratio")
-    return figure
-
-
-def stability(measured: Sequence[Measured]) -> Figure:
-    figure, panels = canvas.panels([variant for variant, _, _ in measured], height=2.0)
-    colours = canvas.task_colours(figure, panels, len(measured[0][0].runs[0].tasks))
-    for axes, (_, tasks, counts) in zip(panels, measured, strict=True):
-        for task, mean in zip(tasks, counts.mean(axis=0), strict=True):
-            axes.stairs(mean / 1000, STABILITY_EDGES, color=colours[task - 1])
-    figure.supxlabel("Stability factor")
-    figure.supylabel("Weights (thousands)")
-    return figure
-
-
-def soft_labels(measured: Sequence[Measured]) -> Figure:
-    figure, panels = canvas.panels([variant for variant, _, _ in measured], height=2.0)
+def _soft_labels(variants: Sequence[Variant]) -> Figure:
+    figure, panels = canvas.panels(variants, "Task", "L1 distance")
     lines = {}
-    for axes, (_, tasks, distances) in zip(panels, measured, strict=True):
-        for side in range(distances.shape[2]):
-            lines[f"Side {side + 1}"] = canvas.line(axes, side, tasks, distances[..., side])
-    panels[0].set_ylim(bottom=0)
+    for axes, variant in panels:
+        runs = [run.analyses[SOFT_LABELS] for run in variant.runs]
+        for side in range(_values_per_task(variant, SOFT_LABELS)):
+            curves = [[(int(task), run[task][side]) for task in run] for run in runs]
+            lines[f"Side {side + 1}"] = canvas.line(axes, side, curves)
+    figure.axes[0].set_ylim(bottom=0)
     figure.legend(lines.values(), lines, loc="outside right upper")
-    figure.supxlabel("Task")
-    figure.supylabel("L1 distance")
     return figure
 
 
-def cost(variants: Sequence[Variant]) -> Figure:
+def _cost(variants: Sequence[Variant]) -> Figure:
     labels = [canvas.wrapped(variant.label) for variant in variants]
-    row = 0.1 + 0.13 * max(label.count("\n") + 1 for label in labels)
-    figure = Figure(figsize=(7, 0.7 + row * len(labels)), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True)
-    for axes, values in (
-        (left, [[run.stored_numbers / 1e6 for run in each.runs] for each in variants]),
-        (right, [[run.seconds / 60 for run in each.runs] for each in variants]),
-    ):
-        mean, sd = zip(*(canvas.spread(np.array(each)) for each in values), strict=True)
-        axes.barh(range(len(labels)), mean, xerr=sd, height=0.6, color=canvas.COLOURS[0])
+    row_height = 0.1 + 0.13 * max(label.count("\n") + 1 for label in labels)
+    figure = Figure(figsize=(7, 0.7 + row_height * len(labels)), layout="constrained")
+    millions = [[run.stored_numbers / 1e6 for run in each.runs] for each in variants]
+    minutes = [[run.seconds / 60 for run in each.runs] for each in variants]
+    costs = {"Stored numbers (millions)": millions, "Training time (minutes)": minutes}
+    for axes, name in zip(figure.subplots(1, 2, sharey=True), costs, strict=True):
+        means, sds = zip(*map(canvas.mean_and_sd, costs[name]), strict=True)
+        axes.barh(range(len(labels)), means, xerr=sds, height=0.6, color=canvas.COLOURS[0])
         axes.grid(axis="x", alpha=0.25)
-        axes.set_axisbelow(True)
-    left.set_yticks(range(len(labels)), labels)
-    left.invert_yaxis()
-    left.set_xlabel("Stored numbers (millions)")
-    right.set_xlabel("Training time (minutes)")
+        axes.set(xlabel=name, axisbelow=True)
+    figure.axes[0].set_yticks(range(len(labels)), labels)
+    figure.axes[0].invert_yaxis()
     return figure
 
 
-def _measured(variants: Sequence[Variant], name: str, width: int | None = None) -> list[Measured]:
-    """The variants whose runs all hold this analysis in one shape."""
-    found = []
-    for variant in variants:
-        runs = [run.analyses.get(name, {}) for run in variant.runs]
-        widths = {len(values) for run in runs for values in run.values()}
-        alike = len({frozenset(run) for run in runs}) == len(widths) == 1
-        if alike and 0 not in widths and (width is None or width in widths):
-            tasks = sorted(runs[0], key=int)
-            values = np.array([[run[task] for task in tasks] for run in runs], dtype=float)
-            found.append((variant, [int(task) for task in tasks], values))
-    return found
+def _values_per_task(variant: Variant, analysis: str) -> int:
+    """Return how many values an analysis has for each task, or 0 if the runs do not agree."""
+    runs = [run.analyses.get(analysis, {}) for run in variant.runs]
+    lengths = {len(values) for run in runs for values in run.values()}
+    same_tasks = all(run.keys() == runs[0].keys() for run in runs)
+    return lengths.pop() if same_tasks and len(lengths) == 1 else 0

@@ -1,1 +1,1 @@
-"""Accuracy records and their presentation. Nothing here imports torch."""
+"""One run's accuracies, their metrics and their summaries. Nothing here imports torch."""

@@ -15,9 +15,15 @@ Row = list[Percent | None]
 Matrix = list[Row]
 
 
+def mean(values: Sequence[float | None], weights: Sequence[float] | None = None) -> float | None:
+    """Return the mean, or None if there are no values or one of them was not measured."""
+    measured = [value for value in values if value is not None]
+    return fmean(measured, weights) if measured and len(measured) == len(values) else None
+
+
 def acc(matrix: Matrix, images: Sequence[int] | None = None) -> float | None:
-    """The mean of the last row: over its tasks or, given each one's number of them, over images."""
-    return _mean(matrix[-1], images) if matrix else None
+    """Return the mean of the last row, weighted by each task's number of `images` if given."""
+    return mean(matrix[-1], images) if matrix else None
 
 
 def interval(accuracy: float | None, images: int) -> list[float] | None:
@@ -25,71 +31,58 @@ def interval(accuracy: float | None, images: int) -> list[float] | None:
     if accuracy is None or not images:
         return None
     share, spread = accuracy / 100, NormalDist().inv_cdf(0.975) ** 2 / images
-    reach = math.sqrt(spread * max(0, share * (1 - share)) + spread**2 / 4)
-    ends = ((share + spread / 2 + side) / (1 + spread) for side in (-reach, reach))
+    half_width = math.sqrt(spread * max(0, share * (1 - share)) + spread**2 / 4)
+    ends = ((share + spread / 2 + side) / (1 + spread) for side in (-half_width, half_width))
     return [100 * min(1, max(0, end)) for end in ends]
 
 
 def bwt(matrix: Matrix) -> float | None:
-    """The mean change of each task but the last, from when it was learnt to the end."""
+    """Return the earlier tasks' mean change, from when each was learnt to the end."""
     if not matrix or len(matrix) != len(matrix[-1]):
         return None
-    final = _mean(matrix[-1][:-1])
-    learnt = _mean([row[-1] for row in matrix[:-1]])
+    final = mean(matrix[-1][:-1])
+    learnt = mean([row[-1] for row in matrix[:-1]])
     return None if final is None or learnt is None else final - learnt
 
 
 def forgetting(matrix: Matrix) -> float | None:
-    """The mean fall of each task but the last, from its best before the end (Chaudhry, 2018)."""
+    """Return the earlier tasks' mean drop from their best before the end (Chaudhry, 2018)."""
     if not matrix or len(matrix) != len(matrix[-1]) or any(None in row for row in matrix):
         return None
     best = [max(row[task] or 0 for row in matrix[task:-1]) for task in range(len(matrix) - 1)]
-    return _mean([top - (last or 0) for top, last in zip(best, matrix[-1], strict=False)])
+    return mean([top - (last or 0) for top, last in zip(best, matrix[-1], strict=False)])
 
 
 def area(points: Sequence[Sequence[float]]) -> float | None:
-    """Under a running accuracy: each point weighs as much as images passed since the last."""
+    """Return a stream's AUC: each accuracy is weighted by the images since the previous one."""
     passed = [0, *(images for images, _ in points)]
-    return _mean([value for _, value in points], [b - a for a, b in pairwise(passed)])
+    return mean([value for _, value in points], [b - a for a, b in pairwise(passed)])
 
 
 def forgetting_ratio(row: Row, joint: Row, classes: int) -> float | None:
-    """MUC's rho (Liu et al., 2020): 0 at joint training's Class-IL accuracies, -1 at chance."""
+    """Return MUC's rho (Liu et al., 2020): 0 at joint training's accuracies, and -1 at chance."""
     chance = 100 / classes
-    return _mean(
-        [
-            None
-            if own is None or best is None or best <= chance
-            else (own - best) / (best - chance)
-            for own, best in zip(row, joint, strict=True)
-        ]
-    )
-
-
-def old_and_new(row: Row, sizes: Sequence[int]) -> tuple[float | None, float | None]:
-    """The accuracy on the earlier tasks, weighted by their sizes, and on the last."""
-    return _mean(row[:-1], sizes[: len(row) - 1]), row[-1]
+    ratios = [
+        None if own is None or best is None or best <= chance else (own - best) / (best - chance)
+        for own, best in zip(row, joint, strict=True)
+    ]
+    return mean(ratios)
 
 
 def mean_matrix(matrices: Sequence[Matrix]) -> Matrix:
-    """The cell-by-cell mean of matrices of one shape."""
-    return [
-        [_mean(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)
-    ]
-
-
-def _mean(values: Sequence[float | None], weights: Sequence[float] | None = None) -> float | None:
-    measured = [value for value in values if value is not None]
-    return fmean(measured, weights) if measured and len(measured) == len(values) else None
+    """Return the cell-by-cell mean of matrices of one shape."""
+    return [[*map(mean, zip(*rows, strict=True))] for rows in zip(*matrices, strict=True)]
 
 
 class Answer(NamedTuple):
+    """A model's prediction for one image."""
+
     task: int
-    row: int  # among its task's images
+    row: int  # the image's position among its task's images
     truth: int
     label: int
     confidence: float
-    rank: int  # of the truth, from 1
+    rank: int  # where the true class comes among the predictions, from 1
 
 
 def top_accuracy(answers: Sequence[Answer], k: int) -> float:

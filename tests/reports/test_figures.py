@@ -42,7 +42,7 @@ def test_singular_values_are_shares_of_each_run_s_largest(variant):
 
 def test_a_swept_value_is_found_and_put_in_order():
     runs = [record([[9], [y, y]], weight=x) for x, y in [(1e-4, 30), (0, 10), (1e-7, 20)]]
-    assert not swept(group(runs[:2]))
+    assert not list(swept(group(runs[:2])))
     (series,) = swept(group(runs))
     axes = figures.against(series).axes[0]
     assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "1e-07", "0.0001"]

@@ -38,7 +38,7 @@ def test_the_forgetting_ratio_uses_the_joint_run_and_the_chance_of_each_prefix()
     assert reference.get_ydata() == pytest.approx([0, 0, 0])
     assert line.get_ydata() == pytest.approx([0, -1, -1 / 3])
     table = protocol_table(*group([ours, *joints]))
-    assert table.lines[-1].estimates["forgetting_ratio"].mean == pytest.approx(-1 / 3)
+    assert table.lines[-1].means["forgetting_ratio"] == pytest.approx(-1 / 3)
 
 
 def test_analyses_and_costs_are_means_over_seeds():
