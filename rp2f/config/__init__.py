@@ -1,1 +1,1 @@
-"""What a user may set: each option once, with its range and its role. None of it needs torch."""
+"""The options, their ranges and roles, and their merging. Nothing here imports torch."""

@@ -25,55 +25,53 @@ DatasetName = Literal[
 ]
 Scenario = Literal["classes", "domains", "blurry"]
 EVERY_SCENARIO: tuple[Scenario, ...] = get_args(Scenario)
-
-
-# What the harmless places hold is among a run's inputs, which are compared by content.
 ORACLE = "oracle"
 SHIPPED_READOUTS = ("native", "fitted", ORACLE)
 CONFIG_FORMAT = 2
 
 
+# The paths are RESUMABLE because a continued run compares the images there by their content.
 @dataclass
 class DataOptions:
     """The images, and their split into tasks.
 
     Args:
         dataset: Which data set to read. A protocol file sets it.
-        root: The folder that holds the data set or gets its download, or a CSV file of labels.
-        scenario: `classes` gives each task new ones. In `domains`, each folder in `root` is a task
-            over the same classes. `blurry` is one pass over a stream without task boundaries.
-        tasks: How many tasks the classes are dealt into, or each task's class names.
-        first_task: How many classes the first of those tasks has. Null deals them evenly.
-        class_order_seed: Shuffles the classes or the domains, and draws the stream.
-        stages: Of the stream, each of a random size.
-        disjoint: The share of the classes that stay within one of them.
-        scattered: The share of the other classes' images that come in another stage.
-        window: How many of the stream's latest images may be held. Null tells the method the
-            stages, for comparison.
-        score_every: The stream is scored whenever this many more images have passed.
-        validation: The share of each class's training images to hold out. Above 0, the run is
+        root: The folder that holds the data set or receives its download, or a CSV file of labels.
+        scenario: In `classes`, each task has new classes. In `domains`, each folder in `root` is a
+            task with the same classes. `blurry` is one pass over a stream without task boundaries.
+        tasks: The number of tasks to split the classes into, or a list of each task's class names.
+        first_task: The number of classes in the first task. Null splits the classes evenly.
+        class_order_seed: The seed that shuffles the classes or the domains, and draws the stream.
+        stages: The number of stages in a blurry stream. Their sizes are random.
+        disjoint: The fraction of a blurry stream's classes that appear in only one stage.
+        scattered: The fraction of the other classes' images that are moved to another stage.
+        window: How many of the stream's latest images a method may hold. Null gives it whole
+            stages instead, for comparison.
+        score_every: The number of a stream's images between one evaluation and the next.
+        validation: The fraction of each class's training images to hold out. Above 0, the run is
             scored on them and never reads the test images.
-        holdout: The share of the photos that is held out for the score, without a test folder.
+        holdout: The fraction of your photos to hold out for scoring, if there is no test folder.
         skip_broken: Leave out images that cannot be read, instead of refusing to start.
-        batch_size: Images in a training step, over all devices together.
-        eval_batch_size: Images that are scored at once.
-        crop_padding: Pixels of padding before a random crop. 0 turns that crop off.
-        train_crop: The share of each side that a last random crop keeps. Below 1, the network
-            trains on smaller images than it is scored on, and so is faster.
-        flip: Whether training images are mirrored at random. Null mirrors a public data set,
-            and not your own folders.
-        image_size: The side of the square that images are scaled to. Null is a pretrained
-            backbone's own size, or else the size of the first image.
-        crop: The central share of the shorter side that is scaled. Null is the backbone's own.
-        mean: Subtracted from each channel, on a scale of 0 to 1. Null is the backbone's own.
-        std: Divides each channel after that. Null is the backbone's own.
-        unrelated: Images of no task's classes, which only MUC reads: a folder, `svhn` to
-            download those, or `photos` for patches of two bundled photographs.
-        layout: `classes` takes every folder in `root` for a class, whatever it looks like.
-        columns: The headers of the paths and of the labels, if `root` is a CSV file.
-        images: The folder that holds that CSV file's images, if its paths do not lead to them.
-        case_sensitive: Take `A` and `a` for two classes. The model remembers it.
-        bit_depth: How many bits of 16-bit files are in use. Null asks the training images.
+        batch_size: The number of images in a training step, over all devices together.
+        eval_batch_size: The number of images that are scored at once.
+        crop_padding: The pixels of padding before a random crop. 0 turns that crop off.
+        train_crop: The fraction of each side that a final random crop keeps. Below 1, the network
+            trains on smaller images than it is scored on, which is faster.
+        flip: Whether to mirror training images at random. Null mirrors a public data set, but not
+            your own photos.
+        image_size: The side of the square that images are scaled to. Null uses a pretrained
+            backbone's size, or else the size of the first image.
+        crop: The fraction of the shorter side that the centre crop keeps. Null uses the backbone's.
+        mean: The mean to subtract from each channel, from 0 to 1. Null uses the backbone's.
+        std: The standard deviation to divide each channel by. Null uses the backbone's.
+        unrelated: Images from outside the tasks' classes, which only MUC uses: a folder, `svhn` to
+            download SVHN, or `photos` for patches of two bundled photographs.
+        layout: `classes` treats every folder in `root` as a class. `auto` detects the layout.
+        columns: The names of the path column and the label column, if `root` is a CSV file.
+        images: The folder of a CSV file's images, if the paths in the file do not lead to them.
+        case_sensitive: Treat `A` and `a` as different classes. The model remembers this.
+        bit_depth: How many bits of 16-bit files are in use. Null infers it from training images.
     """
 
     dataset: Annotated[DatasetName, LOCAL]
@@ -111,23 +109,23 @@ class DataOptions:
 
     @property
     def is_public(self) -> bool:
-        """Whether it is one of the public data sets, and not a user's own images."""
+        """Whether the data is a public data set, and not a user's own images."""
         return self.dataset != "folders"
 
     @property
     def mirrors(self) -> bool:
-        """Mirroring would merge a user's left and right arrows, and harm text."""
+        """Whether to flip. By default a user's images are not: they may show arrows or text."""
         return self.is_public if self.flip is None else self.flip
 
 
 def is_readout_name(name: str) -> bool:
-    """Whether it is a shipped read-out's name, or has the form of a class path."""
+    """Whether the name is a shipped read-out's, or has the form of a class path."""
     parts = name.split(".")
     return name in SHIPPED_READOUTS or (len(parts) > 1 and all(map(str.isidentifier, parts)))
 
 
 class Pooling(NamedTuple):
-    """How a backbone's maps become features. `ReadoutOptions` describes the fields."""
+    """How a backbone's feature maps become features. `ReadoutOptions` describes the fields."""
 
     grids: Sequence[int] = ()
     inner_features: bool = False
@@ -145,33 +143,33 @@ PLAIN = Pooling()  # the backbone's own output
 
 @dataclass
 class ReadoutOptions:
-    """How features become class scores. All but the last two are the `fitted` read-out's.
+    """How features become class scores. All but the last two are for the `fitted` read-out.
 
     Args:
-        task_heads: Give each task a head of its own, for Task-IL. False has the Gaussian head
-            choose among that task's classes.
-        solve_head: Fit each task's head to convergence. False takes the one that the method made.
-        l2: The weight of a solved head's squared weights.
-        wide_features: Give the heads the outputs of the encoder's earlier stages as well.
-        grids: The side of the grid over which each of those is pooled, from the latest backwards.
-            0 skips one. Null is [2, 3, 3] for our ResNet, and none for a pretrained network.
-        inner_features: Also pool the activations inside each stage's last block. Only our ResNet
-            gives them, and only if it ends in at most 256 channels.
-        power: Raise each feature's size to this power, which evens out rare, large values.
+        task_heads: Give each task a head of its own, for Task-IL. If false, the Gaussian head
+            chooses among that task's classes.
+        solve_head: Fit each task's head to convergence. If false, use the one the method trained.
+        l2: The L2 penalty on the weights of a solved head.
+        wide_features: Also give the heads the outputs of the encoder's earlier stages.
+        grids: The side of the pooling grid for each of those stages, from the latest backwards.
+            0 skips a stage. Null is [2, 3, 3] for rp2f's ResNet, and none for a pretrained network.
+        inner_features: Also pool the activations inside each stage's last block. This needs rp2f's
+            ResNet, with at most 256 final channels.
+        power: Raise each feature's magnitude to this power, which damps rare, large values.
         unit_length: Scale each stage's features to length 1.
         mirror: Average the features of an image and of its mirror image, at twice the cost. It
-            applies only if `data.flip` does.
-        move_statistics: Move the old BatchNorm statistics as the weights change, and keep their
-            mean over the tasks. False keeps the newest task's.
+            applies only if `data.flip` is on.
+        move_statistics: Adjust the old BatchNorm statistics as the weights change, and keep their
+            mean over the tasks. If false, keep the newest task's.
         realign_heads: Correct the old heads for the features' drift.
-        gaussian_head: Choose among all classes by their stored statistics, not by the tasks'
-            heads side by side.
-        class_axes: How many of each class's principal axes widen the Gaussian head's shared
+        gaussian_head: Choose among all classes by their stored means and covariance. If false,
+            concatenate the outputs of the tasks' heads.
+        class_axes: How many of each class's principal axes are added to the Gaussian head's shared
             covariance for that class.
-        drift_errors: Have the Gaussian head allow for the drift that its maps cannot predict.
-        task_statistics: Give the `native` read-out BatchNorm statistics for each task, which move
-            as the weights change. Only Task-IL uses them.
-        probe_images: How many of the current task's images measure BatchNorm statistics.
+        drift_errors: Make the Gaussian head allow for the errors of the drift correction.
+        task_statistics: Give the `native` read-out BatchNorm statistics for each task, which are
+            adjusted as the weights change. Only Task-IL uses them.
+        probe_images: How many of the current task's images are used for BatchNorm statistics.
     """
 
     task_heads: Annotated[bool, IMMUTABLE] = True
@@ -199,20 +197,20 @@ class ReadoutOptions:
 
 @dataclass
 class RunOptions:
-    """The run.
+    """General options of a run.
 
     Args:
         format: The configuration format's version.
-        protocol: A name for the data, backbone and schedule.
-        variant: The run's name in reports, if not its method's.
-        seed_everything: Seeds weights, batches and crops.
-        readouts: Those to score, of which the first predicts: `native`, `fitted`, `oracle` or a
-            class path. Null is `fitted` for RP2F and `frozen`, and otherwise `native`, the way of
-            the method's paper.
-        label_smoothing: The share of each label that training spreads over all classes.
-        bfloat16: Take `bf16-mixed` on hardware that has it, unless `trainer.precision` is set.
+        protocol: A name for the combination of data, backbone and schedule.
+        variant: The run's name in reports. By default it is the method's name.
+        seed_everything: The seed for the weights, the batches and the crops.
+        readouts: The read-outs to score, of which the first predicts: `native` (as in the method's
+            paper), `fitted`, `oracle` or a class path. Null is `fitted` for RP2F and `frozen`, and
+            `native` for the other methods.
+        label_smoothing: The fraction of each label that training spreads over all classes.
+        bfloat16: Use `bf16-mixed` on hardware that supports it, unless `trainer.precision` is set.
         feature_cache: A folder that keeps a frozen, pretrained backbone's features for later runs.
-        keep_tasks: Also keep the encoder after each task, for `rp2f rescore`.
+        keep_tasks: Also save the encoder after each task, for `rp2f rescore`.
     """
 
     format: Annotated[int, RESUMABLE | LOCAL] = CONFIG_FORMAT
@@ -228,17 +226,17 @@ class RunOptions:
 
 @dataclass
 class OptimizerOptions:
-    """The default optimiser: SGD, with a rate that falls in steps.
+    """The default optimiser: SGD, with a learning rate that falls in steps.
 
     Args:
         lr: The learning rate.
         momentum: SGD's momentum.
         weight_decay: SGD's weight decay.
-        decay_at: The shares of a task's epochs after which the rate is multiplied by `decay`.
-        decay: That factor.
-        cooldown: The last share of a task's steps, over which the rate falls evenly to 0. With
-            one, it also rises over the first twentieth.
-        muon: Convolutions take Muon's steps, at this multiple of `lr`. 0 leaves them to SGD.
+        decay_at: The fractions of a task's epochs after which the rate is multiplied by `decay`.
+        decay: The factor by which the learning rate falls at each of `decay_at`.
+        cooldown: The final fraction of a task's steps, over which the rate falls linearly to 0.
+            Above 0, the rate also warms up over the first 5% of the steps.
+        muon: Train convolutions with Muon, at this multiple of `lr`. 0 trains them with SGD.
     """
 
     lr: Positive = 0.05
@@ -250,8 +248,9 @@ class OptimizerOptions:
     muon: NonNegative = 0.0
 
 
+@dataclass
 class TrainerOptions:
-    """Lightning declares them. These are their ranges and roles."""
+    """The ranges and roles of the options of Lightning's Trainer, which declares them itself."""
 
     max_epochs: Count
     limit_train_batches: Positive
@@ -270,13 +269,13 @@ class TrainerOptions:
     use_distributed_sampler: Annotated[Any, RESUMABLE | LOCAL]
     accelerator: Annotated[Any, RESUMABLE | LOCAL]
     strategy: Annotated[Any, RESUMABLE | LOCAL]
-    callbacks: Annotated[Any, RESUMABLE | LOCAL]  # those that act are among the run's inputs
+    callbacks: Annotated[Any, RESUMABLE | LOCAL]  # any that affect training count as inputs
     logger: Annotated[Any, RESUMABLE | LOCAL]
     profiler: Annotated[Any, RESUMABLE | LOCAL]
 
 
 class AllOptions(RunOptions):
-    """Any option that is not declared, here or in one of these groups, is local."""
+    """All options of a run. One that is not declared here or in these groups has the role LOCAL."""
 
     relabel: Annotated[bool, RESUMABLE | LOCAL]
     data: DataOptions

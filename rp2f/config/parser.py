@@ -1,4 +1,4 @@
-"""Merging settings with jsonargparse, with errors of one sentence. It does without Lightning."""
+"""Merge settings with jsonargparse, and shorten its errors. Nothing here imports Lightning."""
 
 import argparse
 import json
@@ -39,8 +39,8 @@ class Layer:
     """Settings that override those of the layers before them.
 
     Args:
-        settings: Nested, or with dotted keys.
-        file: Where they were read. It is None for Python's keywords and a study's entries.
+        settings: The values, nested or with dotted keys.
+        file: The file that they came from, or None for Python keywords and a study's entries.
         shipped_as: `protocols`, `methods` or `recipes`, if that file is one of rp2f's own.
         verbatim: Whether the file holds exactly these settings, and so needed no migration.
         beats_flags: Whether they override the command line too, as a point of a grid does.
@@ -53,14 +53,14 @@ class Layer:
     beats_flags: bool = False
 
     def apply(self, parser: ArgumentParser, config: Namespace) -> None:
-        """Merge it into `config`. Paths in a file are relative to that file's folder."""
+        """Merge the layer into `config`. Paths in a file are relative to that file's folder."""
         text = str(self.file) if self.verbatim else json.dumps(self.settings, default=str)
         with parser_context(parent_parser=parser, lenient_check=True):  # as while it parses flags
             ActionConfigFile.apply_config(parser, config, "config", text)
 
 
 class _PlainTypes(DefaultHelpFormatter):
-    """Shows an option's type and range, without its role and the brackets around them."""
+    """A formatter that shows an option's type and range, without its role and `Annotated[]`."""
 
     def _expand_help(self, action: Action) -> str:
         text, kept, shown = "", list[bool](), super()._expand_help(action)
@@ -106,7 +106,7 @@ def validated(parser: ArgumentParser, config: Namespace) -> Namespace:
     jsonargparse takes null for any type, unless it has another marker for "not given". That marker
     is not left on, because with it some nulls are written out as the text "None".
     """
-    for refuses_null in (False, True):  # the first pass has the better word for a missing option
+    for refuses_null in (False, True):  # the first pass explains a missing option better
         set_parsing_settings(unset_sentinel=refuses_null)
         try:
             with _short_errors(parser):
@@ -117,7 +117,7 @@ def validated(parser: ArgumentParser, config: Namespace) -> Namespace:
 
 
 def add_switch(parser: ArgumentParser, flag: str, help: str) -> None:
-    """Add an option that is off unless it stands alone, or with `true`."""
+    """Add an option that is off by default, and is turned on by `--flag` or `--flag true`."""
     parser.add_argument(flag, action=ActionYesNo, nargs="?", default=False, help=help)
 
 
@@ -129,12 +129,12 @@ def add_model_arguments(
 
 
 def add_trust_argument(parser: argparse.ArgumentParser) -> None:
-    help = "Let the checkpoint import this module, for a class of your own. It may be repeated."
+    help = "Allow the checkpoint to import your own classes from this module. It may be repeated."
     parser.add_argument("--trust", action="append", default=[], metavar="MODULE", help=help)
 
 
 def add_columns_argument(parser: ArgumentParser) -> None:
-    help = "The headers of the paths and of the labels, if the root is a CSV file."
+    help = "The names of the path column and the label column, if the root is a CSV file."
     default = [*DataOptions.columns]
     parser.add_argument(
         "--data.columns", nargs=2, type=str, default=default, metavar="HEADER", help=help

@@ -1,25 +1,17 @@
-"""A run's settings, as nested plain values, seen through their options' ranges and roles."""
+"""Check, filter and compare a run's settings, which are nested dictionaries of plain values."""
 
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from functools import reduce
+from inspect import get_annotations
 from operator import or_
-from typing import Any
+from typing import Any, get_args
 
 from jsonargparse import ArgumentParser, Namespace
 
-from rp2f.config.declaration import (
-    IMMUTABLE,
-    LOCAL,
-    PRIVATE,
-    RESUMABLE,
-    Range,
-    Role,
-    annotations_of,
-    marks_of,
-)
-from rp2f.config.options import AllOptions, TrainerOptions
+from rp2f.config.declaration import IMMUTABLE, LOCAL, PRIVATE, RESUMABLE, Range, Role
+from rp2f.config.options import AllOptions
 from rp2f.errors import require_range
 
 Settings = dict[str, Any]
@@ -27,13 +19,15 @@ Settings = dict[str, Any]
 
 @dataclass(frozen=True)
 class Setting:
+    """One value, with the ranges and roles of its option and of the groups around it."""
+
     path: tuple[str, ...]
     value: Any
     marks: tuple[Range | Role, ...]
 
     @property
     def key(self) -> str:
-        """As a flag spells it."""
+        """The dotted name, as in a flag."""
         return ".".join(str(part) for part in self.path if part != "init_args")
 
     @property
@@ -42,25 +36,41 @@ class Setting:
 
 
 def each_setting(
-    values: Settings, owner: type | None = AllOptions, above: Setting | None = None
+    values: Settings, owner: type | None = AllOptions, group: Setting | None = None
 ) -> Iterator[Setting]:
-    """It imports nothing, so a `class_path`'s own marks count once its module is imported."""
-    declared, above = annotations_of(owner) if owner else {}, above or Setting((), None, ())
+    """Yield every value. A `class_path`'s own marks count only once its module is imported."""
+    hints = _annotations(owner) if owner else {}
+    group = group or Setting((), None, ())
     for name, value in values.items():
-        hint, chosen = declared.get(name), None
-        shapes_model = name == "class_path" and "method" in above.path
-        marks = [*above.marks, *marks_of(hint), *[IMMUTABLE] * shapes_model]
-        marks += [LOCAL] * bool(owner and hint is None and "init_args" not in above.path)
-        own = Setting((*above.path, name), value, tuple(marks))
+        hint = hints.get(name)
+        marks = (*group.marks, *_marks(hint))
+        if name == "class_path" and "method" in group.path:
+            marks += (IMMUTABLE,)
+        if owner and hint is None and "init_args" not in group.path:
+            marks += (LOCAL,)
+        setting = Setting((*group.path, name), value, marks)
         if not isinstance(value, dict):
-            yield own
+            yield setting
             continue
         if name == "init_args":
             module, _, kind = str(values.get("class_path")).rpartition(".")
-            chosen = getattr(sys.modules.get(module), kind, None)
-        elif (is_dataclass(hint) or hint is TrainerOptions) and "class_path" not in value:
-            chosen = hint
-        yield from each_setting(value, chosen if isinstance(chosen, type) else None, own)
+            hint = getattr(sys.modules.get(module), kind, None)
+        elif not is_dataclass(hint) or "class_path" in value:
+            hint = None
+        yield from each_setting(value, hint if isinstance(hint, type) else None, setting)
+
+
+def _annotations(owner: type) -> dict[str, Any]:
+    """Return the annotations of a class's fields and constructor, including inherited ones."""
+    places = [each for base in owner.__mro__[-2::-1] for each in (base, vars(base).get("__init__"))]
+    return {name: hint for each in places if each for name, hint in get_annotations(each).items()}
+
+
+def _marks(hint: Any) -> Iterator[Range | Role]:
+    if isinstance(hint, Range | Role):
+        yield hint
+    for part in get_args(hint):
+        yield from _marks(part)
 
 
 def require_ranges(settings: Settings) -> None:
@@ -72,12 +82,12 @@ def require_ranges(settings: Settings) -> None:
 
 
 def result_settings(settings: Settings) -> Settings:
-    """Those that decide the result, by key."""
+    """Return the settings that affect the result, by their dotted keys."""
     return {each.key: each.value for each in each_setting(settings) if RESUMABLE not in each.role}
 
 
 def differences(stored: Settings, settings: Settings) -> dict[str, str]:
-    """A line for each key that would change the result."""
+    """Return a line of a message for each key whose new value would change the result."""
     was, now = result_settings(stored), result_settings(settings)
     return {
         key: f"  {key}: was {was.get(key, 'unset')}, now {now.get(key, 'unset')}"
@@ -87,12 +97,11 @@ def differences(stored: Settings, settings: Settings) -> dict[str, str]:
 
 
 def is_stored_with_model(setting: Setting) -> bool:
-    """Whether a model takes it along."""
     return not setting.role & (LOCAL | PRIVATE)
 
 
 def selected(settings: Settings, chosen: Callable[[Setting], bool], *more: Setting) -> Settings:
-    """The chosen ones, and `more` in their places among them."""
+    """Return the `chosen` settings and `more`, nested again."""
     kept: Settings = {}
     for setting in (*filter(chosen, each_setting(settings)), *more):
         *groups, name = setting.path
@@ -101,7 +110,7 @@ def selected(settings: Settings, chosen: Callable[[Setting], bool], *more: Setti
 
 
 def instantiated(settings: Settings, **kinds: Any) -> Namespace:
-    """Each keyword names a setting, and gives its type."""
+    """Build the objects that some settings describe. Each keyword is a key with its type."""
     parser = ArgumentParser(exit_on_error=False)
     for key, kind in kinds.items():
         parser.add_argument(f"--{key}", type=kind, required=True)

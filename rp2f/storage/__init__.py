@@ -1,5 +1,5 @@
-"""What rp2f stores, field by field. Reading results needs no torch."""
+"""Reading and writing rp2f's files. Reading results does not import torch."""
 
 CONFIG_MARK = "# Written by rp2f."  # how a run's config.yaml begins
-SET_ASIDE = ".replaced-"  # joins a run's folder's name to a number, once --restart has moved it
-RUN_FILES = ("config.yaml", "results.json", "places.json")  # beside its checkpoints/
+SET_ASIDE = ".replaced-"  # --restart renames a run's folder to NAME.replaced-NUMBER
+RUN_FILES = ("config.yaml", "results.json", "places.json")  # in a run's folder, beside checkpoints/

@@ -1,23 +1,26 @@
-"""The checkpoint file: Lightning's, with a model's description and its run's state added."""
+"""Read and write checkpoints: Lightning's, with a model's metadata and its run's state added."""
 
 import io
 import os
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from torch import Tensor
 
 from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
+from rp2f.images.preprocessing import Preprocessing
 from rp2f.index import digests
 from rp2f.index.classes import ClassRegistry
 from rp2f.storage.migrations.checkpoint import migrated_checkpoint
-from rp2f.storage.schema import ModelMetadata, RunState, index_in, inspect, require_bounded
+from rp2f.storage.results import checked, record_of, results_of
+from rp2f.storage.schema import ModelMetadata, RunState, index_in, require_bounded, validate
 
 FORMAT = 3
 _KEY = "rp2f"
@@ -25,15 +28,15 @@ _KEY = "rp2f"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One that has been migrated and checked."""
+    """A checkpoint's content, migrated to the current format and validated."""
 
     path: Path
     model: ModelMetadata
     tensors: dict[str, Tensor]  # under `method.`, `readouts.NAME.`, `photos.` and `statistics.`
     run: RunState | None
-    lightning: dict[str, Any]  # its loops and optimisers, if a phase was under way
-    folder: dict[str, Any] | None  # what `places.json` would hold, if the file has that itself
-    format: int  # the one that the file has
+    lightning: dict[str, Any]  # Lightning's loops and optimisers, if it was written in mid-task
+    folder: dict[str, Any] | None  # the content of `places.json`, if a migration found it inside
+    format: int  # the file's format before any migration
 
     @property
     def registry(self) -> ClassRegistry:
@@ -45,9 +48,7 @@ class Checkpoint:
 
     def fingerprint(self) -> str:
         tensors = (self.tensors[name].contiguous() for name in sorted(self.tensors))
-        content = (
-            each.view(-1).view(torch.uint8).numpy().tobytes() for each in tensors if each.numel()
-        )
+        content = (t.view(-1).view(torch.uint8).numpy().tobytes() for t in tensors if t.numel())
         return digests.short([repr((self.model.tasks, self.model.edits)).encode(), *content])
 
 
@@ -58,25 +59,32 @@ def write_checkpoint(
     run: RunState | None = None,
     lightning: Mapping[str, Any] | None = None,
 ) -> None:
-    own = {"format": FORMAT, "model": model.written(), "run": run and run.written()}
+    own = {"format": FORMAT, "model": msgspec.to_builtins(model), "run": None}
+    if run:
+        position = {name: value for name, value in vars(run).items() if name != "record"}
+        own["run"] = position | {"results": results_of(replace(run.record, config={}))}
     others = lightning or {"pytorch-lightning_version": version("lightning")}
-    torch.save({**others, "state_dict": dict(tensors), _KEY: own}, content := io.BytesIO())
-    write_atomically(path, content.getbuffer())
+    save_atomically(path, {**others, "state_dict": dict(tensors), _KEY: own})
+
+
+def save_atomically(path: Path, content: dict[str, Any]) -> None:
+    torch.save(content, buffer := io.BytesIO())
+    write_atomically(path, buffer.getbuffer())
 
 
 def require_replaceable(path: Path) -> None:
-    """Refuse a place for a checkpoint if something else of value is there."""
+    """Refuse to write a checkpoint over a folder or over another kind of file."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'model.ckpt'}.")
     if path.exists() and path.stat().st_size and path.suffix != ".ckpt":
         try:
             read_checkpoint(path)
         except InputError:
-            raise InputError(f"{path} is no rp2f checkpoint, and would be overwritten.") from None
+            raise InputError(f"{path} would be overwritten, and is not a checkpoint.") from None
 
 
 def checkpoint_path(model: str | os.PathLike[str]) -> Path:
-    """The checkpoint, given it or its run's folder."""
+    """Return the checkpoint's path, given either that or its run's folder."""
     path = Path(model).expanduser()
     return path / "checkpoints" / "last.ckpt" if path.is_dir() else path
 
@@ -88,8 +96,11 @@ def read_checkpoint(place: str | os.PathLike[str]) -> Checkpoint:
     try:
         content = _load(path)
         own, tensors = content.pop(_KEY), content.pop("state_dict")
-        model, run = ModelMetadata.read(own["model"]), own["run"] and RunState.read(own["run"])
-        inspect(model, run, tensors)
+        model = checked(own["model"], ModelMetadata)
+        model.preprocessing = checked(own["model"]["preprocessing"], Preprocessing)
+        if run := own["run"]:
+            run = checked(run | {"record": record_of(run["results"])}, RunState)
+        validate(model, run, tensors)
         return Checkpoint(path, model, tensors, run, content, own.get("folder"), own["format"])
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from error
@@ -100,10 +111,11 @@ def read_checkpoint(place: str | os.PathLike[str]) -> Checkpoint:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    """The file's content, in today's format."""
+    """Return the file's content in the current format."""
     with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums
         unpacked = sum(entry.file_size for entry in archive.infolist())
-        if unpacked > path.stat().st_size or archive.testzip() is not None:  # torch never packs
+        # torch.save never compresses, so it did not write a file that unpacks to a larger size.
+        if unpacked > path.stat().st_size or archive.testzip() is not None:
             raise zipfile.BadZipFile
     content = torch.load(path, map_location="cpu", weights_only=True)
     if (stated := content[_KEY]["format"]) > FORMAT:

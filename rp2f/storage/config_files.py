@@ -1,4 +1,4 @@
-"""Configuration files: finding the one that `--config` names, and reading it safely."""
+"""Find the configuration file that `--config` names, and read it safely."""
 
 import json
 import os
@@ -31,16 +31,16 @@ def shipped(folder: str) -> dict[str, Path]:
 
 
 def read_layer(name: str | os.PathLike[str]) -> Layer:
-    """Read and migrate a local file, or else the shipped one of that name, or text in JSON."""
+    """Read and migrate a local file, or else the shipped one of that name. JSON text works too."""
     if (name := os.fspath(name)).startswith("{"):
-        return Layer(_parsed("--config", name))
+        return Layer(_parse("--config", name))
     if (path := _locate(name)).stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over 1 MiB, too large for a configuration.")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    stored = _parsed(path, text)
+    stored = _parse(path, text)
     settings = migrated_config(stored, of_a_run=text.startswith(CONFIG_MARK))
     folder = path.parent.name if path in shipped_configs().values() else None
     return Layer(settings, path, folder, verbatim=bool(stored) and settings == stored)
@@ -57,7 +57,7 @@ def _locate(name: str) -> Path:
     raise InputError(f"There is no configuration file {name}. {hint}")
 
 
-def _parsed(path: object, text: str) -> Settings:
+def _parse(path: object, text: str) -> Settings:
     try:
         root, settings = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
         json.dumps(settings, default=str, skipkeys=True)  # an anchor may contain itself
@@ -75,7 +75,7 @@ def _parsed(path: object, text: str) -> Settings:
 
 
 def _refuse_repeated_keys(path: object, node: yaml.Node, visited: set[yaml.Node]) -> None:
-    """YAML loaders keep the last of two `data:` blocks and silently drop the first."""
+    """Refuse a key that is set twice, since YAML loaders silently drop the first value."""
     if not isinstance(node, yaml.MappingNode) or node in visited:
         return
     visited.add(node)

@@ -1,15 +1,15 @@
-"""`tasks/N.pt`: what a run that keeps its tasks had trained after N of its lessons."""
+"""Read and write `tasks/N.pt`, the weights that `--keep_tasks` saves after N lessons."""
 
-import io
 from pathlib import Path
 
 import torch
 
-from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
 from rp2f.networks.copies import Copy, copies_in, restore_copies
 from rp2f.networks.network import Network
-from rp2f.storage.checkpoint import FORMAT
+from rp2f.storage.checkpoint import FORMAT, save_atomically
+
+_REQUIRED = ("extractor.", "heads.")
 
 
 def kept_file(folder: Path, lessons: int) -> Path:
@@ -17,34 +17,29 @@ def kept_file(folder: Path, lessons: int) -> Path:
 
 
 def keep(file: Path, network: Network, *, whole: bool) -> None:
-    """Write the encoder and its heads or, for a method that predicts in its own way, all of it."""
+    """Save the encoder and its heads, or the `whole` of a method that predicts in its own way."""
     state = network.state_dict()
     content = {
         "format": FORMAT,
-        "tensors": {name: tensor for name, tensor in state.items() if whole or _predicts(name)},
+        "tensors": {name: state[name] for name in state if whole or name.startswith(_REQUIRED)},
         "copies": {path: [*copy] for path, copy in copies_in(network).items() if whole},
         "stored_numbers": sum(tensor.numel() for tensor in state.values()),
     }
-    torch.save(content, buffer := io.BytesIO())
-    write_atomically(file, buffer.getbuffer())
+    save_atomically(file, content)
 
 
 def restore_kept(file: Path, network: Network) -> int:
-    """Give a network that has grown as far the kept tensors. Return how many numbers it had."""
+    """Load the file into a network with as many heads. Return its count of stored numbers."""
     try:
         content = torch.load(file, map_location="cpu", weights_only=True)
         if content["format"] > FORMAT:
             raise InputError(f"{file} has format {content['format']}, which needs a newer rp2f.")
         restore_copies(network, {path: Copy(*copy) for path, copy in content["copies"].items()})
         missing, unexpected = network.load_state_dict(content["tensors"], strict=False)
-        if unexpected or any(map(_predicts, missing)):
+        if unexpected or any(name.startswith(_REQUIRED) for name in missing):
             raise KeyError
         return int(content["stored_numbers"])
     except (InputError, PermissionError):
         raise
     except Exception as error:  # a damaged archive or pickle can raise anything
         raise InputError(f"{file} is damaged, or is from another run.") from error
-
-
-def _predicts(name: str) -> bool:
-    return name.startswith(("extractor.", "heads."))

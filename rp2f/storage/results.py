@@ -1,4 +1,4 @@
-"""`results.json`. docs/formats.md describes the keys."""
+"""Read and write `results.json`. docs/formats.md describes the keys."""
 
 import json
 from pathlib import Path
@@ -10,52 +10,47 @@ from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
 from rp2f.results.metrics import interval
 from rp2f.results.record import SETTINGS, Record
-from rp2f.storage.migrations.results import (
-    migrated_results,
-)
+from rp2f.storage.migrations.results import migrated_results
 
 FORMAT = 3
 MAX_BYTES = 2**28
-# What reading a damaged file's JSON can raise.
+# The errors that reading a damaged JSON file can raise.
 DAMAGED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
-_SCORES = ("readouts", "top5", "running")  # the file has these under each read-out
+_BY_READOUT = ("readouts", "top5", "running")  # the file has these under each read-out
 _Kind = TypeVar("_Kind")
 
 
 def checked(stored: dict[str, Any], kind: type[_Kind]) -> _Kind:
     """Build a dataclass from stored values, which must hold each field with the declared type."""
-    for name in vars(kind)["__dataclass_fields__"].keys() - stored.keys():
-        raise KeyError(name)
+    if missing := vars(kind)["__dataclass_fields__"].keys() - stored.keys():
+        raise KeyError(missing.pop())
     return msgspec.convert(stored, kind)
 
 
 def results_of(record: Record) -> dict[str, Any]:
+    """Return the content of `results.json`."""
     readouts: dict[str, dict[str, dict[str, Any]]] = {}
     for name, matrices in record.readouts.items():
         readouts[name] = {k: {**record.measures(k, name), "matrix": m} for k, m in matrices.items()}
-        readouts[name]["class_il"] |= {
-            "top5s": record.top5[name],
-            "running": [*map(list, record.running[name])],
-        }
-    fields = {key: value for key, value in vars(record).items() if key not in _SCORES}
+        running = [*map(list, record.running[name])]
+        readouts[name]["class_il"] |= {"top5s": record.top5[name], "running": running}
+    fields = {key: value for key, value in vars(record).items() if key not in _BY_READOUT}
     accuracy, images = record.accuracy()
-    own: dict[str, Any] = {"accuracy": accuracy, "interval": interval(accuracy, images)}
-    own |= {"accuracy_on_all": record.accuracy_on_all(), **readouts[record.readout]}
-    return {"format": FORMAT, **own, "readouts": readouts, **fields}
+    scores: dict[str, Any] = {"accuracy": accuracy, "interval": interval(accuracy, images)}
+    scores |= {"accuracy_on_all": record.accuracy_on_all(), **readouts[record.readout]}
+    return {"format": FORMAT, **scores, "readouts": readouts, **fields}
 
 
 def record_of(stored: dict[str, Any]) -> Record:
-    """From today's format. Raises one of Python's own errors for what is not."""
-    each = dict.items(stored["readouts"])
-    own = {
-        "readouts": {
-            name: {key: scores[key]["matrix"] for key in SETTINGS} for name, scores in each
-        },
-        "top5": {name: scores["class_il"]["top5s"] for name, scores in each},
-        "running": {name: scores["class_il"]["running"] for name, scores in each},
+    """Build a record from content in the current format, or raise one of the `DAMAGED` errors."""
+    readouts = stored["readouts"].items()
+    by_readout = {
+        "readouts": {name: {k: scores[k]["matrix"] for k in SETTINGS} for name, scores in readouts},
+        "top5": {name: scores["class_il"]["top5s"] for name, scores in readouts},
+        "running": {name: scores["class_il"]["running"] for name, scores in readouts},
     }
-    record = checked(stored | own, Record)
+    record = checked(stored | by_readout, Record)
     record.check()
     record.finished &= record.learnt == len(record.tasks)
     return record

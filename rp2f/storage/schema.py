@@ -1,7 +1,7 @@
-"""What a checkpoint holds beside its tensors, and its checks. docs/formats.md has the fields."""
+"""A checkpoint's metadata, and the checks on opening one. docs/formats.md describes the fields."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Annotated, Any, TypedDict
 
@@ -17,11 +17,10 @@ from rp2f.index.image_index import ImageIndex
 from rp2f.index.tasks import require_within_limits
 from rp2f.networks.copies import Copy
 from rp2f.results.record import Record
-from rp2f.storage.results import checked, record_of, results_of
 
 Position = Annotated[int, msgspec.Meta(ge=0)]
-PHOTOS, STATISTICS = "photos.", "statistics."  # where `state_dict` has these
-_MOST_ALIASES = 8  # how often a file may list one thing
+PHOTOS, STATISTICS = "photos.", "statistics."  # prefixes in `state_dict`
+_MAX_EXPANSION = 8  # how many times larger than its file a checkpoint's content may be
 
 
 @dataclass(frozen=True)
@@ -29,26 +28,26 @@ class LearntDataset:
     """A public data set that the model has learnt, or any data whose images it did not record."""
 
     dataset: DatasetName
-    unrecorded: list[str]  # the classes of the latter
+    unrecorded: list[str]  # the classes whose images were not recorded
 
 
 @dataclass
 class ModelMetadata:
-    """A model."""
+    """Everything that a checkpoint says about a model, except for its tensors."""
 
     method: str
-    settings: Settings  # those that travel with it
+    settings: Settings  # the settings that are stored with the model
     readouts: list[str]  # the first one predicts
-    readout: Settings  # their options, with the grids spelt out
-    heads: dict[str, Any] | None  # if the method's logits are those of an encoder and its heads
+    readout: Settings  # the read-outs' options, with `grids` resolved
+    heads: dict[str, Any] | None  # None if the method predicts in its own way
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
-    tasks: list[list[str]] = field(default_factory=list)  # the class names of each that was begun
-    learnt: Position = 0  # how many of them are finished
+    tasks: list[list[str]] = field(default_factory=list)  # each begun task's class names
+    learnt: Position = 0  # how many of those tasks are finished
     # For each task that the method was taught, the class that each of its outputs stands for now.
     lessons: list[list[str | None]] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
     sources: list[LearntDataset] = field(default_factory=list)
-    trainable: dict[str, bool] = field(default_factory=dict)  # as the pretrained weights set it
+    trainable: dict[str, bool] = field(default_factory=dict)  # as the pretrained backbone set it
     copies: dict[str, Copy] = field(default_factory=dict)
 
     @property
@@ -79,15 +78,6 @@ class ModelMetadata:
         unrecorded &= {*chain(*self.tasks)}
         return ClassRegistry(self.tasks, index, self.edits, unrecorded, self.case_sensitive)
 
-    def written(self) -> dict[str, Any]:
-        return dict(msgspec.to_builtins(self))
-
-    @classmethod
-    def read(cls, stored: dict[str, Any]) -> "ModelMetadata":
-        return replace(
-            checked(stored, cls), preprocessing=checked(stored["preprocessing"], Preprocessing)
-        )
-
 
 @dataclass
 class RunState:
@@ -103,16 +93,9 @@ class RunState:
     epoch: Position = 0
     step: Position = 0
 
-    def written(self) -> dict[str, Any]:
-        position = {name: value for name, value in vars(self).items() if name != "record"}
-        return position | {"results": results_of(replace(self.record, config={}))}
-
-    @classmethod
-    def read(cls, stored: dict[str, Any]) -> "RunState":
-        return checked(stored | {"record": record_of(stored["results"])}, cls)
-
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors whose names have this prefix, without it."""
     return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
 
 
@@ -124,24 +107,24 @@ def index_tensors(index: ImageIndex) -> dict[str, Tensor]:
     return {PHOTOS + name: column for name, column in vars(index).items()}
 
 
-class _NeededData(TypedDict):
+class _RequiredData(TypedDict):
     eval_batch_size: int
     case_sensitive: bool
     holdout: float
 
 
-class _Needed(TypedDict):
+class _RequiredSettings(TypedDict):
     """The settings that are read before any parser has checked them."""
 
     seed_everything: int
-    data: _NeededData
+    data: _RequiredData
     backbone: dict[str, Any]
     method: dict[str, Any]
 
 
 def require_bounded(plain: Any, tensors: Iterable[Tensor], file_size: int) -> None:
-    """By repeating itself, or with strides of zero, a small file can stand for any size."""
-    left, waiting = _MOST_ALIASES * file_size, [plain, *tensors]
+    """Refuse a small file that expands hugely, through repeated references or strides of zero."""
+    left, waiting = _MAX_EXPANSION * file_size, [plain, *tensors]
     while waiting and left >= 0:
         value = waiting.pop()
         if isinstance(value, Tensor):
@@ -152,18 +135,18 @@ def require_bounded(plain: Any, tensors: Iterable[Tensor], file_size: int) -> No
     _require(left >= 0, "Its contents are larger than the file.")
 
 
-def inspect(model: ModelMetadata, run: RunState | None, tensors: Mapping[str, Tensor]) -> None:
-    """Raises InputError with the cause, or anything at all for what is of the wrong kind."""
+def validate(model: ModelMetadata, run: RunState | None, tensors: Mapping[str, Tensor]) -> None:
+    """Raise InputError if the parts are inconsistent. A wrong type can raise any error."""
     require_within_limits(model.tasks)
     require_range("Its finished tasks", model.learnt, at_most=len(model.tasks))
     classes = [*chain(*model.tasks)]
     require_within_limits(model.lessons)
     require_range("The number of edits", len(model.edits), at_most=MAX_EDITS)
     _require(all(model.lessons) and all(old for old, _ in model.edits), "It lacks class names.")
-    _require(len(set(classes)) == len(classes), "It has two classes of one name.")
+    _require(len(set(classes)) == len(classes), "It has two classes with the same name.")
     _require(model.preprocessing.size is not None, "It has no image size.")
     try:
-        msgspec.convert(model.settings, _Needed)
+        msgspec.convert(model.settings, _RequiredSettings)
     except msgspec.ValidationError as error:
         raise InputError("It lacks some settings.") from error
     if run:
@@ -171,10 +154,11 @@ def inspect(model: ModelMetadata, run: RunState | None, tensors: Mapping[str, Te
         record, tasks, learnt = run.record, run.record.tasks, run.record.learnt
         if record.scenario != "classes":  # the model's one task grows
             tasks, learnt = [tasks[0][: len(classes)]], model.learnt
-        known = (tasks[: len(model.tasks)], learnt, [*record.readouts])
-        _require(known == (model.tasks, model.learnt, model.readouts), "Its scores are another's.")
+        scored = (tasks[: len(model.tasks)], learnt, [*record.readouts])
+        expected = (model.tasks, model.learnt, model.readouts)
+        _require(scored == expected, "Its results do not belong to its model.")
 
-    _require(_is_sound(index_in(tensors), len(classes)), "Its list of photos is damaged.")
+    _require(_is_valid(index_in(tensors), len(classes)), "Its list of photos is damaged.")
 
     for name, tensor in tensors.items():
         _require(bool(tensor.isfinite().all()), f"{name} holds NaN or infinity.")
@@ -182,12 +166,12 @@ def inspect(model: ModelMetadata, run: RunState | None, tensors: Mapping[str, Te
             _require(bool((tensor >= 0).all()), f"{name} holds a negative variance.")
 
 
-def _is_sound(index: ImageIndex, classes: int) -> bool:
+def _is_valid(index: ImageIndex, classes: int) -> bool:
     pairs = zip(vars(index).values(), vars(ImageIndex.empty()).values(), strict=True)
     shaped = all((a.dtype, a.shape) == (b.dtype, (len(index), *b.shape[1:])) for a, b in pairs)
     return shaped and bool(((index.labels >= 0) & (index.labels < classes)).all())
 
 
-def _require(condition: bool, otherwise: str) -> None:
+def _require(condition: bool, message: str) -> None:
     if not condition:
-        raise InputError(otherwise)
+        raise InputError(message)

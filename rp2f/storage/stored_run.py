@@ -1,4 +1,4 @@
-"""A checkpoint together with `places.json`, which holds what it does not reveal of its machine."""
+"""A checkpoint together with its run's `places.json`, which has the paths that it leaves out."""
 
 import json
 import operator
@@ -27,7 +27,7 @@ _BEGINNING = re.compile(rb'\s*\{\s*"format":\s*\d+,\s*"settings":')
 
 @dataclass(frozen=True)
 class StoredRun:
-    """A checkpoint, and what its run's folder adds to it if it still lies there."""
+    """A checkpoint, with its run's full settings and data paths if it is in that run's folder."""
 
     checkpoint: Checkpoint
     settings: Settings
@@ -45,9 +45,9 @@ class StoredRun:
 
     @classmethod
     def alone(cls, checkpoint: Checkpoint) -> "StoredRun":
-        """Return one that has no folder, and so does not know where its images were."""
-        nowhere = [_source(vars(each) | {"root": None}) for each in checkpoint.model.sources]
-        return cls(checkpoint, checkpoint.model.settings, nowhere, has_folder=False)
+        """Wrap a checkpoint that has no run folder, and so no paths to its images."""
+        sources = [_source(vars(each) | {"root": None}) for each in checkpoint.model.sources]
+        return cls(checkpoint, checkpoint.model.settings, sources, has_folder=False)
 
     @property
     def state(self) -> RunState:
@@ -58,43 +58,42 @@ class StoredRun:
 def write_places(
     path: Path, settings: Settings, tasks: list[list[str]], sources: Sequence[DataSource]
 ) -> None:
-    """`tasks` are those that the model in the folder has once its run is complete."""
+    """Write `places.json`. `tasks` are the model's tasks once the run is complete."""
     places = [vars(each) for each in sources]
     content = {"format": FORMAT, "settings": settings, "tasks": tasks, "places": places}
     write_atomically(path, json.dumps(content).encode())
 
 
 def _read_places(path: Path, checkpoint: Checkpoint) -> tuple[Settings, list[DataSource]] | None:
-    """The run's whole settings and its places, unless the file is missing or another run's."""
+    """Return the settings and data sources, or None if the file is missing or another run's."""
     model = checkpoint.model
     try:
         if not (stored := checkpoint.folder):
-            stored = json.loads(path.read_bytes()) if _is_ours(path) else None
-            if not (stored and _leads_to(model.tasks, stored["tasks"])):
+            stored = json.loads(path.read_bytes()) if _is_places_file(path) else None
+            if not (stored and _is_prefix(model.tasks, stored["tasks"])):
                 return None
         settings, sources = stored["settings"], [_source(place) for place in stored["places"]]
         settings = migrated_settings(settings) if stored["format"] < FORMAT else settings
         whole, own = result_settings(settings), result_settings(model.settings)
-        operator.index(settings["data"]["eval_batch_size"])
+        operator.index(settings["data"]["eval_batch_size"])  # it is used before any parser sees it
     except DAMAGED as error:
         raise InputError(f"{checkpoint.path if checkpoint.folder else path} is damaged.") from error
     return (settings, sources) if all(whole.get(key) == own[key] for key in own) else None
 
 
-def _is_ours(path: Path) -> bool:
-    """Other programs also have files of this name, and a checkpoint may lie below one."""
+def _is_places_file(path: Path) -> bool:
+    """Whether rp2f wrote the file. Another program's `places.json` may lie above a checkpoint."""
     if not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
         return bool(_BEGINNING.match(file.read(100)))
 
 
-def _leads_to(tasks: list[list[str]], final: list[list[str]]) -> bool:
-    """In a stream, the last task is still growing."""
+def _is_prefix(tasks: list[list[str]], final: list[list[str]]) -> bool:
+    """Whether `final` begins with `tasks`, whose last one may still be growing in a stream."""
     *done, last = tasks
-    return (
-        len(final) >= len(tasks) and [*final[: len(done)], final[len(done)][: len(last)]] == tasks
-    )
+    n = len(done)
+    return len(final) > n and final[:n] == done and final[n][: len(last)] == last
 
 
 def _source(stored: dict[str, Any]) -> DataSource:

@@ -1,1 +1,1 @@
-"""From what earlier releases stored to today's formats. Old spellings live here alone."""
+"""Convert the files of earlier releases. No other package knows about old formats."""

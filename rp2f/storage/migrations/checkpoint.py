@@ -1,4 +1,4 @@
-"""Checkpoints. In format 1 the method held the read-out, and the file its run's folders."""
+"""Migrate checkpoints. In format 1 the method held the read-out, and the file held data paths."""
 
 import math
 from typing import Any
@@ -14,12 +14,12 @@ from rp2f.storage.migrations.results import readout_of, results_from_format_1, r
 from rp2f.storage.migrations.settings import READOUT_OF_FORMAT_2, settings_from_format_2
 from rp2f.storage.schema import STATISTICS, index_tensors
 
-_OWN_WAY = ("EFT", "FAS", "MIND", "DCPOC")
-_FOUR_STAGES = (10, 18, 34)
+_OWN_PREDICTION = ("EFT", "FAS", "MIND", "DCPOC")  # methods without a plain encoder and heads
+_FOUR_STAGE_DEPTHS = (10, 18, 34)
 
 
 def migrated_checkpoint(checkpoint: dict[str, Any], stated: int) -> dict[str, Any]:
-    """Return today's content for that of the `stated` format, which it still names."""
+    """Convert the content to the current format. Its `format` key remains the `stated` one."""
     checkpoint = _from_format_1(checkpoint) if stated < 2 else checkpoint
     own = checkpoint["rp2f"]
     if stated < 3:
@@ -33,7 +33,7 @@ def migrated_checkpoint(checkpoint: dict[str, Any], stated: int) -> dict[str, An
 
 
 def _add_axes(tensors: dict[str, Tensor]) -> None:
-    """Format 2's classes had no axes and no staleness, nor had an unfinished stream's copy."""
+    """Add empty axes and staleness to the class statistics, and to an unfinished stream's copy."""
     for prefix in (STATISTICS, "readouts.fitted.drift.statistics."):
         if (sums := tensors.get(f"{prefix}sums")) is not None:
             tensors[f"{prefix}axes"] = torch.zeros(len(sums), 0, sums.shape[1])
@@ -41,11 +41,11 @@ def _add_axes(tensors: dict[str, Tensor]) -> None:
 
 
 def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
-    """Format 2's content, and under `folder` what later checkpoints leave in their run's."""
+    """Convert to format 2. What is now in `places.json` goes under the key `folder`."""
     state, tensors = checkpoint["rp2f"]["state"], checkpoint["state_dict"]
     scores = {key: {"matrix": matrix} for key, matrix in state["record"]["matrices"].items()}
     results = results_from_format_1(state["record"] | scores)
-    config, sources = results["config"], state["origins"]
+    config = results["config"]
     package, _, method = config["method"]["class_path"].rpartition(".")
     method = method if package.startswith("rp2f.") else ""
     readout, options = readout_of(config), dict(config["readout"])
@@ -57,7 +57,7 @@ def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     rows = scores["task_il"]["matrix"]
     learnt = len(rows[-1]) if rows else 0
     if method == "RP2F":
-        _rescale_importance(state, tensors)
+        _rescale_importance(state, tensors, learnt)
         # In the middle of a task it predicted with the encoder from before, statistics included.
         for name in [name for name in tensors if name.startswith("method.old_state.")]:
             tensors[name.replace("method.old_state", f"readouts.{readout}.before")] = tensors[name]
@@ -68,27 +68,6 @@ def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     _sum_up_gaussians(tensors)
     tensors |= index_tensors(ImageIndex.empty())
 
-    public = all(source["dataset"] != "folders" for source in sources)
-    heads = {"temperature": 0.1 if method in ("PASS", "PRAKA") else 1.0}
-    model = {
-        "method": results["method"],
-        "tasks": results["tasks"][: state["heads"]],
-        "learnt": learnt,
-        "lessons": results["tasks"][: state["heads"]],
-        "edits": [],
-        "preprocessing": state["preprocessing"]
-        | {"bits": None if public else 16, "crop_mode": "center"},
-        "settings": _without_paths(selected(config, is_stored_with_model)),
-        "readouts": [readout],
-        "readout": options,
-        "heads": heads | {"trained": method != "Frozen"} if method not in ("", *_OWN_WAY) else None,
-        "sources": [
-            {"dataset": source["dataset"], "unrecorded": source["classes"]} for source in sources
-        ],
-        "trainable": {},
-        "copies": {},
-    }
-    run = {name: state[name] for name in ("lesson", "phase", "epoch", "step")}
     places = [
         {
             "dataset": each["dataset"],
@@ -96,22 +75,37 @@ def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
             "unrecorded": each["classes"],
             "held_out": each["held_out"] if each["dataset"] == "folders" else None,
         }
-        for each in sources
+        for each in state["origins"]
     ]
-    folder = {"format": 2, "settings": config, "places": places}
-    return checkpoint | {
-        "rp2f": {"model": model, "run": run | {"results": results}, "folder": folder}
-    }
-
-
-def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    bits = 16 if any(place["dataset"] == "folders" for place in places) else None
+    heads = {"temperature": 0.1 if method in ("PASS", "PRAKA") else 1.0}
+    heads["trained"] = method != "Frozen"
+    settings = selected(config, is_stored_with_model)
     if settings["backbone"]["class_path"] == "rp2f.networks.Pretrained":
-        settings["backbone"]["init_args"].pop("weights", None)
-    return settings
+        settings["backbone"]["init_args"].pop("weights", None)  # a checkpoint holds no path
+    model = {
+        "method": results["method"],
+        "tasks": results["tasks"][: state["heads"]],
+        "learnt": learnt,
+        "lessons": results["tasks"][: state["heads"]],
+        "edits": [],
+        "preprocessing": state["preprocessing"] | {"bits": bits, "crop_mode": "center"},
+        "settings": settings,
+        "readouts": [readout],
+        "readout": options,
+        "heads": heads if method and method not in _OWN_PREDICTION else None,
+        "sources": places,  # only `dataset` and `unrecorded` are read
+        "trainable": {},
+        "copies": {},
+    }
+    run = {name: state[name] for name in ("lesson", "phase", "epoch", "step")}
+    run["results"] = results
+    folder = {"format": 2, "settings": config, "places": places}
+    return checkpoint | {"rp2f": {"model": model, "run": run, "folder": folder}}
 
 
 def _separate_heads(checkpoint: dict[str, Any], config: dict[str, Any], fitted: int) -> None:
-    """The first `fitted` heads become the read-out's. The method keeps their narrow parts."""
+    """Copy the first `fitted` heads to the read-out, and cut the method's to the last stage."""
     tensors: dict[str, Tensor] = checkpoint["state_dict"]
     own = "readouts.fitted."
     _rename(tensors, "method.gaussians.", f"{own}gaussians.")
@@ -122,25 +116,21 @@ def _separate_heads(checkpoint: dict[str, Any], config: dict[str, Any], fitted: 
 
     if config["backbone"]["class_path"] == "rp2f.networks.ResNet":
         sizes = config["backbone"]["init_args"]
-        width = sizes["width"] * (8 if sizes["depth"] in _FOUR_STAGES else 4)
-        heads = {n: t for n, t in tensors.items() if n.startswith("method.heads.") and t.dim() == 2}
-        tensors |= {name: weight[:, :width].clone() for name, weight in heads.items()}
+        width = sizes["width"] * (8 if sizes["depth"] in _FOUR_STAGE_DEPTHS else 4)
+        entries = [(tensors, name) for name in tensors if name.startswith("method.heads.")]
         for optimizer in checkpoint["optimizer_states"]:
-            for moments in optimizer["state"].values():
-                moments |= {
-                    name: value[:, :width].clone()
-                    for name, value in moments.items()
-                    if isinstance(value, Tensor) and value.dim() == 2
-                }
+            entries += [(state, name) for state in optimizer["state"].values() for name in state]
+        for owner, name in entries:
+            if isinstance(owner[name], Tensor) and owner[name].dim() == 2:
+                owner[name] = owner[name][:, :width].clone()
 
 
 def _sum_up_gaussians(tensors: dict[str, Tensor]) -> None:
-    """Format 1 counted the images of all classes together, so they are taken to be of one size."""
+    """Turn means and covariance into sums. Only a total count exists, so assume equal classes."""
     own = "readouts.fitted.gaussians."
     if f"{own}means" in tensors:
-        means, covariance, count = (
-            tensors.pop(own + name).double() for name in ("means", "covariance", "count")
-        )
+        names = ("means", "covariance", "count")
+        means, covariance, count = (tensors.pop(own + name).double() for name in names)
         counts = (count / len(means)).repeat(len(means))
         sums = means * counts[:, None]
         moments = Moments(counts, sums, count * covariance + means.T @ sums, 0 * count)
@@ -149,37 +139,36 @@ def _sum_up_gaussians(tensors: dict[str, Tensor]) -> None:
 
 
 def _rename(tensors: dict[str, Tensor], old: str, new: str) -> None:
-    """From a store, or one store for each task, into a store."""
+    """Move the tensors under the prefix `old` into one TensorStore under `new`."""
     for name in [name for name in tensors if name.startswith(old)]:
         tensors[new + name.removeprefix(old).replace(".", "/")] = tensors.pop(name)
 
 
-def _rescale_importance(state: dict[str, Any], tensors: dict[str, Any]) -> None:
-    """Format 1 divided a batch's gradient by the batch's size, and weighed no task by its own.
+def _rescale_importance(state: dict[str, Any], tensors: dict[str, Any], learnt: int) -> None:
+    """Rescale RP2F's importance. Format 1 divided by the batch size, and ignored a task's size.
 
-    It kept only the sum over the tasks, so they are taken to be of one size.
+    It kept only the sum over the tasks, so they are assumed to be of equal size.
     """
-    record, size = state["record"], state["preprocessing"]["size"]
-    options, (height, width) = record["config"]["method"]["init_args"]["importance"], size
-    rows, estimator = record["matrices"]["task_il"], options["estimator"]
-    learnt, images = len(rows[-1]) if rows else 0, _task_size(state, tensors)
+    options = state["record"]["config"]["method"]["init_args"]["importance"]
+    height, width = state["preprocessing"]["size"]
+    estimator, images = options["estimator"], _task_size(state, tensors, learnt)
     batch = min(options["batch_size"], images, max(2, 2**22 // (height * width)))
     scale = (batch / {"one-pass": 64, "perturbation": 1024}.get(estimator, batch)) ** 1.5
-    say = min(1.0, images / 256)
-    if estimator == "identity" or (math.isclose(scale, 1) and say == 1):
+    task_weight = min(1.0, images / 256)
+    if estimator == "identity" or (math.isclose(scale, 1) and task_weight == 1):
         return
     for name, value in tensors.items():
         for store, tasks in (("method.old_importance.", learnt), ("method.new_importance.", 1)):
-            if name.startswith(store) and not (value == tasks).all():  # those are averaged
+            if name.startswith(store) and not (value == tasks).all():  # fusion averages those
                 floor = tasks * options["floor"]
-                tensors[name] = ((value - floor).clamp(min=0) * scale + floor) * say
+                tensors[name] = ((value - floor).clamp(min=0) * scale + floor) * task_weight
 
 
-def _task_size(state: dict[str, Any], tensors: dict[str, Any]) -> float:
-    """A task's mean number of training images, from the Gaussian head's count or the steps."""
-    config, rows = state["record"]["config"], state["record"]["matrices"]["task_il"]
+def _task_size(state: dict[str, Any], tensors: dict[str, Any], learnt: int) -> float:
+    """Estimate a task's number of training images, from the Gaussian head's count or the steps."""
+    config = state["record"]["config"]
     if "method.gaussians.count" in tensors:
-        return int(tensors["method.gaussians.count"]) / len(rows[-1])
+        return int(tensors["method.gaussians.count"]) / learnt
     if config["trainer"].get("limit_train_batches") is not None:
         return math.inf
     epochs = state["lesson"] * config["trainer"]["max_epochs"] + state["epoch"]

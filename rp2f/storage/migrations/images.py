@@ -1,4 +1,4 @@
-"""The images of a model of format 1, which recorded no digests of those that it learnt."""
+"""Data sources of format 1, which recorded no digests of the images that a model learnt."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -32,9 +32,8 @@ class SourceWithoutDigests(DataSource):
             train = reader.read({name: labelled.train.get(name, []) for name in self.unrecorded})
         if holdout and not labelled.test:
             train, held = train.split_by_position(holdout)
-        files = {
-            Path(f).relative_to(self.root or "").as_posix(): _checksum(Path(f)) for f in held.names
-        }
+        paths = map(Path, held.names)
+        files = {path.relative_to(self.root or "").as_posix(): _checksum(path) for path in paths}
         test = labelled.test
         return FixedSplit(
             replace(self, held_out=files),
@@ -43,9 +42,9 @@ class SourceWithoutDigests(DataSource):
         )
 
     def unlearnt(self, folder: Path, files: Files, reader: ImageReader) -> Files:
-        """Where the model trained, only the held-out files are safe.
+        """Return the files that are safe to score: in the training folder, only the held-out ones.
 
-        Elsewhere, copies of its training files are known for as long as those remain.
+        In other folders, copies of training files are recognised as long as the originals exist.
         """
         unrecorded = {*map(normalise_name, self.unrecorded)}
         if not (own := [name for name in files if normalise_name(name) in unrecorded]):
@@ -65,12 +64,7 @@ class SourceWithoutDigests(DataSource):
             return {**files, **kept}
         if layout.train and not (layout.test and layout.test.samefile(folder)):
             listed = list_classes(layout.train, ignore, may_read_alike=True)
-            old = (
-                Path(f)
-                for name in listed
-                if normalise_name(name) in unrecorded
-                for f in listed[name]
-            )
+            old = (Path(f) for n in listed if normalise_name(n) in unrecorded for f in listed[n])
             learnt = [of_file(file) for file in old if file.is_file() and not is_held(file)]
             reader.seen = reader.seen.including(learnt)
         elif not layout.test:
