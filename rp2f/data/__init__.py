@@ -1,1 +1,1 @@
-"""Data sets, their split into tasks, and batches."""
+"""The LightningDataModule, its scenarios and public data sets, and the batches that it serves."""

@@ -27,7 +27,7 @@ class Augmentation:
         return bool(self.padding or self.flip or self.transforms or self.share < 1)
 
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
-        """A row for each image: top, left, flipped, any transforms' seed, any last crop's place."""
+        """Draw each image's top, left and flip, then any transform seed and last crop's corner."""
         corners = torch.randint(2 * self.padding + 1, (count, 2), generator=generator)
         flips = torch.randint(2 if self.flip else 1, (count, 1), generator=generator)
         more = bool(self.transforms) + 2 * (self.share < 1)
@@ -35,11 +35,11 @@ class Augmentation:
         return torch.cat([corners, flips, seeds], dim=1)
 
     def apply(self, images: Tensor, draws: Tensor) -> Tensor:
-        """To uint8 [N, H, W, C] images."""
+        """Augment uint8 [N, H, W, C] images with the random numbers from `draw`."""
         _, height, width, _ = images.shape
         if self.padding or self.flip:
             padded = F.pad(images, (0, 0) + (self.padding,) * 4)
-            images = _cut(padded, height, width, *draws[:, :3].split(1, dim=1))
+            images = _crop(padded, height, width, *draws[:, :3].split(1, dim=1))
         if self.transforms:
             with torch.random.fork_rng(devices=[]):
                 each = [*map(self._transformed, images.cpu(), draws[:, 3].tolist())]
@@ -47,7 +47,7 @@ class Augmentation:
         if self.share < 1:
             high, wide = round(self.share * height), round(self.share * width)
             top, left = draws[:, -2:-1] % (height - high + 1), draws[:, -1:] % (width - wide + 1)
-            images = _cut(images, high, wide, top, left, torch.zeros_like(top))
+            images = _crop(images, high, wide, top, left, torch.zeros_like(top))
         return images
 
     def _transformed(self, image: Tensor, seed: int) -> Tensor:
@@ -58,10 +58,10 @@ class Augmentation:
         return changed.permute(1, 2, 0)
 
 
-def _cut(
+def _crop(
     images: Tensor, height: int, width: int, top: Tensor, left: Tensor, flipped: Tensor
 ) -> Tensor:
-    """A window of each image, with a single gather."""
+    """Crop a window from each image, and mirror the `flipped` ones, with a single gather."""
     across = torch.arange(width, device=images.device)
     rows = top + torch.arange(height, device=images.device)
     columns = left + torch.where(flipped.bool(), width - 1 - across, across)

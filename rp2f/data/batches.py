@@ -1,6 +1,5 @@
-"""Batches cut from images that stay on the device, if they fit."""
+"""A lesson's training images and their batches. The images stay on the device if they fit."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -19,7 +18,7 @@ _MOST_PIXELS = 1024 * 64 * 64
 class Batch(NamedTuple):
     images: Tensor
     labels: Tensor
-    rows: Tensor  # which of its lesson's images these are
+    rows: Tensor  # the images' positions in their lesson
 
 
 @dataclass(frozen=True)
@@ -41,15 +40,11 @@ class Lesson:
     rank: int = 0
     processes: int = 1
     unrelated: ImageSet | None = None
-    task_count: int = 1  # in the whole run
-    untaught: int = 0  # the model's earlier tasks that had no lesson, which `tasks` do not count
-    stages: range | None = (
-        None  # its domains or windows, if all lessons are of the classes of task 0
-    )
-    streams: bool = False  # whether it is a window: in a stream's order, and cut at no boundary
-    cached_activations: dict[object, CachedActivations] = field(
-        default_factory=dict, init=False
-    )  # by encoder
+    task_count: int = 1  # the number of lessons in the whole run
+    untaught: int = 0  # how many earlier tasks were added without training; `tasks` skips them
+    stages: range | None = None  # its domains or windows, in scenarios that have a single task
+    streams: bool = False  # whether it is a stream's window: unshuffled, and blind to boundaries
+    cached_activations: dict[object, CachedActivations] = field(default_factory=dict, init=False)
 
     @property
     def task(self) -> int:
@@ -58,17 +53,17 @@ class Lesson:
 
     @property
     def earlier(self) -> int:
-        """How many tasks, domains or windows the method was taught before those that it holds."""
+        """The number of tasks, domains or windows that the method was taught before this lesson."""
         return (self.stages or self.tasks).start
 
     @property
     def span(self) -> range:
-        """Those that it holds, among the run's."""
+        """The lesson's tasks, domains or windows among all of the run's, `untaught` included."""
         return range(self.earlier + self.untaught, self.number)
 
     @property
     def number(self) -> int:
-        """The newest of them, as users count."""
+        """The number of the lesson's newest task, domain or window, counted from 1."""
         return (self.stages or self.tasks).stop + self.untaught
 
     @property
@@ -88,7 +83,7 @@ class Lesson:
     def largest_batch(self) -> int:
         """How many images a measurement may put through a network at once."""
         _, height, width, _ = self.pixels(torch.arange(1)).shape
-        return largest_batch(height, width)
+        return max(2, _MOST_PIXELS // (height * width))
 
     def __len__(self) -> int:
         return len(batch_sizes(len(self.labels), self.batch_size, self.processes))
@@ -100,7 +95,7 @@ class Lesson:
         yield from self._batches(sizes, slice(self.rank, None, self.processes), order)
 
     def joined(self, old: "Lesson", classes: int) -> "Lesson":
-        """With the images of this many earlier classes, from whose first all labels then count."""
+        """Add the `old` images of this many earlier classes. The new labels follow the old."""
         labels = torch.cat([self.labels + classes, old.labels])
         assert isinstance(old.images, Tensor)
         if isinstance(self.images, Tensor):
@@ -110,58 +105,57 @@ class Lesson:
         return replace(old, images=ImageSet.of(both, labels.cpu(), names), labels=labels)
 
     def unrelated_batches(self) -> Iterator[Tensor]:
-        """A batch of unrelated images for each of an epoch's own, treated in the same way.
+        """Yield an augmented batch of unrelated images for each batch of an epoch.
 
-        They are drawn afresh, and repeat only if they are fewer than the lesson's.
+        They are drawn afresh, and repeat only if they are fewer than the lesson's images.
         """
         assert self.unrelated is not None
         have, need = len(self.unrelated), len(self.labels)
-        rounds = [
-            torch.randperm(have, generator=self.generator) for _ in range(math.ceil(need / have))
-        ]
+        rounds = [torch.randperm(have, generator=self.generator) for _ in range(0, need, have)]
         for batch in replace(self, images=self.unrelated.take(torch.cat(rounds)[:need])):
             yield batch.images
 
     def augmented(self, size: int) -> Iterator[Batch]:
-        """One shuffled, augmented pass in batches of `size`."""
+        """Make one shuffled, augmented pass in batches of `size`."""
         return self._batches(batch_sizes(len(self.labels), size), slice(None))
 
     def like_own(self, pixels: Tensor) -> Tensor:
-        """Remembered uint8 images, augmented afresh and normalised."""
+        """Augment and normalise uint8 images from a memory, as the lesson's own images are."""
         draws = self.sent(self.augmentation.draw(len(pixels), self.generator))
         return self.normalise(self.augmentation.apply(pixels.contiguous(), draws))
 
     def plain(self, rows: Tensor) -> Iterator[Tensor]:
-        """These images, unaugmented and in batches."""
+        """Yield these images in batches, normalised but not augmented."""
         return (self.normalise(self.pixels(part)) for part in self.in_parts(rows))
 
     def in_parts(self, rows: Tensor) -> Iterator[Tensor]:
+        """Split rows into batches, with a progress bar."""
         parts = rows.split(self.batch_size)
         yield from progress(parts, len(parts), "Measuring features", "batches")
 
     def sample(self, count: int) -> list[Tensor]:
-        """Up to `count` different unaugmented images, in as few batches as will do."""
+        """Return up to `count` random unaugmented images, in as few batches as possible."""
         parts = self._order()[:count].split(self.largest_batch)
         return [self.normalise(self.pixels(part)) for part in parts]
 
     def balanced(self, most: int) -> Tensor:
-        """Every row or, if they are more than `most`, about that many, fairly among the classes."""
+        """Return every row or, if there are over `most`, an equal share of that for each class."""
         if len(self.labels) <= most:
             return torch.arange(len(self.labels), device=self.device)
         return torch.cat([rows[: max(2, most // self.classes)] for rows in self.rows_by_class()])
 
     def rows_by_class(self) -> list[Tensor]:
-        """Each class's rows, shuffled."""
+        """Return each class's rows, shuffled."""
         order = self._order()
         labels = self.labels[order]
         return [order[labels == label] for label in range(self.classes)]
 
     def pixels(self, rows: Tensor) -> Tensor:
-        """These images as uint8 [N, H, W, 3]."""
+        """Return these images as uint8 [N, H, W, 3], on the device."""
         return self.images[rows].to(self.device)
 
     def sent(self, tensor: Tensor) -> Tensor:
-        """To the device, without waiting for the work that is queued there."""
+        """Copy a tensor to the device, without waiting for the work that is queued there."""
         return tensor.to(self.device, non_blocking=True)
 
     def _order(self) -> Tensor:
@@ -178,12 +172,8 @@ class Lesson:
             yield Batch(self.normalise(images), self.labels[rows], rows)
 
 
-def largest_batch(height: int, width: int) -> int:
-    return max(2, _MOST_PIXELS // (height * width))
-
-
 def batch_sizes(count: int, size: int, processes: int = 1) -> list[int]:
-    """Sizes that add up to `count`.
+    """Return batch sizes that add up to `count`.
 
     A small remainder joins the batch before it: under a quarter of a batch, BatchNorm's gradients
     can be large enough to wreck the weights, and it cannot train on a single image at all.

@@ -25,15 +25,15 @@ from rp2f.networks.pretrained import Pretrained
 
 MAX_BYTES = 2**32
 _SUFFIX = ".features"
-_IMAGES_A_FILE = 1024
+_IMAGES_PER_FILE = 1024
 
 
 @contextmanager
 def cached_on_disk(encoder: Backbone, grids: Sequence[int], folder: str | None) -> Iterator[None]:
-    """While the encoder stays as it is.
+    """Cache the encoder's features within this block, in which the encoder must not change.
 
-    Its weights must say all about its features, which the user's own code or a read-out's own
-    BatchNorm statistics would spoil.
+    The weights alone must determine the features. So nothing is cached for a user's own backbone,
+    or for one with BatchNorm, whose statistics a read-out may replace.
     """
     if folder is None or type(encoder) is not Pretrained or batch_norms(encoder):
         yield
@@ -54,22 +54,21 @@ class _Cache:
         metadata = (encoder.name, [*grids], version(library), next(iter(tensors)).device.type)
         weights = (tensor.cpu().numpy().tobytes() for tensor in tensors)
         self.name = digests.short(chain([repr(metadata).encode()], weights))
-        self.known: dict[int, tuple[Sequence[Tensor], int]] = {}  # a file's parts, and a row
-        self.waiting: list[tuple[Tensor, ...]] = []  # keys, and their parts
+        # Features come in parts, one tensor for each pooled stage of the encoder.
+        self.known: dict[int, tuple[Sequence[Tensor], int]] = {}  # by key: parts, and a row of them
+        self.waiting: list[tuple[Tensor, ...]] = []  # batches of keys and parts, not yet written
         for file in folder.glob(f"{self.name}-*{_SUFFIX}"):
             self._open(file)
 
     def parts(self, images: Tensor) -> list[Tensor]:
         keys = [digests.of_pixels(image) for image in images.cpu().numpy()]
         if new := [row for row, key in enumerate(keys) if key not in self.known]:
-            parts = [
-                part.cpu() for part in self.encoder.parts({}, images[new], Pooling(self.grids))
-            ]
-            self.waiting.append((torch.tensor(keys)[new], *parts))
+            parts = self.encoder.parts({}, images[new], Pooling(self.grids))
+            self.waiting.append((torch.tensor(keys)[new], *(part.cpu() for part in parts)))
             self._index(*self.waiting[-1])
-        found = ([part[row] for part in own] for own, row in map(self.known.__getitem__, keys))
+        found = ([part[row] for part in held] for held, row in map(self.known.__getitem__, keys))
         parts = [torch.stack(rows).to(images.device) for rows in zip(*found, strict=True)]
-        if sum(len(own[0]) for own in self.waiting) >= _IMAGES_A_FILE:
+        if sum(len(batch[0]) for batch in self.waiting) >= _IMAGES_PER_FILE:
             self.flush()
         return parts
 
@@ -91,8 +90,8 @@ class _Cache:
             os.utime(file)
 
     def _trim(self) -> None:
-        """Delete the files that were used longest ago."""
-        with suppress(OSError):  # another run is doing so
+        """Delete the least recently used files, down to `MAX_BYTES`."""
+        with suppress(OSError):  # another run is deleting them too
             files = {file: file.stat() for file in self.folder.glob(f"*{_SUFFIX}")}
             newest = sorted(files, key=lambda file: -files[file].st_mtime_ns)
             totals = accumulate(files[file].st_size for file in newest)

@@ -12,30 +12,22 @@ from torchvision.datasets.utils import check_integrity, download_url, extract_ar
 
 from rp2f.console import warn
 from rp2f.errors import InputError
-from rp2f.index.reader import ImageReader
 
 _TIMEOUT_SECONDS = 30
 
 
-def unpacked(root: Path, url: str, md5: str, reader: ImageReader) -> Path:
-    """The folder in `root` that has the archive's name, fetched if it is missing and may be."""
-    folder = root / Path(url).stem
-    if not folder.exists():
-        if not reader.may_download:
-            raise InputError(f"{folder} does not exist.")
-        fetch(url, md5, folder, f"the unpacked {folder.name} folder")
-    return folder
+def fetch(url: str, md5: str, destination: Path, may_download: bool, alternative: str = "") -> Path:
+    """Create `destination` if it is missing: the file at `url`, or a folder in that archive.
 
-
-def fetch(
-    url: str, md5: str, destination: Path, alternative: str, option: str = "--data.root"
-) -> None:
-    """Create `destination`: the file at `url`, or the folder of that name in the archive there.
-
-    A copy of the archive beside `destination` is used instead of the network. It appears whole or
-    not at all, and jobs that start together download it once. `alternative` tells the user what
-    else would do for `option`.
+    A copy of the archive beside `destination` is used instead of the network. The result appears
+    whole or not at all, and jobs that start together download it once. `alternative` tells the user
+    what else to do if the download fails.
     """
+    if destination.exists():
+        return destination
+    if not may_download:
+        raise InputError(f"{destination} does not exist.")
+    alternative = alternative or f"point --data.root at the unpacked {destination.name} folder"
     root = destination.parent
     archive = root / url.rpartition("/")[2]
     timeout = socket.getdefaulttimeout()
@@ -43,8 +35,8 @@ def fetch(
     try:
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / ".download.lock"), TemporaryDirectory(dir=root) as scratch:
-            if destination.exists():
-                return
+            if destination.exists():  # another job has just fetched it
+                return destination
             if not archive.exists():
                 warn(f"Downloading {url} to {root}")
                 download_url(url, scratch, archive.name, md5)
@@ -57,7 +49,8 @@ def fetch(
     except (OSError, RuntimeError, HTTPException, tarfile.TarError, zipfile.BadZipFile) as error:
         raise InputError(
             f"The data is not in {root}, and fetching it failed ({error}).\n"
-            f"Save {url} as {archive}, or point {option} at {alternative}."
+            f"Save {url} as {archive}, or {alternative}."
         ) from error
     finally:
         socket.setdefaulttimeout(timeout)
+    return destination

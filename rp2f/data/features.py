@@ -1,4 +1,4 @@
-"""Features of unaugmented images: of a lesson's, or of any that are asked for by their keys."""
+"""Extracting the features of unaugmented images: a lesson's, or any that are looked up by key."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,14 +25,14 @@ _CHUNK = 1024
 def extract(
     network: nn.Module, encode: Callable[[Tensor], Tensor], batches: Iterable[Tensor]
 ) -> Tensor:
-    """Encode batches with `network` in evaluation mode and full float32, as for all features."""
+    """Encode batches with `network` in evaluation mode and full float32, as all features are."""
     with eval_mode(network), full_float32():
         return torch.cat([encode(batch) for batch in batches])
 
 
 @dataclass(frozen=True)
 class LessonFeatures:
-    """Features of the lesson's images: of all, or of a sample of each class if they are many."""
+    """The features of some `rows` of a lesson, which `extracted` computes."""
 
     encoder: Backbone
     lesson: Lesson
@@ -41,6 +41,7 @@ class LessonFeatures:
 
     @classmethod
     def of(cls, encoder: Backbone, lesson: Lesson, pooling: Pooling = PLAIN) -> "LessonFeatures":
+        """Take all of the lesson's images or, if they are many, a sample of each class."""
         one = cls(encoder, lesson, torch.arange(1), pooling._replace(mirror=False))
         rows = lesson.balanced(_MOST_NUMBERS // max(one.extracted().shape[1], lesson.classes))
         return cls(encoder, lesson, rows, pooling)
@@ -54,7 +55,7 @@ class LessonFeatures:
         return cls(encoder, lesson, torch.arange(len(lesson.labels)))
 
     def extracted(self, state: Mapping[str, Tensor] | None = None) -> Tensor:
-        """In float64 on the lesson's device, with `state` in place of the encoder's own tensors."""
+        """Return float64 features on the device. `state` replaces the encoder's own tensors."""
         encoder, batches = self.encoder, self.lesson.plain(self.rows)
         kept = self.lesson.cached_activations.get(encoder)
         if kept and kept.reaches(self.pooling.grids) and not self.pooling.mirror:
@@ -66,13 +67,13 @@ class LessonFeatures:
 
 @dataclass
 class FeatureLookup:
-    """Gives an image's features from those that are `known`, or else from its pixels.
+    """Looks up features by image key, and encodes the images whose features it lacks.
 
     Args:
-        images: Those that can be encoded. Another of its class stands in for a lost file.
+        images: The images that can be encoded. A lost file is replaced by another of its class.
         encode: Turns uint8 [N, H, W, 3] images into features, by means of `network`.
-        known: Pairs of keys and their features. Earlier pairs come first.
-        remembered: More of such pairs, to which it adds what it encodes, if this is a list.
+        known: Pairs of keys and their features. Earlier pairs take precedence.
+        remembered: If this is a list, the pairs that are encoded are cached in it.
     """
 
     images: ImageSet
@@ -90,13 +91,12 @@ class FeatureLookup:
         return extract(self.network, self.encode, [pixels]).float().cpu()
 
     def __call__(self, keys: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield positions among the keys, with their float32 features. Some may be missing."""
+        """Yield chunks of positions in `keys`, with float32 features. Unknown keys get none."""
         wanted = torch.arange(len(keys))
         for known, features in [*self.known, *(self.remembered or ())]:
             rows = positions(keys[wanted], known)
-            for part in (rows >= 0).nonzero().flatten().split(_CHUNK):
-                if len(part):
-                    yield wanted[part], features[rows[part]]
+            for part in filter(len, (rows >= 0).nonzero().flatten().split(_CHUNK)):
+                yield wanted[part], features[rows[part]]
             wanted = wanted[rows < 0]
         rows, order = positions(keys[wanted], self.images.keys).sort(stable=True)
         rows, wanted = rows[rows >= 0], wanted[order][rows >= 0]
@@ -106,9 +106,8 @@ class FeatureLookup:
             waiting.append(self.features_of(self.images[batch]))
             if batch is batches[-1] or sum(map(len, waiting)) >= _CHUNK:
                 features, waiting = torch.cat(waiting), []
-                own, done = wanted[done : done + len(features)], done + len(features)
-                if (kept := self.remembered) is not None and sum(
-                    x.numel() for _, x in kept
-                ) < _MOST_REMEMBERED:
-                    kept.append((keys[own], features))
-                yield own, features
+                chunk, done = wanted[done : done + len(features)], done + len(features)
+                cache = self.remembered
+                if cache is not None and sum(x.numel() for _, x in cache) < _MOST_REMEMBERED:
+                    cache.append((keys[chunk], features))
+                yield chunk, features

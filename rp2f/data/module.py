@@ -1,4 +1,4 @@
-"""The LightningDataModule, which reads a run's images and deals them into tasks."""
+"""The LightningDataModule, which reads a run's images and splits them into tasks."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from rp2f.images.labelled_files import LabelledFiles, Photos, listed
 from rp2f.images.preprocessing import Preprocessing
 from rp2f.index.classes import ClassRegistry
 from rp2f.index.digests import FILE, PIXELS, DigestSet, fingerprint
-from rp2f.index.image_index import ImageIndex, positions
+from rp2f.index.image_index import ImageIndex
 from rp2f.index.image_set import ImageSet
 from rp2f.index.new_images import GuessTest, all_as_new, read_update
 from rp2f.index.reader import ImageReader
@@ -31,7 +31,7 @@ from rp2f.results.record import SCORED, TRAINED
 
 @dataclass(frozen=True)
 class Process:
-    """Where this process computes, and which of how many processes it is."""
+    """This process's device, and its rank among the run's processes."""
 
     device: torch.device
     rank: int = 0
@@ -41,7 +41,7 @@ class Process:
 class TaskDataModule(LightningDataModule):
     """The images, and their split into tasks with disjoint classes."""
 
-    noun = "task"  # what a lesson holds
+    noun = "task"  # what messages call one lesson
     domains: list[str] | None = None
     passed: int | None = None  # in a stream, how many images have been taught
     is_due = True  # whether the lesson that was taught last is followed by a score
@@ -51,7 +51,7 @@ class TaskDataModule(LightningDataModule):
         super().__init__()
         self.photos = photos
         self.options = options
-        self.task_split = TaskSplit.of_options(options)
+        self.task_split = TaskSplit(options)
         self.root = Path(options.root).expanduser()
         self.unrelated: ImageSet | None = None
         self.reader = ImageReader(skip_broken=options.skip_broken)
@@ -59,9 +59,9 @@ class TaskDataModule(LightningDataModule):
         self.train = ImageSet.empty([])
         self.scored = ImageSet.empty([])
         self.new_images = all_as_new(self.train, self.scored)
-        self.registry = ClassRegistry()  # the model's, once it has learnt all of this
+        self.registry = ClassRegistry()  # as the model will have it at the end of the run
         self.sources: list[DataSource] = []
-        self.lacking = torch.empty(0, dtype=torch.long)  # as `Scorable` has it
+        self.lacking = torch.empty(0, dtype=torch.long)  # digests of test images of unknown classes
         self._counts: dict[str, int] = {}
         self.fingerprints: dict[str, str] = {}
         self.lesson: Lesson | None = None
@@ -82,7 +82,7 @@ class TaskDataModule(LightningDataModule):
 
     @property
     def most_tasks(self) -> int:
-        """The number of tasks that the images can have, as far as is known before they are read."""
+        """An upper bound on the number of tasks, known before the images are read."""
         return MAX_TASKS if self.options.scenario == "domains" else self.task_split.count
 
     @cached_property
@@ -90,17 +90,17 @@ class TaskDataModule(LightningDataModule):
         return augmentation_of(self.options, self.train.size)
 
     def known_after(self, lessons: int) -> list[list[str]]:
-        """The tasks that a model has by then."""
+        """Return the tasks that the model has after this many lessons."""
         return self.tasks[:lessons]
 
     def index_of(self, tasks: range) -> ImageIndex:
-        """The photos that a model gets to know with these tasks, held-out ones included."""
+        """Return the index rows that these tasks add to the model, held-out images included."""
         first, stop = (sum(map(len, self.tasks[:end])) for end in (tasks.start, tasks.stop))
         index = self.registry.index
         return index.take((index.labels >= first) & (index.labels < stop))
 
     def to_score(self, tasks: int) -> list[int]:
-        """For a model that has this many, the task of each column that is scored."""
+        """Return the task of each column that is scored, for a model with this many tasks."""
         return [*range(tasks)]
 
     def scored_set(self, task: int) -> ImageSet:
@@ -108,7 +108,7 @@ class TaskDataModule(LightningDataModule):
 
     @property
     def is_there(self) -> bool:
-        """Whether `root` has anything of the data set. A public one's may hold other sets too."""
+        """Whether the data exists. A public data set's root may exist and hold only other sets."""
         return self.root.exists() and (not self.options.is_public or (self.root / "train").exists())
 
     @property
@@ -117,11 +117,11 @@ class TaskDataModule(LightningDataModule):
 
     def use_preprocessing(self, usual: Preprocessing) -> None:
         """Prepare images in the given way, except where this module's options say otherwise."""
-        own = self.options
-        size = (own.image_size,) * 2 if own.image_size else usual.size
-        mean, std = tuple(own.mean or usual.mean), tuple(own.std or usual.std)
-        given = replace(usual, size=size, crop=own.crop or usual.crop, mean=mean, std=std)
-        self.reader.preprocessing = replace(given, bits=usual.bits or own.bit_depth)
+        options = self.options
+        size = (options.image_size,) * 2 if options.image_size else usual.size
+        mean, std = tuple(options.mean or usual.mean), tuple(options.std or usual.std)
+        given = replace(usual, size=size, crop=options.crop or usual.crop, mean=mean, std=std)
+        self.reader.preprocessing = replace(given, bits=usual.bits or options.bit_depth)
 
     def read_for_training(
         self,
@@ -136,23 +136,20 @@ class TaskDataModule(LightningDataModule):
         """
         options, reader = self.options, self.reader
         known = replace(known or ClassRegistry(), case_sensitive=options.case_sensitive)
-        own = DataSource(
-            options.dataset, None, (options.columns[0], options.columns[1]), images=options.images
-        )
-        own = replace(resumed if resumed and resumed.unrecorded else own, root=str(self.root))
-        if split := own.fixed_split(self._list_files, reader, options.holdout):
-            own, (whole, scored) = split.source, self._take_whole(split, known, relabel)
+        columns = options.columns[0], options.columns[1]
+        source = DataSource(options.dataset, str(self.root), columns, images=options.images)
+        if resumed and resumed.unrecorded:
+            source = replace(resumed, root=str(self.root))
+        if split := source.fixed_split(self._list_files, reader, options.holdout):
+            source, (whole, scored) = split.source, self._add_fixed_split(split, known, relabel)
         else:
             labelled = self._list_files(known.names)
-            self.new_images, self.registry = read_update(
-                labelled, known, reader, options, are_guesses, relabel
-            )
-            scored = self.new_images.scorable_images(
-                self.registry.index, validation=bool(options.validation)
-            )
-        rows = positions(self.new_images.images.keys, self.registry.index.keys)
-        taught = self.new_images.images.take((rows >= 0) & self.registry.index.learnt[rows])
-        self.sources = [own] if self.photos is None else []
+            new, self.registry = read_update(labelled, known, reader, options, are_guesses, relabel)
+            scored = new.scorable_images(self.registry.index, validation=bool(options.validation))
+            self.new_images = new
+        images, index = self.new_images.images, self.registry.index
+        taught = images.take(torch.isin(images.keys, index.keys[index.learnt]))
+        self.sources = [source] if self.photos is None else []
         self.train = taught.select([*chain(*self.tasks[len(known.tasks) :])])
         self.scored, self._counts = scored.select(self.registry.classes), self.train.counts()
         self.fingerprints = {
@@ -161,9 +158,9 @@ class TaskDataModule(LightningDataModule):
         }
 
     def read_for_testing(self, sources: Sequence[DataSource]) -> None:
-        """Add whichever of the test images are still where they were.
+        """Add the test images that are still at their sources.
 
-        A checkpoint names those places, so nothing is downloaded into them.
+        Those paths come from a checkpoint, so nothing is downloaded into them.
         """
         reader, found = self.reader, [self.scored]
         allowed, reader.may_download = reader.may_download, False
@@ -182,19 +179,19 @@ class TaskDataModule(LightningDataModule):
         self.scored = ImageSet.joined(found).select(self.registry.classes)
 
     def fingerprint(self, images: ImageSet) -> str:
-        """A public data set comes as an archive or as files, so its pixels tell it apart."""
-        return fingerprint(images.digests_by_class(), PIXELS if self.options.is_public else FILE)
+        """Identify images by their files, or by pixels for a public set, whose format varies."""
+        digests = images.digests[:, PIXELS if self.options.is_public else FILE]
+        return fingerprint(digests, images.labels, images.classes)
 
     def unmeasured(self, but: Collection[str] = ()) -> list[str]:
         """Return a note if some classes have no image to be scored on."""
         counts = self.scored.counts()
         missing = [repr(n) for n in self.registry.classes if not counts.get(n) and n not in but]
-        return [f"Not measured, for lack of test or held-out photos: {first_few(missing)}."] * bool(
-            missing
-        )
+        note = f"Not measured, for lack of test or held-out photos: {first_few(missing)}."
+        return [note] if missing else []
 
     def read_unrelated(self) -> None:
-        """After the tasks' images, whose size they take."""
+        """Read `data.unrelated`. Call this after reading the tasks' images, which set the size."""
         assert self.options.unrelated
         downloads = self.root if self.options.is_public else DOWNLOADS
         try:
@@ -216,7 +213,7 @@ class TaskDataModule(LightningDataModule):
     def teach(self, tasks: range, process: Process, untaught: int = 0) -> Lesson:
         """Make these tasks' training images the ones that `train_dataloader` serves.
 
-        The method does not count the earlier tasks that came `untaught`, with no lesson.
+        `untaught` earlier tasks were added without training, so the method does not count them.
         """
         taught = self.training_images(tasks)
         self.lesson = Lesson(
@@ -240,7 +237,7 @@ class TaskDataModule(LightningDataModule):
         return self.lesson
 
     def scored_batches(self, task: int, process: Process) -> Iterator[Batch]:
-        """This process's share of a task's test or validation images, with task-local labels.
+        """Yield this process's share of a task's test or validation images, with local labels.
 
         They come in a fixed shuffled order, because scoring with batch statistics is meaningless
         on batches of a single class.
@@ -256,11 +253,11 @@ class TaskDataModule(LightningDataModule):
                 yield Batch(images, scored.labels[chosen].to(process.device), chosen)
 
     def _list_files(self, known: Sequence[str]) -> LabelledFiles:
-        sure = [*known, *chain(*self.task_split.listed)]
+        classes = [*known, *chain(*self.task_split.listed)]
         photos = self.root if self.photos is None else self.photos
-        return listed(photos, self.options, sure, self.reader.warn)
+        return listed(photos, self.options, classes, self.reader.warn)
 
-    def _take_whole(
+    def _add_fixed_split(
         self, split: FixedSplit, known: ClassRegistry, relabel: bool
     ) -> tuple[ImageSet, ImageSet]:
         """Add a fixed split's classes to the registry. Return its taught and its scored images."""

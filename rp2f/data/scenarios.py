@@ -17,13 +17,13 @@ from rp2f.data.module import Process, TaskDataModule
 from rp2f.data.source import DataSource
 from rp2f.errors import InputError, as_input_error, first_few, require_range
 from rp2f.images.folders import class_folders, subfolders
-from rp2f.images.inputs import ImageItem
-from rp2f.images.labelled_files import Datasets, Files, LabelledFiles, Photos, listed
+from rp2f.images.inputs import Files, ImageItem
+from rp2f.images.labelled_files import Datasets, LabelledFiles, Photos, listed
 from rp2f.images.names import split_name
 from rp2f.index.digests import FILE, fingerprint
 from rp2f.index.image_index import ImageIndex, positions
 from rp2f.index.image_set import ImageSet
-from rp2f.index.tasks import MAX_TASKS, TaskSplit, ordered
+from rp2f.index.tasks import MAX_TASKS, listed_tasks, ordered
 from rp2f.results.record import DOMAINS
 
 _DOMAIN_LAYOUT = (
@@ -32,31 +32,31 @@ _DOMAIN_LAYOUT = (
 
 
 class SharedClassesDataModule(TaskDataModule):
-    """Classes are numbered as they first come, so those seen so far are always the first ones."""
+    """Lessons that share classes. Labels follow the order in which the classes first appear."""
 
     def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
         super().__init__(options, photos)
         if options.first_task:
             raise InputError(f"data.first_task has no meaning for {options.scenario}.")
         self.parts: list[Tensor] = []  # each lesson's positions among the training images
-        self.reached = 0  # how many of them have been taught
+        self.reached = 0  # the number of lessons that have been taught
 
-    def divide(self) -> list[Tensor]:
+    def _divide(self) -> list[Tensor]:
         raise NotImplementedError
 
-    def lesson_of(self, held_out: Tensor) -> Tensor:
-        """With which lesson the photos with these keys come."""
-        return torch.full_like(held_out, self.lessons - 1)
+    def _lesson_of(self, keys: Tensor) -> Tensor:
+        """Return the lesson with which each of these held-out images enters the index."""
+        return torch.full_like(keys, self.lessons - 1)
 
     def read_for_training(self, *_: Any, **__: Any) -> None:
         super().read_for_training()
-        self.parts = self.divide()
+        self.parts = self._divide()
         require_range(f"The number of {self.noun}s", self.lessons, at_most=MAX_TASKS)
-        each = (self.train.labels[part].unique().tolist() for part in self.parts)
-        first = {label: n for n, labels in reversed([*enumerate(each)]) for label in labels}
-        order = sorted(first, key=lambda label: (first[label], label))
-        classes = [self.train.classes[label] for label in order]
-        self._first = torch.tensor([first[label] for label in order])  # each class's lesson
+        first = torch.full((len(self.train.classes),), self.lessons)
+        for number in reversed(range(self.lessons)):
+            first[self.train.labels[self.parts[number]]] = number
+        self._first_lesson, order = first.sort(stable=True)
+        classes = [self.train.classes[label] for label in order.tolist()]
         self.registry = self.registry.with_tasks([classes])
         self.train, self.scored = self.train.select(classes), self.scored.select(classes)
 
@@ -65,12 +65,12 @@ class SharedClassesDataModule(TaskDataModule):
         return len(self.parts)
 
     def known_after(self, lessons: int) -> list[list[str]]:
-        return [self.tasks[0][: int((self._first < lessons).sum())]]
+        return [self.tasks[0][: int((self._first_lesson < lessons).sum())]]
 
     def index_of(self, tasks: range) -> ImageIndex:
         index = self.registry.index
-        taught = positions(index.keys, self.training_images(tasks).keys) >= 0
-        lesson = self.lesson_of(index.keys).maximum(self._first[index.labels])
+        taught = torch.isin(index.keys, self.training_images(tasks).keys)
+        lesson = self._lesson_of(index.keys).maximum(self._first_lesson[index.labels])
         held_out = ~index.learnt & (lesson >= tasks.start) & (lesson < tasks.stop)
         return index.take(taught | held_out)
 
@@ -93,7 +93,7 @@ class SharedClassesDataModule(TaskDataModule):
 
 
 class DomainDataModule(SharedClassesDataModule):
-    """The same classes under another camera or season, with one folder for each."""
+    """Domain-incremental learning: the same classes in a folder for each camera or season."""
 
     noun = "domain"
     domains: list[str]
@@ -107,65 +107,64 @@ class DomainDataModule(SharedClassesDataModule):
 
     def scored_set(self, task: int) -> ImageSet:
         images = super().scored_set(task)
-        return images.take(self.lesson_of(images.keys) == task)
+        return images.take(self._lesson_of(images.keys) == task)
 
-    def divide(self) -> list[Tensor]:
+    def _divide(self) -> list[Tensor]:
         images = self.new_images.images
         self._domain = torch.tensor([self._domain_of_file[name] for name in images.names])
         self.sources = [DataSource("folders", str(folder)) for folder in self._folders]
-        own = {name: images.digests[self._domain == n] for n, name in enumerate(self.domains)}
-        self.fingerprints[DOMAINS] = fingerprint(own, FILE)
-        taught = self.lesson_of(self.train.keys)
+        digests = images.digests[:, FILE]
+        self.fingerprints[DOMAINS] = fingerprint(digests, self._domain, self.domains)
+        taught = self._lesson_of(self.train.keys)
         parts = [(taught == number).nonzero().flatten() for number in range(len(self.domains))]
         if empty := [repr(n) for n, part in zip(self.domains, parts, strict=True) if not len(part)]:
-            raise InputError(
-                f"{self.root} has no training images of its own for {first_few(empty)}."
-            )
+            names = first_few(empty)
+            raise InputError(f"{self.root} has no training images of its own for {names}.")
         return parts
 
-    def lesson_of(self, held_out: Tensor) -> Tensor:
-        return self._domain[positions(held_out, self.new_images.images.keys)]
+    def _lesson_of(self, keys: Tensor) -> Tensor:
+        return self._domain[positions(keys, self.new_images.images.keys)]
 
     def _list_files(self, known: Sequence[str]) -> LabelledFiles:
-        folders = self._in_order()
+        folders = self._domain_folders()
         self.domains, self._folders = [*folders], [*folders.values()]
         self._domain_of_file: dict[str, int] = {}
-        each = [listed(folder, self.options, (), self.reader.warn) for folder in self._folders]
-        tests = [own.test for own in each if own.test]
-        if tests and (lacking := [own.name for own in each if not own.test]):
+        domains = [listed(folder, self.options, (), self.reader.warn) for folder in self._folders]
+        tests = [domain.test for domain in domains if domain.test]
+        if tests and (lacking := [domain.name for domain in domains if not domain.test]):
             raise InputError(f"Other domains have a test folder, but not {first_few(lacking)}.")
-        if not set.intersection(*({*own.train} for own in each)):
+        if not set.intersection(*({*domain.train} for domain in domains)):
             raise InputError(f"{_DOMAIN_LAYOUT}. No class is in all of {first_few(self.domains)}.")
-        train = self._pooled(own.train for own in each)
-        test = (lambda: self._pooled(own() for own in tests)) if tests else None
+        train = self._pooled(domain.train for domain in domains)
+        test = (lambda: self._pooled(list_test() for list_test in tests)) if tests else None
         return LabelledFiles(str(self.root), train, test)
 
-    def _in_order(self) -> dict[str, Path]:
+    def _domain_folders(self) -> dict[str, Path]:
+        """Return each domain's folder, in the order in which they are taught."""
         if self.photos is not None or not self.root.is_dir():
             raise InputError(f"{_DOMAIN_LAYOUT}, unlike {self.root}.")
-        folders, options = class_folders(self.root), self.options
+        folders = class_folders(self.root)
         if len(folders) < 2 or any(split_name(n) or not subfolders(f) for n, f in folders.items()):
             raise InputError(f"{_DOMAIN_LAYOUT}, for two domains or more, unlike {self.root}.")
-        if not (chosen := TaskSplit(options.tasks, options.class_order_seed).listed):
-            names = [*folders]
-            chosen = [[names[index]] for index in ordered(len(names), options.class_order_seed)]
-        picked = {own[0]: folders[own[0]] for own in chosen if len(own) == 1 and own[0] in folders}
-        if len(picked) < len(chosen):
-            raise InputError(f"data.tasks must give each task another of {first_few([*folders])}.")
+        names, order = [*folders], ordered(len(folders), self.options.class_order_seed)
+        tasks = listed_tasks(self.options) or [[names[index]] for index in order]
+        picked = {t[0]: folders[t[0]] for t in tasks if len(t) == 1 and t[0] in folders}
+        if len(picked) < len(tasks):
+            raise InputError(f"data.tasks must give each task another of {first_few(names)}.")
         return picked
 
-    def _pooled(self, each: Iterable[Files]) -> Files:
-        """By path, so that a photo which two domains have counts for the same in any order."""
+    def _pooled(self, domains: Iterable[Files]) -> Files:
+        """Join the domains' files. Sorting makes a shared image's domain independent of order."""
         files: dict[str, list[ImageItem]] = {}
-        for number, own in enumerate(each):
-            for name, items in own.items():
+        for number, domain in enumerate(domains):
+            for name, items in domain.items():
                 files.setdefault(name, []).extend(items)
                 self._domain_of_file |= dict.fromkeys(map(str, items), number)
         return {name: sorted(items, key=str) for name, items in files.items()}
 
 
 class StreamDataModule(SharedClassesDataModule):
-    """The Si-Blurry stream (Moon et al., ICCV 2023), in windows that know nothing of its stages."""
+    """The Si-Blurry stream (Moon et al., ICCV 2023), cut into windows that ignore its stages."""
 
     passed = 0
 
@@ -176,7 +175,7 @@ class StreamDataModule(SharedClassesDataModule):
     def to_score(self, tasks: int) -> list[int]:
         return [0]
 
-    def divide(self) -> list[Tensor]:
+    def _divide(self) -> list[Tensor]:
         options = self.options
         if isinstance(options.tasks, list):
             raise InputError("data.tasks lists classes, but a stream draws its own stages.")
@@ -202,7 +201,7 @@ class StreamDataModule(SharedClassesDataModule):
 
 
 def blurry_stages(labels: np.ndarray, options: DataOptions) -> list[np.ndarray]:
-    """Each stage's images, as positions in the order in which they come."""
+    """Return the positions of each stage's images, in the order in which they come."""
     random, count = np.random.RandomState(options.class_order_seed or 0), options.stages
     classes = random.permutation(labels.max() + 1)
     disjoint, blurry = np.split(classes, [round(options.disjoint * len(classes))])

@@ -1,4 +1,4 @@
-"""The augmentation that a run's options ask for. Predicting never imports this, or torchvision."""
+"""Building a run's augmentation. Predicting never imports this module, and so no torchvision."""
 
 from dataclasses import replace
 
@@ -15,24 +15,24 @@ Transforms = list[v2.Transform | nn.Module]
 
 
 def augmentation_of(options: DataOptions, size: tuple[int, int]) -> Augmentation:
-    """Transforms that fail on an image of this size, or change its form, are refused."""
+    """Build the augmentation. Refuse transforms that fail at this size, or change shape or type."""
     if not options.transforms:
         return Augmentation(options.crop_padding, options.mirrors, share=options.train_crop)
     with as_input_error("data.transforms"):
         given = {"transforms": [*options.transforms]}
         transforms = instantiated(given, transforms=Transforms).transforms
-    twice = {
+    built_in = {
         "RandomCrop": options.crop_padding and "--data.crop_padding 0",
         "RandomHorizontalFlip": options.mirrors and "--data.flip false",
     }
     for name in (type(each).__name__ for each in transforms):
-        if remedy := twice.get(name):
+        if remedy := built_in.get(name):
             raise InputError(f"{name} would repeat what rp2f does. Leave it out, or pass {remedy}.")
-    own = Augmentation(options.crop_padding, options.mirrors, transforms)
+    augmentation = Augmentation(options.crop_padding, options.mirrors, transforms)
     images, generator = torch.zeros(8, *size, 3, dtype=torch.uint8), torch.Generator()
     form = f"data.transforms must take and give uint8 tensors [3, {size[0]}, {size[1]}]"
     with as_input_error(form):
-        changed = own.apply(images, own.draw(len(images), generator))
+        changed = augmentation.apply(images, augmentation.draw(len(images), generator))
     if (changed.shape, changed.dtype) != (images.shape, images.dtype):
         raise InputError(f"{form}. rp2f scales and normalises the images itself.")
-    return replace(own, share=options.train_crop)
+    return replace(augmentation, share=options.train_crop)

@@ -17,11 +17,11 @@ from rp2f.index.reader import ImageReader
 
 _SVHN_URL, _SVHN_FILE, _SVHN_MD5 = SVHN.split_list["train"]
 _PATCH = 32
-DOWNLOADS = Path("data")  # unless a public data set's root takes them
+DOWNLOADS = Path("data")  # where SVHN goes, unless the run has a public data set's root
 
 
 def unrelated_source(source: str) -> str:
-    """A folder's absolute path, or the name of a source. A folder of that name comes first."""
+    """Resolve `data.unrelated` to an absolute folder or, failing that, `svhn` or `photos`."""
     folder = Path(source).expanduser()
     is_name = source.lower() in ("svhn", "photos") and not folder.is_dir()
     return source.lower() if is_name else str(folder.absolute())
@@ -32,22 +32,21 @@ def needs_download(source: str | None, downloads: Path) -> bool:
 
 
 def read_unrelated(source: str, downloads: Path, reader: ImageReader) -> ImageSet:
-    """The images of a `unrelated_source` source, at the size that `reader` has settled on."""
+    """Read the images of a source that `unrelated_source` has resolved, at the reader's size."""
     if source == "photos":
         return reader.adapt(_unlabelled(_patches()))
+    folder = downloads if source == "svhn" else Path(source)
     if source == "svhn":
-        if needs_download(source, downloads):
-            if not reader.may_download:
-                raise InputError(f"{downloads / _SVHN_FILE} does not exist.")
-            anything = "any folder of images"
-            fetch(_SVHN_URL, _SVHN_MD5, downloads / _SVHN_FILE, anything, "--data.unrelated")
-        return reader.adapt(_unlabelled(_svhn(downloads)))
-    folder = Path(source)
+        alternative = "point --data.unrelated at any folder of images"
+        fetch(_SVHN_URL, _SVHN_MD5, folder / _SVHN_FILE, reader.may_download, alternative)
     if (folder / _SVHN_FILE).is_file():
-        return reader.adapt(_unlabelled(_svhn(folder)))
-    subfolders(folder)  # which explains a path that is no folder
-    images = reader.read({"": list(files_under(folder))})
-    if not images:
+        try:
+            pixels = SVHN(folder, "train").data  # Netzer et al. (2011)
+        except RuntimeError as error:
+            raise InputError(f"{folder / _SVHN_FILE} is damaged. Delete it and retry.") from error
+        return reader.adapt(_unlabelled(pixels.transpose(0, 2, 3, 1)))
+    subfolders(folder)  # which refuses a path that is not a folder
+    if not (images := reader.read({"": list(files_under(folder))})):
         raise InputError(f"{folder} holds no images.")
     return images
 
@@ -58,27 +57,19 @@ def require_separate(source: str, root: Path, classes: Collection[str]) -> None:
     if not Path(source).is_absolute() or (folder / _SVHN_FILE).is_file():
         return
     below = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
-    own = below and (class_name(below[0]) in classes or split_name(below[0]))
-    if root.is_relative_to(folder) or own:
+    in_tasks = below and (class_name(below[0]) in classes or split_name(below[0]))
+    if root.is_relative_to(folder) or in_tasks:
         raise InputError(f"{source} holds images of the tasks themselves. Choose another folder.")
 
 
 def sample_checksum(images: ImageSet) -> str:
-    """Tells sets of images apart wherever they are kept, by their number and a sample."""
+    """Return a text that identifies a set of images by their number and a sample of them."""
     sample = images[torch.arange(0, len(images), max(1, len(images) // 64))]
     return f"{counted(len(images), 'image')}, {zlib.crc32(sample.numpy().tobytes()):08x}"
 
 
-def _svhn(folder: Path) -> np.ndarray:
-    """The training split of Netzer et al. (2011)."""
-    try:
-        return SVHN(folder, "train").data.transpose(0, 2, 3, 1)
-    except RuntimeError as error:
-        raise InputError(f"{folder / _SVHN_FILE} is damaged. Delete it and retry.") from error
-
-
 def _patches() -> np.ndarray:
-    """The two photographs that scikit-learn bundles, cut into squares."""
+    """Cut the two photographs that scikit-learn bundles into squares."""
     from sklearn.datasets import load_sample_images  # slow to import
 
     return np.array(

@@ -1,1 +1,1 @@
-"""Users' images before they are decoded: folders, CSV files and labels. Then decoding itself."""
+"""Listing users' labelled images, from folders, CSV files or Python objects, and decoding them."""

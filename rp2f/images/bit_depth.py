@@ -14,24 +14,24 @@ from rp2f.errors import InputError
 from rp2f.images.preprocessing import BIT_DEPTHS
 
 _HOT_PIXELS, _HOT_SHARE = 3, 1e-4  # a sensor may have this many, or this share if that is more
-_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def bits_for(peak: int) -> int:
-    """The narrowest usual range that holds a value."""
+def _bits_needed(peak: int) -> int:
+    """Return the smallest usual bit depth that can hold a value."""
     return next(bits for bits in BIT_DEPTHS if peak < 2**bits)
 
 
 def peak_of(values: np.ndarray) -> int:
-    """Return the largest value of a picture, leaving out the few pixels that may be hot."""
+    """Return an image's largest value, ignoring the few brightest pixels, which may be hot."""
     brightest = (values if values.ndim == 2 else np.maximum.reduce([*values.T])).ravel(order="K")
     hot = min(max(_HOT_PIXELS, int(_HOT_SHARE * brightest.size)), brightest.size // 16)
     return int(np.partition(brightest, -1 - hot)[-1 - hot])
 
 
 def common_bits(peaks: Sequence[int]) -> int:
-    """Return the range that training pictures with these peaks were taken in."""
-    bits, usual = bits_for(max(peaks)), bits_for(median_high(peaks))
+    """Return the bit depth of the training images, given the peak value of each."""
+    bits, usual = _bits_needed(max(peaks)), _bits_needed(median_high(peaks))
     if bits == 16 and usual <= 12:
         raise InputError(
             f"Most 16-bit training images fill at most {usual} bits, and some need all 16. If the "
@@ -41,9 +41,9 @@ def common_bits(peaks: Sequence[int]) -> int:
     return bits
 
 
-def eight_bits(values: np.ndarray, peak: int, bits: int | None) -> np.ndarray:
-    """Scale from a range of `bits`. A picture that needs all 16 is from no such camera."""
-    if (needed := bits_for(peak)) == 16:
+def to_eight_bits(values: np.ndarray, peak: int, bits: int | None) -> np.ndarray:
+    """Scale values of `bits` bits to uint8. An image that needs all 16 is scaled from 16."""
+    if (needed := _bits_needed(peak)) == 16:
         bits = 16
     if bits is None:
         raise InputError(
@@ -59,9 +59,10 @@ def eight_bits(values: np.ndarray, peak: int, bits: int | None) -> np.ndarray:
 
 
 def sixteen_bit_values(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray | None:
-    """The pixels of a newly opened 16-bit file that Pillow has no 16-bit mode for.
+    """Return the pixels of a newly opened 16-bit file for which Pillow has no 16-bit mode.
 
-    Of a colour it keeps the upper byte. Told the other byte order, it gives the lower one.
+    Pillow keeps only the upper byte of each colour. Decoding the file again with the byte order
+    swapped gives the lower byte. The result is None for all other files.
     """
     if image.format == "PPM" and image.mode == "I":
         return np.asarray(image)
@@ -73,7 +74,7 @@ def sixteen_bit_values(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray
         layout, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
         if not (found := re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(layout))):
             return None
-        layout = found[1] + _OTHER_ORDER[found[2]]
+        layout = found[1] + _OTHER_BYTE_ORDER[found[2]]
         swapped.append(tile._replace(args=(layout, *rest) if rest else layout))
     if not swapped:
         return None

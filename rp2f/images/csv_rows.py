@@ -1,4 +1,4 @@
-"""The rows of a CSV file of labels, whichever program has saved it."""
+"""Parsing a CSV file of labels, whichever program has saved it."""
 
 import csv
 import io
@@ -16,77 +16,73 @@ _HEADER_WITHIN = 50  # rows, as a title may stand above it
 _USUAL_PATH_HEADERS = ("path", "file_name", "filename", "file_path", "filepath", "image_path")
 _SPLIT_HEADERS = ("split", "set", "subset", "partition", "usage")
 
+_Rows = dict[int, list[str]]  # each row's cells, by line number
+
 
 class Row(NamedTuple):
-    """The cells of a row that matter.
-
-    Args:
-        label: The label's cell or, from one-hot columns, the headers of those that hold a 1.
-        split: The cell of a column that may say whether the row is for training or testing.
-        predicted_task: The `task` cell, if `rp2f predict` wrote the file.
-    """
-
     line: int
     path: str
-    label: str | list[str]
-    split: str
-    predicted_task: str | None
+    label: str | list[str]  # the label's cell, or the headers of the one-hot columns that hold a 1
+    split: str  # the cell that may say whether the row is for training or testing
+    predicted_task: str | None  # the `task` cell, if `rp2f predict` wrote the file
 
 
-class _Sheet(NamedTuple):
-    header: list[str]
-    rows: list[tuple[int, list[str]]]  # each with its line, and as long as the header
-
-    def column(self, *names: str) -> int | None:
-        """Return the position of the first of these headers that the sheet has."""
-        header = [*map(normalise_name, self.header)]
-        return next(
-            (header.index(name) for name in map(normalise_name, names) if name in header), None
-        )
-
-    def one_hot_columns(self) -> list[int]:
-        """Return the columns that hold only 0 and 1, if there are several and they hold both."""
-        values = [{cells[at].strip() for _, cells in self.rows} for at in range(len(self.header))]
-        found = [at for at, own in enumerate(values) if own <= {"0", "1"}]
-        return found if found[1:] and any("1" in values[at] for at in found) else []
-
-    def marked(self, cells: list[str], columns: list[int]) -> list[str]:
-        return [self.header[at].strip() for at in columns if cells[at].strip() == "1"]
-
-
-def rows_of(file: Path, columns: Sequence[str]) -> list[Row]:
-    """`columns` are the headers of the paths and of the labels."""
-    usual = tuple(columns) == DataOptions.columns
-    text, paths = _text(file), _USUAL_PATH_HEADERS if usual else columns[:1]
-    sheet = _sheet(file, text, paths, columns[1]) or (usual and _sheet(file, text, paths, None))
-    if not sheet or (path := sheet.column(*paths)) is None:
-        raise _lacks_columns(file, text, columns)
-    label, one_hot = sheet.column(columns[1]), sheet.one_hot_columns()
-    if label is None and len(one_hot) < max(2, len([*filter(None, sheet.header)]) - 1):
+def read_rows(file: Path, columns: Sequence[str]) -> list[Row]:
+    """Read the rows below the header. `columns` are the headers of the paths and of the labels."""
+    text, is_default = _read_text(file), tuple(columns) == DataOptions.columns
+    path_headers = _USUAL_PATH_HEADERS if is_default else columns[:1]
+    no_columns = (
+        f"{file} has no columns called {columns[0]!r} and {columns[1]!r}. It begins with "
+        f"{text.lstrip()[:80].partition(chr(10))[0].strip()!r}. "
+        "Add that header, or pass --data.columns PATH_HEADER LABEL_HEADER."
+    )
+    header, rows = _read_sheet(file, text, path_headers, columns[1])
+    if not header and is_default:  # the labels may be in one-hot columns
+        header, rows = _read_sheet(file, text, path_headers, None)
+    if (path := _column(header, *path_headers)) is None:
+        raise InputError(no_columns)
+    label, one_hot = _column(header, columns[1]), _one_hot_columns(rows)
+    if label is None and len(one_hot) < max(2, len([*filter(None, header)]) - 1):
         hint = " If its columns of 0 and 1 are the classes, delete all others but the paths."
-        raise InputError(f"{_lacks_columns(file, text, columns)}{hint if one_hot else ''}")
-    exclusive = all(len(sheet.marked(cells, one_hot)) == 1 for _, cells in sheet.rows)
-    if not usual and label in one_hot and exclusive:
-        names = first_few([repr(sheet.header[at].strip()) for at in one_hot])
+        raise InputError(no_columns + (hint if one_hot else ""))
+
+    def marked(cells: list[str]) -> list[str]:
+        return [header[at].strip() for at in one_hot if cells[at].strip() == "1"]
+
+    if not is_default and label in one_hot and all(len(marked(c)) == 1 for c in rows.values()):
+        names = first_few([repr(header[at].strip()) for at in one_hot])
         raise InputError(
             f"In {file}, {names} are one-hot columns, so {columns[1]!r} alone would give the "
             "classes 0 and 1. Call the column of paths 'path', and leave out --data.columns."
         )
-    split = sheet.column(*_SPLIT_HEADERS)
-    task = None if sheet.column("confidence") is None else sheet.column("task")
+    split = _column(header, *_SPLIT_HEADERS)
+    task = None if _column(header, "confidence") is None else _column(header, "task")
     return [
         Row(
             line,
             cells[path],
-            sheet.marked(cells, one_hot) if label is None else cells[label],
+            marked(cells) if label is None else cells[label],
             "" if split is None or split == label else cells[split].strip(),
             None if task is None else cells[task].strip(),
         )
-        for line, cells in sheet.rows
+        for line, cells in rows.items()
     ]
 
 
-def _text(file: Path) -> str:
+def _column(header: list[str], *names: str) -> int | None:
+    """Return the position of the first of these names that is in the header."""
+    present = [*map(normalise_name, header)]
+    return next((present.index(n) for n in map(normalise_name, names) if n in present), None)
+
+
+def _one_hot_columns(rows: _Rows) -> list[int]:
+    """Return the columns that hold only 0 and 1, if there are several and any holds a 1."""
+    values = [{*map(str.strip, column)} for column in zip(*rows.values(), strict=True)]
+    found = [at for at, distinct in enumerate(values) if distinct <= {"0", "1"}]
+    return found if len(found) > 1 and any("1" in values[at] for at in found) else []
+
+
+def _read_text(file: Path) -> str:
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over 2 GiB, too large for a table of labels.")
     if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
@@ -102,34 +98,35 @@ def _text(file: Path) -> str:
         ) from error
 
 
-def _sheet(file: Path, text: str, paths: Sequence[str], label: str | None) -> _Sheet | None:
-    """The delimiter is the one under which a row has one of the `paths` and the `label`."""
+def _read_sheet(
+    file: Path, text: str, path_headers: Sequence[str], label: str | None
+) -> tuple[list[str], _Rows]:
+    """Return the header and the rows, split at the delimiter under which these headers appear."""
     for delimiter in ",;\t|":
-        for line, cells in _cells(file, text, delimiter, strict=False):
+        for line, cells in _parse(file, text, delimiter, strict=False):
             header = [*map(normalise_name, cells)]
-            path = next((name for name in paths if normalise_name(name) in header), None)
-            if path and (label is None or normalise_name(label) in header):
-                named = filter(None, (path, label))
-                if twice := [
-                    repr(name) for name in named if header.count(normalise_name(name)) > 1
-                ]:
-                    raise InputError(
-                        f"{file}, line {line}: two columns are called {first_few(twice)}."
-                    )
-                used = (
-                    {*map(normalise_name, (path, label, *_SPLIT_HEADERS))} if label else {*header}
-                )
-                return _Sheet(cells, [*_rows_below(file, text, delimiter, line, header, used)])
+            paths = [name for name in path_headers if normalise_name(name) in header]
+            if paths and (label is None or normalise_name(label) in header):
+                needed = [paths[0], label] if label else paths[:1]
+                twice = first_few([repr(n) for n in needed if header.count(normalise_name(n)) > 1])
+                if twice:
+                    raise InputError(f"{file}, line {line}: two columns are called {twice}.")
+                used = {*map(normalise_name, [*needed, *_SPLIT_HEADERS])} if label else {*header}
+                return cells, _rows_below(file, text, delimiter, line, header, used)
             if line > _HEADER_WITHIN:
                 break
-    return None
+    return [], {}
 
 
 def _rows_below(
     file: Path, text: str, delimiter: str, start: int, header: list[str], used: set[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """Where files were joined, the header comes again. Only its `used` names need be the same."""
-    for line, cells in _cells(file, text, delimiter):
+) -> _Rows:
+    """Return the rows after line `start`, each as long as the header.
+
+    In concatenated files the header comes again. A row that repeats its `used` names is skipped.
+    """
+    rows = {}
+    for line, cells in _parse(file, text, delimiter):
         if line <= start or not any(map(str.strip, cells)):
             continue
         if any(map(str.strip, cells[len(header) :])):
@@ -138,20 +135,12 @@ def _rows_below(
                 f"Put quotes around a name that contains {delimiter!r}."
             )
         cells = [*cells, *[""] * len(header)][: len(header)]
-        named = zip(cells, header, strict=True)
-        if any(normalise_name(cell) != name for cell, name in named if name in used):
-            yield line, cells
+        if any(normalise_name(cells[at]) != name for at, name in enumerate(header) if name in used):
+            rows[line] = cells
+    return rows
 
 
-def _lacks_columns(file: Path, text: str, columns: Sequence[str]) -> InputError:
-    return InputError(
-        f"{file} has no columns called {columns[0]!r} and {columns[1]!r}. It begins with "
-        f"{text.lstrip()[:80].partition(chr(10))[0].strip()!r}. "
-        "Add that header, or pass --data.columns PATH_HEADER LABEL_HEADER."
-    )
-
-
-def _cells(
+def _parse(
     file: Path, text: str, delimiter: str, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     rows = csv.reader(

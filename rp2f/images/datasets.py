@@ -1,10 +1,11 @@
-"""Labelled photos that a Python program holds: a mapping from names to images, or a Dataset."""
+"""Listing labelled images that a Python program holds: in a mapping, or in a torch Dataset."""
 
 import operator
 import os
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -26,60 +27,58 @@ def class_order(dataset: Dataset[Any], labels: Iterable[str]) -> list[str]:
 
 
 def by_label(photos: Any) -> dict[str, list[ImageItem]]:
-    """List the photos under each label. Only those from an iterator are copied now."""
-    files: dict[str, list[ImageItem]] = {}
-    if isinstance(photos, Mapping):
-        for label, images in photos.items():
-            own = files.setdefault(name := _name(label), [])
-            each = each_image(images)
-            if not isinstance(each, Sequence | np.ndarray | Tensor):  # it may reuse its buffer
-                each = map(snapshot, each)
-            for number, image in enumerate(each, start=1):
-                own += _items(image, f"image {number} of {name!r}")
-    elif isinstance(photos, Dataset):
-        for label, item in _examples(photos):
-            files.setdefault(label, []).append(item)
-    else:
+    """List the images of each label. Only images that come from an iterator are copied now."""
+    if not isinstance(photos, Mapping | Dataset):
         raise InputError(
             "Photos are a folder, a CSV file, a mapping from names to images or a torch Dataset, "
             f"not {type(photos).__name__}."
         )
+    files = _list_mapping(photos) if isinstance(photos, Mapping) else _list_dataset(photos)
     if not files:
         raise InputError("The input holds no photos.")
     return files
 
 
+def _list_mapping(mapping: Mapping[Any, Any]) -> dict[str, list[ImageItem]]:
+    files: dict[str, list[ImageItem]] = {}
+    for label, given in mapping.items():
+        items = files.setdefault(name := _name(label), [])
+        images = each_image(given)
+        if not isinstance(images, Sequence | np.ndarray | Tensor):  # it may reuse its buffer
+            images = map(snapshot, images)
+        for number, image in enumerate(images, start=1):
+            items += _items(image, f"image {number} of {name!r}")
+    return files
+
+
 def _items(image: ImageInput | InMemory, name: str) -> Iterable[ImageItem]:
-    if isinstance(image, InMemory):
-        return [image]
-    if not isinstance(image, str | os.PathLike):
-        return [InMemory(name, lambda: image)]
-    return files_under(path) if (path := Path(image).expanduser()).is_dir() else [str(path)]
+    if isinstance(image, str | os.PathLike):
+        return files_under(path) if (path := Path(image).expanduser()).is_dir() else [str(path)]
+    return [image if isinstance(image, InMemory) else InMemory(name, lambda: image)]
 
 
-def _examples(dataset: Any) -> Iterator[tuple[str, ImageItem]]:
-    """A number is looked up in `classes`, as torchvision's data sets have them."""
-    lock, streams = Lock(), isinstance(dataset, IterableDataset)
-    checked: set[int] = set()
+def _list_dataset(dataset: Any) -> dict[str, list[ImageItem]]:
+    """List a Dataset's items. A numeric label is looked up in `classes`, as torchvision has it."""
+    files: dict[str, list[ImageItem]] = {}
+    lock, checked = Lock(), set[int]()
 
     def image_at(index: int) -> ImageInput:
         with lock:  # images are read in threads, which a Dataset need not expect
             return snapshot(dataset[index][0])
 
-    def item(index: int, image: ImageInput) -> ImageItem:
-        held = snapshot(image) if streams else None
-        return InMemory(f"item {index}", lambda: image_at(index) if held is None else held)
-
-    for index, pair in enumerate(
-        dataset if streams else map(dataset.__getitem__, range(len(dataset)))
-    ):
+    is_stream = isinstance(dataset, IterableDataset)
+    pairs = dataset if is_stream else map(dataset.__getitem__, range(len(dataset)))
+    for index, pair in enumerate(pairs):
         if not (isinstance(pair, tuple | list) and len(pair) >= 2):
             raise InputError(f"Item {index} of the Dataset is no pair of an image and a label.")
         source = _source_of(dataset, index)
         if not isinstance(pair[1], str) and id(source) not in checked:
-            _require_own_numbers(source)
+            _require_unchanged_labels(source)
             checked.add(id(source))
-        yield _name(pair[1], getattr(source, "classes", ())), item(index, pair[0])
+        name = _name(pair[1], getattr(source, "classes", ()))
+        get = partial(snapshot, snapshot(pair[0])) if is_stream else partial(image_at, index)
+        files.setdefault(name, []).append(InMemory(f"item {index}", get))
+    return files
 
 
 def _source_of(dataset: Any, index: int) -> Any:
@@ -92,7 +91,7 @@ def _source_of(dataset: Any, index: int) -> Any:
     return dataset
 
 
-def _require_own_numbers(dataset: Any) -> None:
+def _require_unchanged_labels(dataset: Any) -> None:
     """Refuse a `target_transform` after which a label is no position in `classes` any more."""
     transform, classes = getattr(dataset, "target_transform", None), getattr(dataset, "classes", ())
     if transform is None:

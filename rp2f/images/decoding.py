@@ -1,15 +1,15 @@
-"""From an image file of any kind and size to the pixels that a network takes."""
+"""Decoding an image file of any format and size into the pixels that a network takes."""
 
 import io
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from rp2f.errors import InputError
-from rp2f.images.bit_depth import eight_bits, peak_of, sixteen_bit_values
+from rp2f.images.bit_depth import peak_of, sixteen_bit_values, to_eight_bits
 from rp2f.images.preprocessing import Preprocessing
 
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM"]
@@ -18,7 +18,7 @@ SUFFIXES = (
     *(".avif", ".bmp", ".gif", *_HEIC_SUFFIXES, ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".jxl", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
-_UPRIGHT = {
+_EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -46,16 +46,19 @@ class NotAnImage(InputError):
 
 class Picture(NamedTuple):
     pixels: np.ndarray  # uint8 [H, W, 3]
-    peak: int | None  # its `peak_of`, if it had 16 bits
+    peak: int | None  # the largest value of a 16-bit image, as `peak_of` gives it
 
 
 def decode(source: str | Path | bytes, preprocessing: Preprocessing) -> Picture:
-    """A file's first frame. Its content decides its format, not its name."""
+    """Decode a file's first frame. The format is detected from the content, not from the name."""
     name = "<bytes>" if isinstance(source, bytes) else str(source)
     try:
-        # Given a path, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
+        # Given a path, Pillow memory-maps an uncompressed TIFF, and scrambles a rotated one.
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
-            return _decoded(file, preprocessing)
+            image = Image.open(file, formats=FORMATS)
+            if preprocessing.size and image.format in ("JPEG", "MPO"):
+                image.draft(None, (2 * max(preprocessing.size),) * 2)  # much faster for large ones
+            return prepare(image, preprocessing, sixteen_bit_values(image, file))
     except UnidentifiedImageError as error:
         if name.lower().endswith(_HEIC_SUFFIXES) and "HEIF" not in FORMATS:
             advice = "HEIC photos need rp2f's `heic` extra: pip install pillow-heif"
@@ -67,22 +70,15 @@ def decode(source: str | Path | bytes, preprocessing: Preprocessing) -> Picture:
         raise BrokenImage(f"Cannot read the image {name}: {cause}.") from error
 
 
-def _decoded(file: BinaryIO, preprocessing: Preprocessing) -> Picture:
-    image = Image.open(file, formats=FORMATS)
-    if preprocessing.size and image.format in ("JPEG", "MPO"):
-        image.draft(None, (2 * max(preprocessing.size),) * 2)  # several times faster, if large
-    return prepare(image, preprocessing, sixteen_bit_values(image, file))
-
-
 def prepare(
     image: Image.Image, preprocessing: Preprocessing, values: np.ndarray | None = None
 ) -> Picture:
-    """The picture as a viewer shows it on white, cut and scaled to the network's size.
+    """Return the image as a viewer shows it on white, cropped and scaled to the network's size.
 
-    `values` are its 16-bit pixels, where `image` has only their upper halves.
+    `values` are its 16-bit pixels, if `image` holds only their upper bytes.
     """
     image.load()
-    turn, profile = _turn(image), image.info.get("icc_profile")
+    transpose, profile = _exif_transpose(image), image.info.get("icc_profile")
     if image.mode.startswith("I;16"):
         values = np.asarray(image)
     if values is None and image.mode in ("I", "F"):
@@ -91,12 +87,12 @@ def prepare(
     peak = None
     if values is not None:
         peak = peak_of(values)
-        image = Image.fromarray(eight_bits(values, peak, preprocessing.bits))
-    image = _srgb(image, profile)
+        image = Image.fromarray(to_eight_bits(values, peak, preprocessing.bits))
+    image = _to_srgb(image, profile)
     if opacity:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), opacity)
-    if turn is not None:
-        image = image.transpose(turn)
+    if transpose is not None:
+        image = image.transpose(transpose)
     if preprocessing.size:
         image = _scaled(image, preprocessing.size[::-1], preprocessing)
     return Picture(np.asarray(image), peak)
@@ -104,25 +100,23 @@ def prepare(
 
 def _scaled(image: Image.Image, size: tuple[int, int], how: Preprocessing) -> Image.Image:
     method, bleed = Image.Resampling[how.interpolation.upper()], (1 - how.crop) / 2
-    if how.crop_mode == "center":
-        return ImageOps.fit(image, size, method, bleed)
-    outer = (round(size[0] / how.crop), round(size[1] / how.crop))
+    uncropped = (round(size[0] / how.crop), round(size[1] / how.crop))
     if how.crop_mode == "squash":
-        image = image.resize(outer, method)
-    else:
-        image = ImageOps.pad(image, outer, method, how.border)
+        image = image.resize(uncropped, method)
+    elif how.crop_mode == "border":
+        image = ImageOps.pad(image, uncropped, method, how.border)
     return ImageOps.fit(image, size, method, bleed)
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    """`ImageOps.exif_transpose` also rewrites the other tags, and fails on a malformed one."""
+def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
+    """Read only the orientation, as `ImageOps.exif_transpose` fails on any malformed tag."""
     try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _EXIF_TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # a viewer shows the pixels whatever is wrong with the metadata
         return None
 
 
-def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile:
         colours = image.convert({"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB"))
         with suppress(ImageCms.PyCMSError):  # viewers ignore a profile that is damaged or unfit

@@ -1,9 +1,8 @@
-"""Images as a Python program holds them."""
+"""Decoding the images that a Python program passes: paths, bytes, Pillow images and arrays."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -29,19 +28,20 @@ class InMemory:
 
 
 ImageItem = str | InMemory
+Files = Mapping[str, Sequence[ImageItem]]  # the unopened images of each label
 
 
 def each_image(images: ImageInput | Iterable[ImageInput]) -> Iterable[ImageInput]:
-    """An array of four dimensions is a batch."""
+    """Iterate over one image or many. An array of four dimensions is a batch."""
     if isinstance(images, np.ndarray | Tensor):
         return images if images.ndim in (1, 4) else [images]
-    return (
-        [images] if isinstance(images, ImageInput) or not isinstance(images, Iterable) else images
-    )
+    if isinstance(images, ImageInput) or not isinstance(images, Iterable):
+        return [images]
+    return images
 
 
 def file_of(image: ImageInput) -> str | bytes | None:
-    """Its path or content, if it is a file, or a Pillow image that is still as its file has it."""
+    """Return the path or content of an image's file, or None for arrays and loaded images."""
     if isinstance(image, str | os.PathLike | bytes):
         return image if isinstance(image, bytes) else str(os.fspath(image))
     if not (isinstance(image, ImageFile.ImageFile) and image.tile and image.fp):
@@ -57,23 +57,22 @@ def file_of(image: ImageInput) -> str | bytes | None:
 
 
 def snapshot(image: ImageInput) -> ImageInput:
-    """Return an image as it is now, safe from a program that goes on to reuse its buffer."""
+    """Copy an image, because the program that gave it may go on to reuse its buffer."""
     if (file := file_of(image)) is not None:
         return file
     if isinstance(image, Tensor):
         return image.detach().clone()
-    return image.copy() if isinstance(image, np.ndarray) or _is_loaded(image) else image
+    if isinstance(image, np.ndarray | Image.Image) and not _was_closed_unread(image):
+        return image.copy()
+    return image
 
 
-def _is_loaded(image: object) -> TypeGuard[Image.Image]:
-    return isinstance(image, Image.Image) and not _was_closed_unread(image)
-
-
-def _was_closed_unread(image: Image.Image) -> bool:
+def _was_closed_unread(image: object) -> bool:
     return isinstance(image, ImageFile.ImageFile) and bool(image.tile) and not image.fp
 
 
 def picture_of(image: ImageInput, preprocessing: Preprocessing) -> Picture:
+    """Decode and preprocess an image of any supported type."""
     if (file := file_of(image)) is not None:
         return decode(file, preprocessing)
     if isinstance(image, np.ndarray | Tensor):
@@ -93,7 +92,7 @@ def picture_of(image: ImageInput, preprocessing: Preprocessing) -> Picture:
 
 
 def _from_array(given: np.ndarray | Tensor, preprocessing: Preprocessing) -> Picture:
-    """NumPy's arrays have their channels last, and torch's first."""
+    """Preprocess a NumPy array with its channels last, or a tensor with its channels first."""
     array = given.numpy(force=True) if isinstance(given, Tensor) else given
     if isinstance(given, Tensor) and array.ndim == 3 and len(array) in _CHANNELS:
         array = np.moveaxis(array, 0, 2)

@@ -13,16 +13,16 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a picture becomes a network's input.
+    """How an image becomes a network's input.
 
     Args:
         size: Height and width, or None for whatever the data set has.
-        crop: The central share of the picture's shorter side that is scaled to that size.
+        crop: The central share of the image's shorter side that is scaled to that size.
         interpolation: The name of the Pillow filter that scales it.
         mean: Subtracted from each channel, on a scale of 0 to 1.
         std: Divides each channel after that.
-        bits: How many of a 16-bit file's bits are in use. None until training has settled it.
-        crop_mode: As in timm. `center` cuts the longer side, `squash` distorts the picture, and
+        bits: How many of a 16-bit file's bits are in use. None until training images show it.
+        crop_mode: As in timm. `center` cuts the longer side, `squash` distorts the image, and
             `border` pads the shorter side with the mean colour.
     """
 
@@ -52,4 +52,5 @@ class Preprocessing:
 
     @property
     def border(self) -> tuple[int, ...]:
+        """The mean colour, with which the crop mode `border` pads an image."""
         return tuple(round(255 * share) for share in (self.mean * 3)[:3])

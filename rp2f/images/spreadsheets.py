@@ -21,7 +21,7 @@ _WHOLE_DATE = re.compile(r"([0-9]{1,4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,4})")
 class SpreadsheetRewrites:
     """Finds the known classes that a spreadsheet would have saved as a given label.
 
-    A class that the file spells as it is cannot have been rewritten there, so it is no candidate.
+    A class whose exact name is in the file has not been rewritten, so it is never a candidate.
     """
 
     def __init__(self, known: Collection[str], in_file: Collection[str]) -> None:
@@ -32,13 +32,13 @@ class SpreadsheetRewrites:
                 self._classes.setdefault(form, []).append(name)
 
     def candidates(self, label: str) -> list[str]:
-        date = _SAVED_DATE.fullmatch(label)
-        if date and (month := (date[2] or date[3]).lower()):
-            return self._classes.get((_MONTHS.index(month) + 1, int(date[1] or date[4])), [])
+        if date := _SAVED_DATE.fullmatch(label):
+            month = _MONTHS.index((date[2] or date[3]).lower()) + 1
+            return self._classes.get((month, int(date[1] or date[4])), [])
         return self._classes.get(label, [])
 
     def meaning(self, label: str) -> str:
-        """Return the class that a label stands for, given that no class has exactly its name."""
+        """Return the class that a label stands for, when no class has exactly that name."""
         if _SCIENTIFIC.fullmatch(label):
             raise InputError(
                 f"The label {label!r} is a long number of which a spreadsheet has dropped digits. "
@@ -80,7 +80,7 @@ def _saved_forms(name: str) -> Iterator[object]:
 
 
 def _garbled_forms(name: str) -> Iterator[str]:
-    """Yield UTF-8 as a code page shows it, and the marks that stand for lost letters."""
+    """Yield a name as other code pages show its UTF-8, and with its non-ASCII letters lost."""
     if not name.isascii():
         yield from (name.encode().decode(page, "replace") for page in _CODE_PAGES)
         for mark in "?\N{REPLACEMENT CHARACTER}":
@@ -88,7 +88,7 @@ def _garbled_forms(name: str) -> Iterator[str]:
 
 
 def _before_garbling(label: str) -> str | None:
-    """Text in Windows-1252 is almost never valid UTF-8 by chance."""
+    """Undo reading UTF-8 as Windows-1252. Real text is almost never valid UTF-8 by chance."""
     with suppress(UnicodeError):
         if (original := label.encode("cp1252").decode()) != label:
             return original

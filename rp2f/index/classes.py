@@ -1,8 +1,8 @@
-"""A model's classes by name, the edits made to them, and their photos."""
+"""The class registry: a model's classes by name, the edits made to them, and their images."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,56 +19,48 @@ Renaming = Callable[[str], str | None]
 
 
 class Edit(NamedTuple):
-    """A class was renamed, or removed for None. Renamed to itself, a name's edits are forgotten."""
+    """A class was renamed, or removed if `new` is None. `Edit(x, x)` forgets the edits of `x`."""
 
     old: str
     new: str | None
 
 
 def after(edits: Sequence[Edit], name: str, case_sensitive: bool) -> str | None:
-    """What a name from before these edits stands for now."""
+    """Return the class that an old name means after these edits, or None if it was removed."""
+    key = partial(normalise_name, case_sensitive=case_sensitive)
     now: str | None = name
     for old, new in edits:
-        if old == new and normalise_name(old, case_sensitive) == normalise_name(
-            name, case_sensitive
-        ):
+        if old == new and key(old) == key(name):
             now = name
-        elif now is not None and normalise_name(old, case_sensitive) == normalise_name(
-            now, case_sensitive
-        ):
+        elif now is not None and key(old) == key(now):
             now = new
     return now
 
 
 def renamed_tasks(tasks: Iterable[Iterable[str]], rename: Renaming) -> list[list[str]]:
-    """A class stays in the first task that has it. A task that loses all keeps its number."""
-    tasks, first = [*tasks], dict[str, int]()
-    for number, task in enumerate(tasks):
-        for name in filter(None, map(rename, task)):
-            first.setdefault(name, number)
-    found: list[list[str]] = [[] for _ in tasks]
-    for name, number in first.items():
-        found[number].append(name)
-    return found
+    """Rename each task's classes. A class stays in its first task, and an emptied task remains."""
+    renamed, taken = [], set[str]()
+    for task in tasks:
+        names = [name for name in dict.fromkeys(map(rename, task)) if name and name not in taken]
+        renamed.append(names)
+        taken.update(names)
+    return renamed
 
 
 def labels_among(classes: Sequence[str], names: Iterable[str | None]) -> Tensor:
-    """Each name's position, or -1."""
+    """Return each name's position in `classes`, or -1 if it is not there."""
     position: dict[str | None, int] = {name: label for label, name in enumerate(classes)}
     return torch.tensor([position.get(name, -1) for name in names], dtype=torch.long)
 
 
 @dataclass(frozen=True)
 class ClassRegistry:
-    """The ledger's labels are positions in `classes`.
-
-    `unrecorded` are the classes of whose images the index knows nothing.
-    """
+    """A model's classes in their tasks, and its image index, whose labels count in `classes`."""
 
     tasks: list[list[str]] = field(default_factory=list)
     index: ImageIndex = field(default_factory=ImageIndex.empty)
     edits: list[Edit] = field(default_factory=list)
-    unrecorded: frozenset[str] = frozenset()
+    unrecorded: frozenset[str] = frozenset()  # the classes whose images are not in the index
     case_sensitive: bool = False
 
     @cached_property
@@ -80,55 +72,52 @@ class ClassRegistry:
 
     @property
     def names(self) -> list[str]:
-        """All that a folder of a known class may be called."""
+        """Every name that a known class's folder may have, including names from before edits."""
         return [*dict.fromkeys([*self.classes, *(edit.old for edit in self.edits)])]
 
     def counts(self) -> dict[str, int | None]:
-        """Each class's number of learnt photos."""
+        """Return each class's number of learnt images, or None if they were not recorded."""
         pairs = zip(self.classes, self.index.counts(len(self.classes)).tolist(), strict=True)
         return {name: None if name in self.unrecorded else count for name, count in pairs}
 
     def require_recorded(self, purpose: str, classes: Iterable[str] | None = None) -> None:
         """Refuse work that needs a record of the images of these classes, by default of all."""
-        if names := sorted(
-            self.unrecorded.intersection(self.classes if classes is None else classes)
-        ):
+        needed = self.classes if classes is None else classes
+        if names := sorted(self.unrecorded.intersection(needed)):
             raise InputError(
                 f"{purpose} needs a record of each class's photos, and the rp2f that learnt "
                 f"{first_few([*map(repr, names)])} kept none. Fit the model again."
             )
 
     def spelt(self, name: str) -> str:
-        """As the class that reads alike is, if there is one."""
+        """Return the model's own spelling of a name, or the name itself if no class matches."""
         return name if name in self else self._spellings.get(self.normalise_name(name), name)
 
     def normalise_name(self, name: str) -> str:
-        """Equal for the names that mean one class to this model."""
+        """Return a key that is equal for all names that mean one class to this model."""
         return normalise_name(name, self.case_sensitive)
 
     def after_edits(self, name: str) -> str | None:
         return after(self.edits, name, self.case_sensitive)
 
     def with_tasks(self, tasks: list[list[str]], rename: Renaming = str) -> "ClassRegistry":
-        """Classes that these tasks lack are erased."""
-        labels = labels_among([*chain(*tasks)], map(rename, self.classes))
-        unrecorded = frozenset(filter(None, map(rename, self.unrecorded))) & {*chain(*tasks)}
-        return replace(
-            self, tasks=tasks, index=self.index.relabelled(labels), unrecorded=unrecorded
-        )
+        """Return the registry with these tasks. Classes that they lack are erased."""
+        classes = [*chain(*tasks)]
+        index = self.index.relabelled(labels_among(classes, map(rename, self.classes)))
+        unrecorded = frozenset(filter(None, map(rename, self.unrecorded))) & {*classes}
+        return replace(self, tasks=tasks, index=index, unrecorded=unrecorded)
 
-    def including(self, photos: ImageIndex, classes: Sequence[str]) -> "ClassRegistry":
-        """With photos that are at hand, whose labels are positions in `classes`."""
-        more = photos.relabelled(labels_among(self.classes, classes))
+    def including(self, rows: ImageIndex, classes: Sequence[str]) -> "ClassRegistry":
+        """Add images whose pixels are available, and whose labels are positions in `classes`."""
+        more = rows.relabelled(labels_among(self.classes, classes))
         return replace(self, index=self.index.including(more).settled(more.keys)).pruned()
 
     def pruned(self) -> "ClassRegistry":
-        """Without the classes that corrections have emptied."""
+        """Return the registry without the classes that relabelling has emptied."""
         counts = self.counts()
         return self.with_tasks([[n for n in task if counts[n] != 0] for task in self.tasks])
 
     @cached_property
     def _spellings(self) -> dict[str, str]:
-        return {self.normalise_name(name): name for name in self.classes} | {
-            n: n for n in self.classes
-        }
+        exact = {name: name for name in self.classes}
+        return {self.normalise_name(name): name for name in self.classes} | exact

@@ -1,12 +1,12 @@
-"""Knowing an image by its content, under any name and in any folder.
+"""Identifying an image by its content, under any name and in any folder.
 
-An image has two 64-bit digests. Its file's is the same for every model and every decoder. That of
-the pixels which the network sees survives a change of metadata or of lossless format.
+An image has two 64-bit digests. The digest of its file is the same for every model and decoder.
+The digest of the pixels that the network sees survives a change of metadata or of lossless format.
 """
 
 import hashlib
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -31,22 +31,23 @@ def of_pixels(pixels: np.ndarray) -> int:
 
 
 def short(parts: Iterable[bytes]) -> str:
-    """One digest of many things, for people to compare."""
+    """Return one short hexadecimal digest of many parts, for people to compare."""
     digest = _hash()
     for part in parts:
         digest.update(part)
     return digest.hexdigest()[:12]
 
 
-def fingerprint(classes: Mapping[str, Tensor], column: int) -> str:
-    """Equal for the same images in the same classes, whatever their names and order."""
-    names = sorted(classes)
-    parts = (f"{n!r}".encode() + np.sort(classes[n][:, column].numpy()).tobytes() for n in names)
-    return f"{counted(sum(map(len, classes.values())), 'image')} ({short(parts)})"
+def fingerprint(digests: Tensor, labels: Tensor, classes: Sequence[str]) -> str:
+    """Return a text that identifies these images in these classes, whatever their order."""
+    groups = digests[labels.argsort()].split(labels.bincount(minlength=len(classes)).tolist())
+    by_name = dict(zip(classes, groups, strict=True))
+    parts = (repr(n).encode() + np.sort(by_name[n].numpy()).tobytes() for n in sorted(classes))
+    return f"{counted(len(labels), 'image')} ({short(parts)})"
 
 
 class DigestSet:
-    """The digests of the images that no score may include."""
+    """A set of digests, kept as a sorted array so that millions take little memory."""
 
     def __init__(self, digests: Iterable[Tensor] = ()) -> None:
         flat = [torch.empty(0, dtype=torch.long), *(each.flatten() for each in digests)]
@@ -59,12 +60,8 @@ class DigestSet:
         return len(self._sorted)
 
     def __contains__(self, digest: int) -> bool:
-        return bool(self._holds(np.int64(digest)))
+        return bool(self._sorted.searchsorted(digest) < self._sorted.searchsorted(digest, "right"))
 
     def among(self, digests: Tensor) -> Tensor:
-        """Which images have either digest here."""
-        return torch.from_numpy(self._holds(digests.numpy()).any(axis=1))
-
-    def _holds(self, values: np.ndarray | np.int64) -> np.ndarray:
-        ordered = self._sorted
-        return np.asarray(ordered.searchsorted(values) < ordered.searchsorted(values, "right"))
+        """Mark the images that have any of their digests in this set."""
+        return torch.isin(digests, torch.from_numpy(self._sorted)).any(dim=1)

@@ -1,6 +1,6 @@
-"""Which photos a model knows, by content, and what it does with each.
+"""The image index: which images a model knows, by their content, and what it does with each.
 
-All that is decided here follows from the set of photos, never from the order in which they came.
+Every decision here depends on the set of images, and never on the order in which they came.
 """
 
 from collections.abc import Sequence
@@ -12,30 +12,29 @@ from torch import Tensor
 
 from rp2f.index.digests import FILE, PIXELS
 
-FEWEST_LEARNT = 5  # a class holds no photo out before it has learnt this many
-SAMPLE_SIZE = (
-    24  # of a class's photos, those with the lowest lots stand for it when its folder is gone
-)
-RESERVE_SIZE = 8  # more, which step in when corrections take some of those away
+FEWEST_LEARNT = 5  # a class holds no image out before it has learnt this many
+# The model keeps the features of each class's images with the lowest hash fractions.
+SAMPLE_SIZE = 24  # this many represent the class when its folder is gone
+RESERVE_SIZE = 8  # this many more replace those that are relabelled
 
 
 class Use(IntEnum):
-    """A photo that is given twice keeps the later of these."""
+    """What an image is for. An image that is given twice keeps the higher value."""
 
     TEST = 0  # it came from a test folder
     VALIDATION = 1
-    HOLDOUT = 2  # held out, if its class can do without it
+    HOLDOUT = 2  # it is held out, if its class has enough other images
     TRAIN = 3
-    IN_WEIGHTS = 4  # it has shaped weights, and so can never be held out
+    IN_WEIGHTS = 4  # weights were trained on it, so it can never be held out
 
 
 def hash_fraction(files: Tensor, draw: int = 0) -> Tensor:
-    """A number from 0 to 1 for each file's digest, which has room for two independent draws."""
+    """Return a number from 0 to 1 for each file digest. Draws 0 and 1 are independent."""
     return ((files >> 32 * draw) & (2**32 - 1)).double() / 2**32
 
 
 def positions(wanted: Tensor, among: Tensor) -> Tensor:
-    """Where each wanted digest is among the others, or -1."""
+    """Return the first position of each wanted digest among the others, or -1."""
     if not len(among):
         return torch.full_like(wanted, -1)
     ordered, order = among.sort(stable=True)
@@ -45,13 +44,13 @@ def positions(wanted: Tensor, among: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class ImageIndex:
-    """A row for each photo. Its key is the digest of its pixels."""
+    """A table with a row for each image. An image's key is the digest of its pixels."""
 
     digests: Tensor
     labels: Tensor
     uses: Tensor
-    learnt: Tensor  # whether it is in its class's statistics
-    kept: Tensor  # whether its features are
+    learnt: Tensor  # whether the image is in its class's statistics
+    kept: Tensor  # whether the model keeps the image's features
 
     @classmethod
     def of(cls, digests: Tensor, labels: Tensor, uses: Tensor) -> "ImageIndex":
@@ -75,62 +74,62 @@ class ImageIndex:
 
     @property
     def seen(self) -> Tensor:
-        """The digests of the photos that no later score may include."""
+        """The digests of the images that were learnt or tuned on, and so are never scored."""
         return self.digests[self.learnt | (self.uses == Use.VALIDATION)]
 
     def labels_of(self, keys: Tensor) -> Tensor:
-        """-1 for a photo that it lacks."""
+        """Return the label of each image, or -1 for one that is not in the index."""
         return torch.cat([self.labels, torch.tensor([-1])])[positions(keys, self.keys)]
 
     def take(self, chosen: Tensor) -> "ImageIndex":
         return ImageIndex(*(column[chosen] for column in vars(self).values()))
 
     def including(self, more: "ImageIndex") -> "ImageIndex":
-        """Its rows replace those of the same photos."""
+        """Add the rows of `more`, which replace any rows of the same images."""
         both = ImageIndex.joined([self.take(~torch.isin(self.keys, more.keys)), more])
         return both.take(both.keys.argsort())
 
     def relabelled(self, labels: Tensor) -> "ImageIndex":
-        """With a new label for each old one. The photos of a class that gets -1 are erased."""
+        """Replace each label `n` by `labels[n]`, and erase the images that get -1."""
         moved = replace(self, labels=labels[self.labels])
         return moved.take(moved.labels >= 0)
 
     def counts(self, classes: int) -> Tensor:
-        """Each class's number of learnt photos."""
+        """Return each class's number of learnt images."""
         return torch.bincount(self.labels[self.learnt], minlength=classes)
 
     def has_learnt_same(self, other: "ImageIndex") -> bool:
-        """Whether both have learnt the same photos under the same labels."""
+        """Whether both have learnt the same images under the same labels."""
         a, b = self.take(self.learnt), other.take(other.learnt)
         return a.keys.equal(b.keys) and a.labels.equal(b.labels)
 
     def scorable(self, validation: bool) -> Tensor:
         return ~self.learnt & ((self.uses == Use.VALIDATION) == validation)
 
-    def settled(self, at_hand: Tensor) -> "ImageIndex":
-        """Decide what is learnt and kept. Only photos that are kept or at hand can change sides."""
-        have = self.kept | torch.isin(self.keys, at_hand)
-        sure, spare = self.uses > Use.HOLDOUT, self.uses == Use.HOLDOUT
-        lacking = FEWEST_LEARNT - torch.bincount(self.labels, sure.double())[self.labels]
-        wanted = sure | (spare & (self._ranks(spare) < lacking))
-        kept = self._lowest(have & (sure | spare), SAMPLE_SIZE + RESERVE_SIZE)
+    def settled(self, available: Tensor) -> "ImageIndex":
+        """Decide what is learnt and kept. Only kept images and the `available` keys can change."""
+        have = self.kept | torch.isin(self.keys, available)
+        train, holdout = self.uses > Use.HOLDOUT, self.uses == Use.HOLDOUT
+        lacking = FEWEST_LEARNT - torch.bincount(self.labels, train.double())[self.labels]
+        wanted = train | self._lowest(holdout, lacking)
+        kept = self._lowest(have & (train | holdout), SAMPLE_SIZE + RESERVE_SIZE)
         for use in (Use.TEST, Use.VALIDATION):
             kept |= self._lowest(have & (self.uses == use), SAMPLE_SIZE)
         return replace(self, learnt=torch.where(have, wanted, self.learnt), kept=kept)
 
     def sample(self) -> "ImageIndex":
-        """The training photos that stand for each class, whether they are learnt or held out."""
+        """Return the training images that represent each class, whether learnt or held out."""
         return self.take(self._lowest(self.kept & (self.uses >= Use.HOLDOUT), SAMPLE_SIZE))
 
     @property
     def held_out(self) -> Tensor:
-        """The keys of the photos that came for training, and are kept from it for the score."""
+        """The keys of the images that were given for training, but are held out for the score."""
         return self.keys[(self.uses == Use.HOLDOUT) & ~self.learnt]
 
     def calibrating(self) -> "ImageIndex":
-        """The photos that measure confidence. None is from a test folder.
+        """Return the images on which confidence is calibrated. None is from a test folder.
 
-        Those that have shaped the encoder flatter it, so they count only if the others are too few.
+        Images that the encoder trained on look too easy, so they count only if others are too few.
         """
         sample = self.sample()
         if not (sample.uses == Use.IN_WEIGHTS).any():
@@ -140,20 +139,17 @@ class ImageIndex:
         return fair if covers and len(fair) >= 2 * FEWEST_LEARNT else sample
 
     def familiar(self) -> "ImageIndex":
-        """The photos that measure familiarity: a class's test photos, if it has any.
+        """Return the images that measure familiarity: a class's test images, if it has any.
 
-        Training photos often come in series, and then look more familiar than new ones will.
+        Training images often come in series, and then look more familiar than new ones will.
         """
         test, own = self.take(self.kept & (self.uses == Use.TEST)), self.calibrating()
         return test.including(own.take(~torch.isin(own.labels, test.labels)))
 
-    def _lowest(self, among: Tensor, count: int) -> Tensor:
-        return among & (self._ranks(among) < count)
-
-    def _ranks(self, among: Tensor) -> Tensor:
-        """The place of each of some rows in its class, by lot."""
+    def _lowest(self, among: Tensor, count: int | Tensor) -> Tensor:
+        """Narrow a mask to the `count` images of each class with the lowest hash fractions."""
         groups = torch.where(among, self.labels, -1)
         order = ((groups << 32) + (self.digests[:, FILE] & (2**32 - 1))).argsort(stable=True)
         ranks = torch.empty_like(order)
         ranks[order] = torch.arange(len(order)) - torch.searchsorted(groups[order], groups[order])
-        return ranks
+        return among & (ranks < count)

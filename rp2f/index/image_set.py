@@ -23,7 +23,7 @@ _Result = TypeVar("_Result")
 
 
 def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """`map` over the cores that torch may use, with few results waiting at a time."""
+    """Like `map`, but in as many threads as torch may use, and with few results buffered."""
     threads, remaining = min(torch.get_num_threads(), _MAX_THREADS), iter(items)
     with ThreadPoolExecutor(threads) as pool:
         while shares := [s for _ in range(threads) if (s := list(islice(remaining, 8)))]:
@@ -37,7 +37,7 @@ class LazyImages:
 
     image: Callable[[int], np.ndarray]
     shape: tuple[int, ...]
-    lost: set[int] = field(default_factory=set)  # rows for which `image` has given a blank
+    lost: set[int] = field(default_factory=set)  # the rows whose files are gone, and so are blank
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         images = np.empty((len(rows), *self.shape[1:]), dtype=np.uint8)
@@ -66,11 +66,14 @@ class ChainedImages:
         return lost.nonzero().flatten().tolist()
 
 
+Pixels = Tensor | LazyImages | ChainedImages  # uint8 [N, H, W, 3]
+
+
 @dataclass(frozen=True)
 class ImageSet:
-    """Some `rows` of a `source` of uint8 [N, H, W, 3]. Each label is a position in `classes`."""
+    """A view of some `rows` of a `source` of images. Each label is a position in `classes`."""
 
-    source: Tensor | LazyImages | ChainedImages
+    source: Pixels
     rows: Tensor
     labels: Tensor
     classes: list[str]
@@ -78,15 +81,8 @@ class ImageSet:
     source_names: Sequence[str] | None = None
 
     @classmethod
-    def of(
-        cls,
-        source: Tensor | LazyImages | ChainedImages,
-        labels: Tensor,
-        classes: list[str],
-        digests: Tensor | None = None,
-        names: Sequence[str] | None = None,
-    ) -> "ImageSet":
-        return cls(source, torch.arange(len(labels)), labels, classes, digests, names)
+    def of(cls, source: Pixels, labels: Tensor, classes: list[str]) -> "ImageSet":
+        return cls(source, torch.arange(len(labels)), labels, classes)
 
     @classmethod
     def joined(cls, sets: Sequence["ImageSet"]) -> "ImageSet":
@@ -96,18 +92,18 @@ class ImageSet:
             return parts[0] if parts else cls.empty(classes)
         labels, digests = (torch.cat([getattr(p, n) for p in parts]) for n in ("labels", "digests"))
         names = [*chain(*(part.names for part in parts))]
-        return cls.of(ChainedImages(parts), labels, classes, digests, names)
+        return cls(ChainedImages(parts), torch.arange(len(labels)), labels, classes, digests, names)
 
     @classmethod
     def empty(cls, classes: Sequence[str]) -> "ImageSet":
         none = torch.empty(0, dtype=torch.long)
-        return cls.of(torch.empty(0, 0, 0, 3), none, list(classes), none.view(0, 2))
+        return cls(torch.empty(0, 0, 0, 3), none, none, list(classes), none.view(0, 2))
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, positions: Tensor) -> Tensor:
-        """An image whose file is lost gives way to the next one of its class in this set."""
+        """Return these images. One whose file is lost is replaced by the next of its class."""
         positions = positions.cpu()
         images = self.source[self.rows[positions]]
         for index in self.lost(positions).nonzero().flatten().tolist():
@@ -120,7 +116,7 @@ class ImageSet:
         return images
 
     def remaining(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """Those of these images whose files are not lost, and their positions."""
+        """Return those of these images whose files are not lost, and their positions."""
         images, there = self.source[self.rows[positions]], ~self.lost(positions)
         return images[there], positions[there]
 
@@ -152,12 +148,12 @@ class ImageSet:
         return len(self) * self.size[0] * self.size[1] * 3 <= MAX_RESIDENT_BYTES
 
     def counts(self) -> dict[str, int]:
-        """The number of images of each class."""
+        """Return the number of images of each class."""
         counts = torch.bincount(self.labels, minlength=len(self.classes))
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
     def with_digests(self) -> "ImageSet":
-        """Images that came from no file have their pixels' digest in its place."""
+        """Compute missing digests. The pixels' digest also stands in for that of the file."""
         if self.source_digests is not None:
             return self
         digests = torch.zeros(self.source.shape[0], 2, dtype=torch.long)
@@ -165,20 +161,16 @@ class ImageSet:
             digests[rows] = torch.tensor([[of_pixels(x)] for x in self.source[rows].numpy()])
         return replace(self, source_digests=digests)
 
-    def digests_by_class(self) -> dict[str, Tensor]:
-        ordered = self.digests[self.labels.argsort(stable=True)]
-        return dict(zip(self.classes, ordered.split([*self.counts().values()]), strict=True))
-
     def select(self, classes: Sequence[str], rename: Renaming = str) -> "ImageSet":
-        """The images of the named classes, relabelled in that order."""
+        """Return the images of the named classes, relabelled in that order."""
         labels = labels_among(classes, map(rename, self.classes))[self.labels]
         return replace(self, labels=labels, classes=list(classes)).take(labels >= 0)
 
     def split_by_position(self, share: float) -> tuple["ImageSet", "ImageSet"]:
-        """What remains after holding out a share of every class, and those, if data never grows.
+        """Hold out a share of every class, and return the rest and that share.
 
-        A class's name seeds the choice, so it is the same in every run and beside any other
-        classes. Each part gets at least one image of a class of two.
+        This suits data that never grows. A class's name seeds the choice, so it is the same in
+        every run and beside any other classes. A class of two gives each part one image.
         """
         held = torch.zeros(len(self), dtype=torch.bool)
         for label, name in enumerate(self.classes):
@@ -189,9 +181,10 @@ class ImageSet:
         return self.take(~held), self.take(held)
 
     def take(self, chosen: Tensor) -> "ImageSet":
-        """The images at some positions, or under a mask."""
+        """Return the images at some positions, or under a mask."""
         return replace(self, rows=self.rows[chosen], labels=self.labels[chosen])
 
     def lost(self, positions: Tensor) -> Tensor:
+        """Mark those of these images whose files have gone missing or changed."""
         lost = () if isinstance(self.source, Tensor) else self.source.lost
         return torch.isin(self.rows[positions], torch.tensor([*lost], dtype=torch.long))

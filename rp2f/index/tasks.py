@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,51 +14,42 @@ MAX_CLASSES = 100_000
 MAX_TASKS = 10_000
 
 
-@dataclass(frozen=True)
 class TaskSplit:
-    """A number of tasks, or each one's class names."""
+    """Splits classes into a number of tasks, or into the tasks that `data.tasks` lists by name."""
 
-    tasks: int | list[list[str | int]]
-    order_seed: int | None
-    first: int | None = None  # the first task's number of classes
-
-    @classmethod
-    def of_options(cls, options: DataOptions) -> "TaskSplit":
+    def __init__(self, options: DataOptions) -> None:
         """Domains and streams have a single task, whatever `data.tasks` says."""
-        if options.scenario != "classes":
-            return cls(1, None)
-        return cls(options.tasks, options.class_order_seed, options.first_task)
-
-    def __post_init__(self) -> None:
-        if self.first and (self.listed or self.count < 2):
+        self.options = options if options.scenario == "classes" else DataOptions("folders", tasks=1)
+        tasks = self.options.tasks
+        if self.options.first_task and not (isinstance(tasks, int) and tasks >= 2):
             raise InputError("data.first_task needs data.tasks to be a number, of 2 or more.")
-        if self.listed and self.order_seed is not None:
-            raise InputError(
-                "data.tasks lists the classes in an order, and data.class_order_seed would shuffle "
-                "them. Pass --data.class_order_seed null, or a number of tasks."
-            )
-
-    @property
-    def count(self) -> int:
-        return self.tasks if isinstance(self.tasks, int) else len(self.tasks)
-
-    @property
-    def listed(self) -> list[list[str]]:
-        if isinstance(self.tasks, int):
-            return []
-        return [[class_name(str(name)) for name in task] for task in self.tasks]
+        self.count = tasks if isinstance(tasks, int) else len(tasks)
+        self.listed = listed_tasks(self.options)
 
     def of(self, classes: Sequence[str], model: ClassRegistry) -> list[list[str]]:
-        """The tasks that these new classes add to a model's. Only a first one needs two."""
+        """Return the tasks that these new classes add. A lone new class may follow known ones."""
         listed = [[name for name in task if name not in model] for task in self.listed]
         if model.tasks and len(classes) < 2 and self.count == 1 and listed in ([], [[*classes]]):
             tasks = [[*classes]] if classes else []
         elif listed:
-            check_listed(tasks := [*filter(None, listed)], classes)
+            _check_listed(tasks := [*filter(None, listed)], classes)
         else:
-            tasks = split_classes(classes, self.count, self.order_seed, self.first)
+            seed, first = self.options.class_order_seed, self.options.first_task
+            tasks = split_classes(classes, self.count, seed, first)
         require_within_limits([*model.tasks, *tasks])
         return tasks
+
+
+def listed_tasks(options: DataOptions) -> list[list[str]]:
+    """Return the names that `data.tasks` lists, or nothing if it is a number."""
+    if isinstance(options.tasks, int):
+        return []
+    if options.tasks and options.class_order_seed is not None:
+        raise InputError(
+            "data.tasks lists the classes in an order, and data.class_order_seed would shuffle "
+            "them. Pass --data.class_order_seed null, or a number of tasks."
+        )
+    return [[class_name(str(name)) for name in task] for task in options.tasks]
 
 
 def require_within_limits(tasks: Sequence[Sized]) -> None:
@@ -70,7 +60,7 @@ def require_within_limits(tasks: Sequence[Sized]) -> None:
 def split_classes(
     classes: Sequence[str], tasks: int, order_seed: int | None, first: int | None = None
 ) -> list[list[str]]:
-    """Deal the classes, after any `first` ones. If they do not divide, early tasks get one more."""
+    """Split classes evenly, after a first task of `first`. Early tasks take any remainder."""
     if 2 * tasks + (first or 2) - 2 > len(classes):
         given = f" and data.first_task {first}" if first else ""
         raise InputError(
@@ -83,11 +73,11 @@ def split_classes(
 
 
 def ordered(count: int, seed: int | None) -> np.ndarray:
-    """NumPy's `RandomState` is frozen across releases, and is how the field states its orders."""
+    """Shuffle with NumPy's `RandomState`, which never changes and gives the papers' orders."""
     return np.arange(count) if seed is None else np.random.RandomState(seed).permutation(count)
 
 
-def check_listed(tasks: Sequence[Sequence[str]], classes: Sequence[str]) -> None:
+def _check_listed(tasks: Sequence[Sequence[str]], classes: Sequence[str]) -> None:
     """Refuse tasks, listed by class name, that the data cannot supply."""
     names, present = Counter(name for task in tasks for name in task), set(classes)
     if unknown := [repr(name) for name in names if name not in present]:
