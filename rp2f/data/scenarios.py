@@ -150,7 +150,7 @@ class DomainDataModule(SharedClassesDataModule):
         tasks = listed_tasks(self.options) or [[names[index]] for index in order]
         picked = {t[0]: folders[t[0]] for t in tasks if len(t) == 1 and t[0] in folders}
         if len(picked) < len(tasks):
-            raise InputError(f"data.tasks must give each task another of {first_few(names)}.")
+            raise InputError(f"Each task in data.tasks needs its own domain of {first_few(names)}.")
         return picked
 
     def _pooled(self, domains: Iterable[Files]) -> Files:

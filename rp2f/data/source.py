@@ -103,7 +103,7 @@ class DataSource:
         return Scorable(images, lacking[~moved])
 
     def unlearnt(self, folder: Path, files: Files, reader: ImageReader) -> Files:
-        """Leave out learnt files that `reader.seen` cannot recognise. A subclass may have some."""
+        """Return the files that may be scored. A source without digests drops learnt ones here."""
         return files
 
 
@@ -129,7 +129,7 @@ def images_to_score(
     sources: Sequence[DataSource],
     reader: ImageReader,
 ) -> Scorable:
-    """Read the images that a user names: labelled ones, or the model's public data set, moved."""
+    """Read the labelled images that a user names, or the model's public data set in a new place."""
     first = sources[0].dataset if sources else "folders"
     if first != "folders" and isinstance(root, Path) and not root.is_file():
         moved = not sources[1:] and first.startswith("cifar") and (root / "test").is_dir()

@@ -1,4 +1,4 @@
-"""Building a run's augmentation. Predicting never imports this module, and so no torchvision."""
+"""Building a run's augmentation. Predicting must not import this, as it needs torchvision."""
 
 from dataclasses import replace
 

@@ -53,7 +53,7 @@ def to_eight_bits(values: np.ndarray, peak: int, bits: int | None) -> np.ndarray
     if needed > bits:
         raise InputError(
             f"it has values up to {peak:,}, beyond the {bits} bits that the model reads. "
-            f"A model that is fitted with --data.bit_depth {needed} takes it"
+            f"To read it, fit a model with --data.bit_depth {needed}"
         )
     return (values * (255 / (2**bits - 1))).clip(max=255).round().astype(np.uint8)
 

@@ -105,13 +105,13 @@ def _class_names(labels: set[str], known: set[str], warn: Warn) -> dict[str, str
         if label in known or class_name(label) in known:
             names[label] = name = label if label in known else class_name(label)
             if others := [repr(other) for other in rewritten.candidates(name)]:
-                warn(f"Took {name!r} as it stands. A spreadsheet saves {first_few(others)} so.")
+                warn(f"Kept {name!r}, though a spreadsheet also turns {first_few(others)} into it.")
         elif label.startswith("'") and _needs_apostrophe(label[1:]):
             names[label] = usable_name(label[1:]) if label[1:] not in known else label[1:]
         else:
             names[label] = name = rewritten.meaning(typed := usable_name(label))
             if name != typed:
-                warn(f"Took {typed!r} for the class {name!r}, which a spreadsheet saves so.")
+                warn(f"Took {typed!r} for the class {name!r}, as rewritten by a spreadsheet.")
     return names
 
 

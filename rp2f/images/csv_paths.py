@@ -29,7 +29,7 @@ def find_files(table: Path, rows: Sequence[Row], images: str | None) -> list[str
         folder, advice = table.parent, "Pass --data.images with the folder that holds them."
     else:
         if not (folder := Path(images).expanduser()).is_dir():
-            raise InputError(f"--data.images {folder} is no folder.")
+            raise InputError(f"--data.images {folder} is not a folder.")
         found = [*_find_under(folder, table, rows)]
         advice = f"None is under --data.images {folder}."
     if not any(found):

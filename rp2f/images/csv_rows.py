@@ -12,7 +12,7 @@ from rp2f.errors import InputError, first_few
 from rp2f.images.names import normalise_name
 
 MAX_BYTES = 2**31
-_HEADER_WITHIN = 50  # rows, as a title may stand above it
+_HEADER_WITHIN = 50  # lines that are searched for the header, as a title may stand above it
 _USUAL_PATH_HEADERS = ("path", "file_name", "filename", "file_path", "filepath", "image_path")
 _SPLIT_HEADERS = ("split", "set", "subset", "partition", "usage")
 

@@ -70,7 +70,7 @@ def _list_dataset(dataset: Any) -> dict[str, list[ImageItem]]:
     pairs = dataset if is_stream else map(dataset.__getitem__, range(len(dataset)))
     for index, pair in enumerate(pairs):
         if not (isinstance(pair, tuple | list) and len(pair) >= 2):
-            raise InputError(f"Item {index} of the Dataset is no pair of an image and a label.")
+            raise InputError(f"Item {index} of the Dataset is not an (image, label) pair.")
         source = _source_of(dataset, index)
         if not isinstance(pair[1], str) and id(source) not in checked:
             _require_unchanged_labels(source)
@@ -92,7 +92,7 @@ def _source_of(dataset: Any, index: int) -> Any:
 
 
 def _require_unchanged_labels(dataset: Any) -> None:
-    """Refuse a `target_transform` after which a label is no position in `classes` any more."""
+    """Refuse a `target_transform` after which labels are no longer positions in `classes`."""
     transform, classes = getattr(dataset, "target_transform", None), getattr(dataset, "classes", ())
     if transform is None:
         return

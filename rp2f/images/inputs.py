@@ -98,8 +98,8 @@ def _from_array(given: np.ndarray | Tensor, preprocessing: Preprocessing) -> Pic
         array = np.moveaxis(array, 0, 2)
     if not (array.size and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _CHANNELS))):
         raise InputError(
-            f"An array of shape {array.shape} is no image: that is [height, width], or [height, "
-            "width, channels] with 1, 3 or 4 of them."
+            f"An array of shape {array.shape} is no image. Give [height, width], or [height, "
+            "width, channels] with 1, 3 or 4 channels."
         )
     array = array[..., 0] if array.shape[2:] == (1,) else array
     if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:

@@ -103,7 +103,7 @@ def _list_splits(
         rows = (lambda: table.test) if table.test else None
         return LabelledFiles(str(root), table.train, rows, predicted=table.predicted, place=root)
     if options.images:
-        raise InputError(f"--data.images is for a CSV file's images, and {root} is no file.")
+        raise InputError(f"--data.images is for a CSV file's images, and {root} is not a file.")
     layout = Layout(root) if options.layout == "classes" else Layout.of(root, known)
     if layout.train is None:
         raise InputError(f"{root} has no train/ folder.")

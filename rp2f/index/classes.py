@@ -55,7 +55,7 @@ def labels_among(classes: Sequence[str], names: Iterable[str | None]) -> Tensor:
 
 @dataclass(frozen=True)
 class ClassRegistry:
-    """A model's classes in their tasks, and its image index, whose labels count in `classes`."""
+    """A model's classes and tasks, and its image index, whose labels are positions in `classes`."""
 
     tasks: list[list[str]] = field(default_factory=list)
     index: ImageIndex = field(default_factory=ImageIndex.empty)

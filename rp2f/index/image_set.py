@@ -131,7 +131,7 @@ class ImageSet:
 
     @property
     def keys(self) -> Tensor:
-        """The digests of the pixels."""
+        """The digests of the images' pixels, which identify them in the image index."""
         return self.digests[:, PIXELS]
 
     @property

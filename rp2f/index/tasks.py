@@ -27,7 +27,7 @@ class TaskSplit:
         self.listed = listed_tasks(self.options)
 
     def of(self, classes: Sequence[str], model: ClassRegistry) -> list[list[str]]:
-        """Return the tasks that these new classes add. A lone new class may follow known ones."""
+        """Return the tasks that these new classes add. Only an update may add a single class."""
         listed = [[name for name in task if name not in model] for task in self.listed]
         if model.tasks and len(classes) < 2 and self.count == 1 and listed in ([], [[*classes]]):
             tasks = [[*classes]] if classes else []

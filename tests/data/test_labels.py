@@ -10,7 +10,7 @@ from harness import refused, succeed
 
 
 def table(file, **counts):
-    """For each label this many photos of a kind of its own."""
+    """Make this many images for each label, of a different kind for each."""
     kinds = {label: f"kind {label.encode().hex()}" for label in counts}
     album("photos", **{kinds[label]: count for label, count in counts.items()})
     rows = [f"{f},{label}" for label in counts for f in Path("photos", kinds[label]).iterdir()]

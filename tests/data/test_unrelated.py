@@ -22,7 +22,7 @@ def muc(images, source, *more):
 
 
 def write_noise(folder, seed=0):
-    """Nested, of several sizes and kinds, and with the clutter that real folders have."""
+    """Write nested images of several sizes and formats, and the clutter of real folders."""
     rng = np.random.default_rng(seed)
     (folder / "more").mkdir(parents=True)
     for index, name in enumerate(["a.png", "b.JPG", "more/c.bmp"]):
