@@ -18,7 +18,7 @@ CLASSES, PHOTOS = 8, 40
 
 
 def milliseconds(root: Path, **options: object) -> tuple[float, float]:
-    """To learn an image of a second lesson, all overheads included, and to predict one."""
+    """Return the time to learn one image of a second task, with overheads, and to predict one."""
     folders = sorted(root.iterdir())[: CLASSES + 2]
     photos = [(folder.name, sorted(folder.iterdir())[:PHOTOS]) for folder in folders]
     model = rp2f.fit({name: files[:5] for name, files in photos[:2]}, **options)

@@ -36,7 +36,7 @@ class Step(NamedTuple):
 
 
 def steps(root: str) -> Iterator[Step]:
-    """A fit continues from its last epoch. The others start again, and so are short."""
+    """Yield the steps. Only a fit can resume, so the others are kept short."""
     for method in (path.stem for path in shipped("methods").values()):
         tests = (f"{CUDA_TEST}[{method}-{precision}]" for precision in PRECISIONS)
         yield Step(f"test-{method}", ["pytest", "--quiet", *tests])
@@ -52,7 +52,7 @@ def steps(root: str) -> Iterator[Step]:
 
 
 def carry_out(all_steps: Iterable[Step], seconds: float | None) -> str:
-    """What is left to do. A step that fails stops no other, and is tried again next time."""
+    """Run the unfinished steps, and say what is left. A failed step is tried again next time."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     began, failed = time.monotonic(), []
     for step in all_steps:

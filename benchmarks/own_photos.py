@@ -11,7 +11,6 @@ import hashlib
 import random
 import warnings
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,15 +22,14 @@ from sklearn.metrics import roc_auc_score
 
 import rp2f
 from benchmarks import storing
-from rp2f.api import Classifier, merge
+from rp2f.api import Classifier
 from rp2f.config.options import PLAIN
-from rp2f.index.reader import ImageReader
 from rp2f.networks import Backbone, Pretrained
 from rp2f.storage.results import read_results
 
 RESULTS = storing.RESULTS / "own-photos"
 SETS = ("gtsrb", "eurosat", "grocery", "office-caltech")
-ALL = {"data": {"holdout": 0}}  # as beside a test folder
+ALL = {"data": {"holdout": 0}}  # train on every image, as when there is a test folder
 FROZEN = {"config": "frozen.yaml"}
 RESNET = {  # every weight of it trains
     "method": "RP2F",
@@ -58,7 +56,7 @@ def album(root: Path, split: str) -> Album:
 
 
 def halves(train: Album) -> Iterator[tuple[Album, Album]]:
-    """Every second class and the others, both ways round."""
+    """Split the classes into even and odd ones, and yield the pair in both orders."""
     even, odd = (dict([*train.items()][first::2]) for first in (0, 1))
     return iter([(even, odd), (odd, even)])
 
@@ -74,7 +72,7 @@ def labels(answers: Sequence) -> np.ndarray:
 
 @cache
 def site(root: Path, first: int, sites: int) -> Classifier:
-    """The default model of one of some sites, to which the classes are dealt in turn."""
+    """Fit the default model on one site's classes, which are dealt to the sites in turn."""
     return rp2f.fit(dict([*album(root, "train").items()][first::sites]), **ALL)
 
 
@@ -86,7 +84,7 @@ def with_five(model: Classifier, others: Album, root: Path) -> list[float]:
 
 
 def held_out(root: Path) -> Rows:
-    """What `fit` prints without a test folder, and what the test folder then shows."""
+    """Compare the accuracy that `fit` prints without a test folder with that on test images."""
     train, (files, truths), row = album(root, "train"), flat(album(root, "test")), []
     for method in (FROZEN, {}):
         with TemporaryDirectory() as folder:
@@ -104,7 +102,7 @@ def few_photos(root: Path) -> Rows:
 
 
 def adapted(root: Path) -> Rows:
-    """As `few_photos` and `unknowns`, without the later lesson."""
+    """Measure classes of five images, and unknown classes, on the default's adapted encoder."""
     files, truths = flat(test := album(root, "test"))
     for first, (known, others) in enumerate(halves(album(root, "train"))):
         model, own = site(root, first, 2), np.isin(truths, [*known])
@@ -120,19 +118,21 @@ def adapted(root: Path) -> Rows:
 
 
 def merging(root: Path) -> Rows:
-    """Frozen models merge into the model of one fit, so that stands for them."""
+    """Compare merged models. Merging frozen ones equals one fit, so that fit is measured."""
     train, (files, truths) = album(root, "train"), flat(album(root, "test"))
-    loose = random.Random(0).sample(flat(train)[0], UNLABELLED)
+    unlabelled = random.Random(0).sample(flat(train)[0], UNLABELLED)
     models = [rp2f.fit(train, **FROZEN, **ALL)]
-    images = ImageReader(models[0].metadata.preprocessing).read({"": [*map(str, loose)]})
-    for sites in (2, 4):
-        own = [(str(first), deepcopy(site(root, first, sites))) for first in range(sites)]
-        models.append(merge(own, images=images))
+    with TemporaryDirectory() as folder:
+        for number, file in enumerate(unlabelled):
+            Path(folder, f"{number}{file.suffix}").symlink_to(file.absolute())
+        for sites in (2, 4):
+            adapted_apart = [site(root, first, sites) for first in range(sites)]
+            models.append(rp2f.merge(adapted_apart, images=folder))
     yield [(labels(each.predict(files)) == truths).mean() for each in (*models, site(root, 0, 1))]
 
 
 def unknowns(root: Path) -> Rows:
-    """The last three give half of the test images as a test folder, and ask about the others."""
+    """Measure `reject`. For the last three columns, half of the test images form a test folder."""
     files, truths = flat(test := album(root, "test"))
     for known, others in halves(album(root, "train")):
         model, own = rp2f.fit(known, **FROZEN, **ALL), np.isin(truths, [*known])
@@ -164,7 +164,7 @@ def linked(root: Path, train: Album, test: Album) -> Path:
 
 
 def trained_encoder(root: Path) -> Rows:
-    """Three tasks with all their photos, against half at first, a tenth of them mislabelled."""
+    """Compare three whole tasks with learning half of each, partly mislabelled, and then all."""
     train, (files, truths) = album(root, "train"), flat(album(root, "test"))
     tasks = [[*map(str, task)] for task in np.array_split([*train], 3)]
     whole = rp2f.fit({name: train[name] for name in tasks[0]}, **RESNET)
@@ -203,21 +203,21 @@ TABLES = {
             for column in ("printed", "on test images", "distance", "rejected")
         ],
     ),
-    "few-photos": (few_photos, SETS, ["Classes of five", "The other classes", "All"]),
+    "few-photos": (few_photos, SETS, ["Classes of five photos", "Other classes", "All"]),
     "unknowns": (
         unknowns,
         SETS,
         [
-            *("AUROC", "Known, rejected", "The same, later"),
-            *("With a test folder: known, rejected", "The same, later", "Unknown, rejected"),
+            *("AUROC", "Known rejected", "After an update"),
+            *("With a test folder: known rejected", "After an update", "Unknown rejected"),
         ],
     ),
     "adapted": (
         adapted,
         SETS,
         [
-            *("Classes of five", "The other classes", "All", "AUROC", "Known, rejected"),
-            *("The same, with a test folder", "Confidence above accuracy"),
+            *("Classes of five photos", "Other classes", "All", "AUROC", "Known rejected"),
+            *("With a test folder", "Confidence above accuracy"),
         ],
     ),
     "merging": (merging, SETS[::2], ["Frozen", "Two sites", "Four sites", "One model"]),
@@ -227,14 +227,14 @@ TABLES = {
         [
             *("All photos in turn", "Half, some mislabelled", "Then the grown folder"),
             *("Labels that agree", "Old classes' change, estimated", "On test images"),
-            "Known, rejected",
+            "Known rejected",
         ],
     ),
 }
 
 
-def cached_on_disk(encode=Backbone.forward_with):
-    """An encoder that is not training need see each photo only once."""
+def cached_in_memory(encode=Backbone.forward_with):
+    """Wrap `forward_with`, so that an encoder with the same weights sees each image once."""
 
     def forward_with(self, state, images, pooling=PLAIN):
         if not pooling.grids:
@@ -264,7 +264,7 @@ def main() -> None:
     RESULTS.mkdir(exist_ok=True)
     for table in args.tables:
         measure, sets, columns = TABLES[table]
-        encode = Backbone.forward_with if measure is trained_encoder else cached_on_disk()
+        encode = Backbone.forward_with if measure is trained_encoder else cached_in_memory()
         with patch.object(Pretrained, "forward_with", encode):
             found = {name: 100 * np.mean([*measure(args.data / name)], axis=0) for name in sets}
         found["Mean"] = np.mean([*found.values()], axis=0)

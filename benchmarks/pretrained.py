@@ -25,7 +25,7 @@ VARIANTS = {
 
 
 def root_of(name: str, data: Path) -> Path:
-    """Of CIFAR-100, each class's first files."""
+    """Return a set's folder. For CIFAR-100, that is a copy of each class's first files."""
     if name != "cifar100":
         return data / name
     sample = Path("runs", "cifar100-sample")

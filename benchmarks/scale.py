@@ -2,8 +2,8 @@
 
     OMP_NUM_THREADS=1 python -m benchmarks.scale
 
-Each class has ten photos of noise. At 32 pixels the encoder is cheap, so that all else shows.
-Times are the processor's, without imports.
+Each class has ten photos of noise. At 32 pixels the encoder is cheap, so all other costs show.
+Times are CPU time, without imports.
 """
 
 import csv
@@ -51,7 +51,7 @@ def photos(classes: range, side: int = 32) -> Path:
 
 
 def command(*args: object) -> tuple[float, int]:
-    """Its seconds, and the bytes that it prints."""
+    """Run a command, and return its CPU seconds and the number of bytes that it prints."""
     began, said = time.process_time(), io.StringIO()
     with redirect_stdout(said), redirect_stderr(said):
         assert run([*map(str, args)]) == 0, said.getvalue()
@@ -64,7 +64,7 @@ def fit(classes: int, tasks: int) -> float:
 
 
 def learn(step: int) -> tuple[float, int, float]:
-    """Two more classes. Also the checkpoint's megabytes."""
+    """Learn two more classes. Return the seconds, the bytes printed and the checkpoint's MB."""
     root, folder = photos(range(2 * step, 2 * step + 2)), Path(f"v{step}")
     earlier = Path(f"v{step - 1}" if step > 1 else "fit-2-1", "checkpoints", "last.ckpt")
     cost = command("learn", "--ckpt_path", earlier, "--data.root", root, "--run_dir", folder)
@@ -73,7 +73,7 @@ def learn(step: int) -> tuple[float, int, float]:
 
 
 def in_python() -> tuple[float, float]:
-    """At the backbone's own size: predicting ten photos, and learning them as a class."""
+    """Time predicting ten images, and learning them as a class, at the backbone's own size."""
     model = rp2f.fit(photos(range(20), 224), config="frozen.yaml", **RESNET)
     files, times = sorted(photos(range(20, 21), 224).glob("*/*")), [time.process_time()]
     for step in (model.predict, lambda files: model.learn({"owl": files})):
@@ -88,16 +88,19 @@ def main() -> None:
         steps = [*map(learn, range(1, 104))]
         first, last = np.median(steps[:5], axis=0), np.median(steps[-5:], axis=0)
         rows = {
-            "`fit`, 100 classes and 1,000, seconds": (fit(100, 1), fit(1000, 1)),
-            "`fit`, 10 tasks of ten classes and 100, seconds": (fit(100, 10), fit(1000, 100)),
-            "The 3rd `learn` and the 101st, each a median of five, seconds": (first[0], last[0]),
-            "Their output, kB": (first[1] / 1000, last[1] / 1000),
-            "Their checkpoints, MB": (first[2], last[2]),
-            "`model.predict` and `model.learn` on ten photos, seconds": in_python(),
+            "`fit` on 100 classes and on 1,000, in seconds": (fit(100, 1), fit(1000, 1)),
+            "`fit` on 10 and on 100 tasks of ten classes, in seconds": (
+                fit(100, 10),
+                fit(1000, 100),
+            ),
+            "The 3rd and the 101st `learn` (medians of five), in seconds": (first[0], last[0]),
+            "The text that those two print, in kB": (first[1] / 1000, last[1] / 1000),
+            "The checkpoints of those two, in MB": (first[2], last[2]),
+            "`model.predict` and `model.learn` on ten photos, in seconds": in_python(),
         }
     lines = ([name, f"{a:.2f}", f"{b:.2f}", f"{b / a:.1f}"] for name, (a, b) in rows.items())
     with TABLE.open("w", encoding="utf-8") as file:
-        heading = ["Compared", "The one", "The other", "Ratio"]
+        heading = ["Compared", "First", "Second", "Ratio"]
         csv.writer(file, lineterminator="\n").writerows([heading, *lines])
 
 

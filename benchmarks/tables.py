@@ -2,13 +2,14 @@
 
     python -m benchmarks.tables
 
-A table follows a line `<!-- table: NAME -->`. NAME is a function here, or a CSV file there.
+A table follows a line `<!-- table: NAME -->`. NAME is a function in this module, or a CSV file in
+that folder. If there are no results for it yet, the line stays and gets no table.
 """
 
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -23,15 +24,11 @@ from rp2f.storage.results import read_results
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 SCORES = ("Task-IL ACC", "Task-IL BWT", "Class-IL ACC")
-OLD_CLASSES = ("Class-IL BWT", "Class-IL, worst task")
-HEADLINE = {
-    "finetune": "Fine-tuning",
+FITTED_COLUMNS = ("Epochs a task", "Seeds", *SCORES, "Class-IL BWT", "Class-IL, worst task")
+TEXT_COLUMNS = ("Method", "Read-out", "First contender", "Other contender", "Processor")
+RECIPE = {
     "frozen": "Frozen after task 1",
     "lwf": "LwF",
-    "derpp": "DER++, which keeps 500 old images",
-    "pass": "PASS, which trains on four rotations",
-    "praka": "PRAKA, which does too",
-    "eft": "EFT, which adds parameters for each task",
     "rp2f": "RP²F",
     "joint": "Joint training on all images",
 }
@@ -47,7 +44,7 @@ PRETRAINED = [
 VIT = [  # with the figures in RanPAC's repository
     ("Class means", "simplecil", "83.4"),
     ("Ridge regression", "ridge", "87.0"),
-    ("The same, on 10,000 random features", "expansion", "89.0"),
+    ("Ridge regression on 10,000 random features", "expansion", "89.0"),
     ("Our fitted read-out", "frozen", ""),
 ]
 READOUT_CHECKS = {
@@ -56,7 +53,7 @@ READOUT_CHECKS = {
     "stream": "The stream, under SGD",
 }
 # Task-IL is from the paper, and Class-IL from its authors' logs.
-PUBLISHED = ("RP²F, as published", 100, "83.06", "+0.56", "42.3", "", "")
+PUBLISHED = ("RP²F, as published", 100, "", "83.06", "+0.56", "42.3", "", "")
 
 Rows = Iterator[Sequence[object]]
 
@@ -94,52 +91,68 @@ def epochs(run: Record) -> int:
     return run.config["trainer"]["max_epochs"]
 
 
-def compared(style: str) -> dict[str, list[object]]:
-    """Each method's seeds and scores."""
-    study = yaml.safe_load((ROOT / "configs/studies/comparison-small.yaml").read_bytes())
-    found = runs_of("comparison")
-    rows: dict[str, list[object]] = {}
-    for name in study["variants"]:
-        runs, refused = found[name], ["\N{EN DASH}"] * 3
-        fitted = scores(runs, "fitted", style) if "fitted" in runs[0].readouts else refused
-        rows[name] = [len(runs), *scores(runs, "native", style), *fitted]
-    return rows
+def fitted_row(
+    title: str, runs: Sequence[Record], readout: str = "fitted", style: str = ".1f"
+) -> list[object]:
+    """Return a row with the columns of `FITTED_COLUMNS`."""
+    cells = [*scores(runs, readout, style), *old_classes(runs, readout, style)]
+    return [title, epochs(runs[0]), len(runs), *cells]
 
 
 def comparison() -> Rows:
     yield ["Method", "Seeds", *(f"{s}, {name}" for name in ("native", "fitted") for s in SCORES)]
-    yield from ([f"`{name}`", *row] for name, row in compared(".2f").items())
-
-
-def headline() -> Rows:
-    settings = [f"{s}, {name}" for name in ("native", "fitted") for s in ("Task-IL", "Class-IL")]
-    yield ["`cifar100-small`", "Seeds", *settings]
-    rows = compared(".1f")
-    yield from ([title, *(rows[n][i] for i in (0, 1, 3, 4, 6))] for n, title in HEADLINE.items())
+    study = yaml.safe_load((ROOT / "configs/studies/comparison-small.yaml").read_bytes())
+    found = runs_of("comparison")
+    for name in study["variants"]:
+        runs = found[name]
+        fitted = scores(runs, "fitted") if "fitted" in runs[0].readouts else ["\N{EN DASH}"] * 3
+        yield [f"`{name}`", len(runs), *scores(runs, "native"), *fitted]
 
 
 def recipe() -> Rows:
-    yield ["`cifar100-small`, 20 epochs, `--recipe muon`", "Seeds", *SCORES, *OLD_CLASSES]
+    yield ["Small network", *FITTED_COLUMNS]
     found = runs_of("recipe")
-    for name in filter(found.__contains__, HEADLINE):
-        own = (found[name], "fitted", ".1f")
-        yield [HEADLINE[name], len(found[name]), *scores(*own), *old_classes(*own)]
+    yield from (fitted_row(title, found[name]) for name, title in RECIPE.items())
 
 
 def oracle() -> Rows:
-    yield ["RP²F on that small network", "Seeds", *SCORES, *OLD_CLASSES]
+    yield ["RP²F on the small network", *FITTED_COLUMNS]
     plain = [read_results(RESULTS / "readout/ten-tasks/plain/results.json")]
     runs = runs_of("oracle")["rp2f"]
-    for title, own, name in (
-        ("The plain read-out", plain, "fitted"),
-        ("The recipe's read-out", runs, "fitted"),
-        ("Oracle, which reads the old images", runs, "oracle"),
-    ):
-        yield [title, len(own), *scores(own, name, ".1f"), *old_classes(own, name, ".1f")]
+    yield fitted_row("The plain read-out", plain)
+    yield fitted_row("The recipe's read-out", runs)
+    yield fitted_row("Oracle, which reads the old images", runs, "oracle")
+
+
+def resnet18() -> Rows:
+    yield ["ResNet-18", *FITTED_COLUMNS]
+    yield PUBLISHED
+    runs = runs_of("resnet18")["rp2f"]
+    readout = "recipe's" if runs[0].config["readout"].get("class_axes") else "plain"
+    yield fitted_row(f"RP²F, ours, with the {readout} read-out", runs, style=".2f")
+
+
+def for_researchers() -> Rows:
+    """Yield the README's table: the recipe's rows, the oracle and ResNet-18."""
+    yield ["Network", "Method", *FITTED_COLUMNS]
+    _, *methods, joint = recipe()
+    ceiling = fitted_row("RP²F with the oracle read-out", runs_of("oracle")["rp2f"], "oracle")
+    yield from (["Small", *row] for row in (*methods, ceiling, joint))
+    yield from (["ResNet-18", *row] for row in islice(resnet18(), 1, None))
+
+
+def for_engineers() -> Rows:
+    """Yield the README's table: the default for users' images, and its closest rivals."""
+    yield ["Method", "Seeds", "Traffic signs", "Groceries", "Satellite", "CIFAR-100", "Mean"]
+    rows = {(title, readout): cells for title, readout, *cells in pretrained()}
+    yield ["RP²F on adapters, the default", *rows["RP²F on adapters, the default", "fitted"]]
+    yield ["Frozen backbone", *rows["Frozen", "fitted"]]
+    yield ["RanPAC", *rows["RanPAC", "native"]]
+    yield ["CoFiMA with our read-out", *rows["CoFiMA", "fitted"]]
 
 
 def readout_checks() -> Rows:
-    """The same weights under the plain read-out and under the recipe's."""
+    """Yield the scores of the same weights under the plain read-out and under the recipe's."""
     yield ["Validation images", "Read-out", *SCORES]
     for (folder, title), form in product(READOUT_CHECKS.items(), ("plain", "recipe")):
         run = read_results(RESULTS / "readout" / folder / form / "results.json")
@@ -156,31 +169,23 @@ def native(study: str) -> Rows:
 
 
 def forms(study: str) -> Rows:
-    """The two forms of RP2F, each under its own read-out."""
+    """Yield the two forms of RP2F, each under its own read-out, as far as they have run."""
     yield ["Method", "Read-out", "Epochs", *SCORES, "Minutes"]
     found = runs_of(study)
     for name, readout in (("rp2f-paper", "native"), ("rp2f", "fitted")):
         if runs := found.get(name):
             minutes = f"{runs[0].seconds / 60:.0f}"
             yield [f"`{name}`", readout, epochs(runs[0]), *scores(runs, readout), minutes]
-        else:
-            yield [f"`{name}`", readout, *["not run"] * 5]
 
 
-def resnet18() -> Rows:
-    yield ["CIFAR-100, 10 tasks, ResNet-18", "Epochs a task", *SCORES, *OLD_CLASSES]
-    yield PUBLISHED
-    runs = runs_of("resnet18")["rp2f"]
-    yield [
-        "RP²F, ours, with the plain read-out",
-        epochs(runs[0]),
-        *scores(runs, "fitted"),
-        *old_classes(runs, "fitted", ".2f"),
-    ]
+def gpu_speed() -> Rows:
+    """Yield the speed comparisons of `make gpu-check`, once it has run."""
+    if (RESULTS / "gpu-speed.csv").exists():
+        yield from rows_of("gpu-speed.csv")
 
 
 def scenario(study: str) -> Rows:
-    """The choice among all classes, in a row for each read-out that a variant was scored under."""
+    """Yield the Class-IL measures, with a row for each variant and read-out."""
     order = yaml.safe_load((ROOT / f"configs/studies/{study}.yaml").read_bytes())["variants"]
     variants = runs_of(study)
     shown = MEASURES[next(iter(variants.values()))[0].scenario]
@@ -191,16 +196,8 @@ def scenario(study: str) -> Rows:
             yield [name, readout, len(runs), *(spread([run[m] for run in runs]) for m in shown)]
 
 
-def domain_matrix() -> Rows:
-    """Of RP2F's first order."""
-    run = runs_of("domains")["rp2f"][0]
-    yield ["After", *run.domains]
-    for name, row in zip(run.domains, run.matrices["class_il"], strict=True):
-        yield [name, *(f"{cell:.1f}" for cell in row), *[""] * (len(run.domains) - len(row))]
-
-
 def pretrained() -> Rows:
-    """Class-IL. A variant's mean is over the sets, if it has run on all of them."""
+    """Yield Class-IL ACC on each set, and the mean if the variant has run on all of them."""
     yield ["Method", "Read-out", "Seeds", *(f"`{name}`" for name in TASKS), "Mean"]
     for title, variant, readout in PRETRAINED:
         files = (RESULTS.glob(f"pretrained/{name}/{variant}/*/results.json") for name in TASKS)
@@ -224,7 +221,8 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
     function, *arguments = name.split()
     functions = (
         comparison,
-        headline,
+        for_researchers,
+        for_engineers,
         recipe,
         oracle,
         readout_checks,
@@ -232,7 +230,7 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
         forms,
         resnet18,
         scenario,
-        domain_matrix,
+        gpu_speed,
         pretrained,
         vit,
     )
@@ -241,8 +239,10 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
 
 def with_tables(page: str) -> str:
     def table(marker: re.Match[str]) -> str:
-        heading, *rows = rows_of(marker[1])
-        rule = ["---", *["--:"] * len(heading[1:])]
+        heading, *rows = [*rows_of(marker[1])] or [[]]
+        if not rows:
+            return f"<!-- table: {marker[1]} -->\n"
+        rule = ["---", *("---" if title in TEXT_COLUMNS else "--:" for title in heading[1:])]
         lines = (f"| {' | '.join(map(str, row))} |\n" for row in (heading, rule, *rows))
         return f"<!-- table: {marker[1]} -->\n\n{''.join(lines)}"
 

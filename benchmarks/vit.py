@@ -47,7 +47,7 @@ class Rounded(nn.Module):
 
 @torch.no_grad()
 def fill_cache(protocol: list[str], share: slice = slice(None)) -> None:
-    """The sums between the blocks, and their normalisation, stay in float32."""
+    """Encode all images with linear layers in bfloat16. All other layers stay in float32."""
     run = Run(RunCLI(protocol).run_config)
     run.read_images()
     encoder, grids = run.method.extractor.eval(), run.model.metadata.readout["grids"]

@@ -9,6 +9,7 @@ import yaml
 
 from benchmarks import tables
 from harness import TESTS, stored_trials
+from rp2f.cli import COMMANDS, main
 
 ROOT = TESTS.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,8 +27,33 @@ def test_the_tables_are_those_of_the_stored_results(page):
 
 
 def test_no_table_of_results_is_written_by_hand():
-    page = text(ROOT / "docs" / "results.md")
-    assert page.count("\n\n|") == page.count("<!-- table: ")
+    before_tables = re.findall(r"(.*)\n\n\|", text(ROOT / "docs" / "results.md"))
+    assert before_tables and all(line.startswith("<!-- table: ") for line in before_tables)
+
+
+def test_a_table_appears_once_it_has_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "RESULTS", tmp_path)
+    page = "<!-- table: forms paper -->\n\n<!-- table: gpu_speed -->\n"
+    assert tables.with_tables(page) == page
+    (tmp_path / "gpu-speed.csv").write_text("Comparison,Ratio\nloop,2\n")
+    table = "| Comparison | Ratio |\n| --- | --: |\n| loop | 2 |\n"
+    assert tables.with_tables(page) == f"{page}\n{table}"
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", text(ROOT / "README.md")))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_reference_has_every_command_with_its_options(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    reference = text(ROOT / "docs" / "commands.md")
+    assert f"## `{command}`" in reference
+    # Groups of options, such as --data.*, are left to --help and to the pages on their topics.
+    options = re.findall(r"^  (--\w+)[ \n](?!CONFIG)", capsys.readouterr().out, re.M)
+    assert options and [each for each in options if f"`{each}" not in reference] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""What every contender is told, and what it answers."""
+"""The settings that every contender gets, and the measurements that it prints."""
 
 import argparse
 import json
@@ -70,7 +70,7 @@ class Trial:
         return time.perf_counter()
 
     def answer(self, acc: float, **seconds: float) -> None:
-        """The last line of a contender's output."""
+        """Print the measurements as JSON, which must be the last line of a contender's output."""
         if self.device == "cuda":
             peak = torch.cuda.max_memory_allocated()
         else:
@@ -85,7 +85,7 @@ def as_floats(images: ImageSet) -> Tensor:
 
 @torch.no_grad()
 def accuracy(extractor: ResNet, heads: torch.nn.ModuleList, data: TaskDataModule) -> float:
-    """Task-IL ACC."""
+    """Return the Task-IL ACC of these heads."""
     device, scores = heads[0].weight.device, []
     for head, images in zip(heads, map(data.scored_set, range(len(heads))), strict=True):
         logits = [head(extractor.eval()(x.to(device))) for x in as_floats(images).split(128)]
