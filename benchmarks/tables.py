@@ -18,7 +18,7 @@ import yaml
 from benchmarks.pretrained import TASKS
 from benchmarks.storing import RESULTS
 from rp2f.results.metrics import bwt
-from rp2f.results.record import MEASURES, TITLES, Record
+from rp2f.results.record import MEASURE_TITLES, MEASURES, Record
 from rp2f.storage.results import read_results
 
 ROOT = Path(__file__).parents[1]
@@ -189,7 +189,12 @@ def scenario(study: str) -> Rows:
     order = yaml.safe_load((ROOT / f"configs/studies/{study}.yaml").read_bytes())["variants"]
     variants = runs_of(study)
     shown = MEASURES[next(iter(variants.values()))[0].scenario]
-    yield ["Method", "Read-out", "Runs", *(TITLES[m][0].upper() + TITLES[m][1:] for m in shown)]
+    yield [
+        "Method",
+        "Read-out",
+        "Runs",
+        *(MEASURE_TITLES[m][0].upper() + MEASURE_TITLES[m][1:] for m in shown),
+    ]
     for readout, name in product(("native", "fitted"), order):
         own = (run for run in variants.get(name, []) if readout in run.readouts)
         if runs := [run.measures("class_il", readout) for run in own]:

@@ -24,8 +24,8 @@ from rp2f.config.parser import Layer
 from rp2f.config.settings import Settings
 from rp2f.console import messages_logged
 from rp2f.errors import InputError, counted, first_few, require_range
-from rp2f.images.inputs import ImageInput, each_image, picture_of
-from rp2f.images.labelled_files import Datasets, LabelledFiles, Photos, listed
+from rp2f.images.inputs import ImageInput, decode_input, each_image
+from rp2f.images.labelled_files import Datasets, LabelledFiles, Photos, list_for_training
 from rp2f.index.classes import Edit
 from rp2f.index.image_set import ImageSet
 from rp2f.index.new_images import by_class, read_update
@@ -81,7 +81,7 @@ class Classifier(Model):
         """Return an answer for each image: a file's path or bytes, a Pillow image or an array."""
         predictor, how = Predictor(self, task, reject), self.metadata.preprocessing
         _warn(predictor.caveats)
-        pixels = (picture_of(each, how).pixels for each in each_image(images))
+        pixels = (decode_input(each, how).pixels for each in each_image(images))
         return predictor.classify(pixels, batch_size, top_k)
 
     def embed(
@@ -96,7 +96,7 @@ class Classifier(Model):
             raise InputError(f"{self.metadata.method} has no features that all tasks share.")
         plain = None if "fitted" in self.readouts else self.method.extractor
         lookup, how = self.lookup(ImageSet.empty([]), plain), self.metadata.preprocessing
-        pixels, rows = (picture_of(each, how).pixels for each in each_image(images)), []
+        pixels, rows = (decode_input(each, how).pixels for each in each_image(images)), []
         while batch := [*islice(pixels, batch_size)]:
             rows.append(lookup.features_of(torch.from_numpy(np.stack(batch))))
         if not rows:  # a blank image gives the width
@@ -133,7 +133,7 @@ class Classifier(Model):
         if not options:
             data = DataOptions("folders", tasks=1, **self.metadata.settings["data"])
             known, reader = self.registry, ImageReader(self.metadata.preprocessing)
-            files = listed(photos, data, known.names, reader.warn)
+            files = list_for_training(photos, data, known.names, reader.warn)
             new_classes = by_class(files.train, known, ImageReader()).keys() - {*known.classes}
             if len(new_classes) < 2 or self._only_adds_statistics:
                 model = self._with_images(files, data, reader, relabel)

@@ -20,7 +20,7 @@ TIMED = [
     ("run", loop, "_save_lesson"),
     ("epoch_start", Training, "on_train_epoch_start"),
     ("epoch_end", callbacks.EpochCheckpoints, "on_train_epoch_end"),
-    ("alignment", FittedReadout, "_update_statistics"),
+    ("alignment", FittedReadout, "_update_batch_norm"),
     ("alignment", FittedReadout, "_follow_drift"),
     ("scoring", loop, "_score"),
 ]

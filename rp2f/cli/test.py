@@ -22,7 +22,7 @@ from rp2f.model.predictor import MAX_TOP_K
 from rp2f.reports.mistakes import mistakes_page
 from rp2f.results.metrics import Answer, top_accuracy
 from rp2f.results.record import SCORED, Record
-from rp2f.results.summary import accuracy, own_summary, summary
+from rp2f.results.summary import accuracy, summary, user_data_summary
 from rp2f.storage.results import write_results
 from rp2f.storage.stored_run import StoredRun
 from rp2f.training.evaluation import evaluate
@@ -71,7 +71,7 @@ def test_command(args: list[str]) -> None:
     record.config = saved.settings
     record.inputs = (record.inputs or {}) | {SCORED: data.fingerprint(data.scored)}
     whole = data.options.is_public and record.acc("class_il") is not None
-    print(f"{summary(record)}\n\n{accuracy(record)}" if whole else own_summary(record))
+    print(f"{summary(record)}\n\n{accuracy(record)}" if whole else user_data_summary(record))
     if (top_k := options.top_k) > 1:
         print(f"Top-{top_k} accuracy: {top_accuracy(scores.answers, top_k):.1f}%")
     if output and is_page:

@@ -106,11 +106,14 @@ def validated(parser: ArgumentParser, config: Namespace) -> Namespace:
     jsonargparse takes null for any type, unless it has another marker for "not given". That marker
     is not left on, because with it some nulls are written out as the text "None".
     """
-    for refuses_null in (False, True):  # the first pass explains a missing option better
-        set_parsing_settings(unset_sentinel=refuses_null)
+    with _short_errors(parser):
+        set_parsing_settings(unset_sentinel=True)
         try:
-            with _short_errors(parser):
-                parser.validate(config)
+            parser.validate(config)
+        except (ArgumentError, TypeError, KeyError):
+            set_parsing_settings(unset_sentinel=False)
+            parser.validate(config)  # which says that an option is missing, not that it is null
+            raise
         finally:
             set_parsing_settings(unset_sentinel=False)
     return config

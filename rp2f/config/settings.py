@@ -109,7 +109,7 @@ def selected(settings: Settings, chosen: Callable[[Setting], bool], *more: Setti
     return kept
 
 
-def instantiated(settings: Settings, **kinds: Any) -> Namespace:
+def build_objects(settings: Settings, **kinds: Any) -> Namespace:
     """Build the objects that some settings describe. Each keyword is a key with its type."""
     parser = ArgumentParser(exit_on_error=False)
     for key, kind in kinds.items():

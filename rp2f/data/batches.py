@@ -119,9 +119,9 @@ class Lesson:
         """Make one shuffled, augmented pass in batches of `size`."""
         return self._batches(batch_sizes(len(self.labels), size), slice(None))
 
-    def like_own(self, pixels: Tensor) -> Tensor:
+    def augment(self, pixels: Tensor) -> Tensor:
         """Augment and normalise uint8 images from a memory, as the lesson's own images are."""
-        draws = self.sent(self.augmentation.draw(len(pixels), self.generator))
+        draws = self.to_device(self.augmentation.draw(len(pixels), self.generator))
         return self.normalise(self.augmentation.apply(pixels.contiguous(), draws))
 
     def plain(self, rows: Tensor) -> Iterator[Tensor]:
@@ -154,7 +154,7 @@ class Lesson:
         """Return these images as uint8 [N, H, W, 3], on the device."""
         return self.images[rows].to(self.device)
 
-    def sent(self, tensor: Tensor) -> Tensor:
+    def to_device(self, tensor: Tensor) -> Tensor:
         """Copy a tensor to the device, without waiting for the work that is queued there."""
         return tensor.to(self.device, non_blocking=True)
 

@@ -17,7 +17,7 @@ from rp2f.data.transforms import augmentation_of
 from rp2f.data.unrelated import DOWNLOADS, read_unrelated, require_separate
 from rp2f.errors import InputError, first_few
 from rp2f.images.csv_paths import ImagesGone
-from rp2f.images.labelled_files import LabelledFiles, Photos, listed
+from rp2f.images.labelled_files import LabelledFiles, Photos, list_for_training
 from rp2f.images.preprocessing import Preprocessing
 from rp2f.index.classes import ClassRegistry
 from rp2f.index.digests import FILE, PIXELS, DigestSet, fingerprint
@@ -43,8 +43,8 @@ class TaskDataModule(LightningDataModule):
 
     noun = "task"  # what messages call one lesson
     domains: list[str] | None = None
-    passed: int | None = None  # in a stream, how many images have been taught
-    is_due = True  # whether the lesson that was taught last is followed by a score
+    images_streamed: int | None = None  # in a stream, how many images have been taught
+    score_is_due = True  # whether the lesson that was taught last is followed by a score
 
     def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
         """`photos` that a Python program holds take the place of `options.root`."""
@@ -64,7 +64,8 @@ class TaskDataModule(LightningDataModule):
         self.lacking = torch.empty(0, dtype=torch.long)  # digests of test images of unknown classes
         self._counts: dict[str, int] = {}
         self.fingerprints: dict[str, str] = {}
-        self.lesson: Lesson | None = None
+        self.lesson: Lesson | None = None  # what `train_dataloader` serves
+        self.columns: list[int] = []  # the task of each column that `test_dataloader` serves
 
     @property
     def tasks(self) -> list[list[str]]:
@@ -99,7 +100,7 @@ class TaskDataModule(LightningDataModule):
         index = self.registry.index
         return index.take((index.labels >= first) & (index.labels < stop))
 
-    def to_score(self, tasks: int) -> list[int]:
+    def scored_columns(self, tasks: int) -> list[int]:
         """Return the task of each column that is scored, for a model with this many tasks."""
         return [*range(tasks)]
 
@@ -107,7 +108,7 @@ class TaskDataModule(LightningDataModule):
         return self.scored.select(self.tasks[task])
 
     @property
-    def is_there(self) -> bool:
+    def data_exists(self) -> bool:
         """Whether the data exists. A public data set's root may exist and hold only other sets."""
         return self.root.exists() and (not self.options.is_public or (self.root / "train").exists())
 
@@ -183,7 +184,7 @@ class TaskDataModule(LightningDataModule):
         digests = images.digests[:, PIXELS if self.options.is_public else FILE]
         return fingerprint(digests, images.labels, images.classes)
 
-    def unmeasured(self, but: Collection[str] = ()) -> list[str]:
+    def unscored_class_notes(self, but: Collection[str] = ()) -> list[str]:
         """Return a note if some classes have no image to be scored on."""
         counts = self.scored.counts()
         missing = [repr(n) for n in self.registry.classes if not counts.get(n) and n not in but]
@@ -236,6 +237,14 @@ class TaskDataModule(LightningDataModule):
         assert self.lesson is not None
         return self.lesson
 
+    def test_dataloader(self) -> Iterator[tuple[int, Batch]]:
+        """Yield each column of the accuracy matrices with its batches, for the attached Trainer."""
+        trainer = self.trainer
+        assert trainer
+        process = Process(trainer.strategy.root_device, trainer.global_rank, trainer.world_size)
+        for column in range(len(self.columns)):
+            yield from ((column, batch) for batch in self.scored_batches(column, process))
+
     def scored_batches(self, task: int, process: Process) -> Iterator[Batch]:
         """Yield this process's share of a task's test or validation images, with local labels.
 
@@ -255,13 +264,15 @@ class TaskDataModule(LightningDataModule):
     def _list_files(self, known: Sequence[str]) -> LabelledFiles:
         classes = [*known, *chain(*self.task_split.listed)]
         photos = self.root if self.photos is None else self.photos
-        return listed(photos, self.options, classes, self.reader.warn)
+        return list_for_training(photos, self.options, classes, self.reader.warn)
 
     def _add_fixed_split(
         self, split: FixedSplit, known: ClassRegistry, relabel: bool
     ) -> tuple[ImageSet, ImageSet]:
         """Add a fixed split's classes to the registry. Return its taught and its scored images."""
-        if again := [repr(name) for name in split.train.classes if known.spelt(name) in known]:
+        if again := [
+            repr(name) for name in split.train.classes if known.own_spelling(name) in known
+        ]:
             name = self.options.dataset
             raise InputError(f"The model already knows {first_few(again)}, which {name} has.")
         tasks, held = self.task_split.of(split.train.classes, known), ImageSet.empty([])

@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from rp2f.config.options import DataOptions
-from rp2f.config.settings import instantiated
+from rp2f.config.settings import build_objects
 from rp2f.data.batches import Lesson, batch_sizes
 from rp2f.data.module import Process, TaskDataModule
 from rp2f.data.source import DataSource
 from rp2f.errors import InputError, as_input_error, first_few, require_range
 from rp2f.images.folders import class_folders, subfolders
 from rp2f.images.inputs import Files, ImageItem
-from rp2f.images.labelled_files import Datasets, LabelledFiles, Photos, listed
+from rp2f.images.labelled_files import Datasets, LabelledFiles, Photos, list_for_training
 from rp2f.images.names import split_name
 from rp2f.index.digests import FILE, fingerprint
 from rp2f.index.image_index import ImageIndex, positions
@@ -102,7 +102,7 @@ class DomainDataModule(SharedClassesDataModule):
     def scored_tasks(self) -> list[list[str]]:
         return [self.tasks[0] for _ in self.domains]
 
-    def to_score(self, tasks: int) -> list[int]:
+    def scored_columns(self, tasks: int) -> list[int]:
         return [0] * self.reached
 
     def scored_set(self, task: int) -> ImageSet:
@@ -129,7 +129,10 @@ class DomainDataModule(SharedClassesDataModule):
         folders = self._domain_folders()
         self.domains, self._folders = [*folders], [*folders.values()]
         self._domain_of_file: dict[str, int] = {}
-        domains = [listed(folder, self.options, (), self.reader.warn) for folder in self._folders]
+        domains = [
+            list_for_training(folder, self.options, (), self.reader.warn)
+            for folder in self._folders
+        ]
         tests = [domain.test for domain in domains if domain.test]
         if tests and (lacking := [domain.name for domain in domains if not domain.test]):
             raise InputError(f"Other domains have a test folder, but not {first_few(lacking)}.")
@@ -166,13 +169,13 @@ class DomainDataModule(SharedClassesDataModule):
 class StreamDataModule(SharedClassesDataModule):
     """The Si-Blurry stream (Moon et al., ICCV 2023), cut into windows that ignore its stages."""
 
-    passed = 0
+    images_streamed = 0
 
     def __init__(self, options: DataOptions, photos: Photos | None = None) -> None:
         super().__init__(options, photos)
         self.noun = "window" if options.window else "stage"
 
-    def to_score(self, tasks: int) -> list[int]:
+    def scored_columns(self, tasks: int) -> list[int]:
         return [0]
 
     def _divide(self) -> list[Tensor]:
@@ -194,9 +197,14 @@ class StreamDataModule(SharedClassesDataModule):
     def teach(self, tasks: range, process: Process, untaught: int = 0) -> Lesson:
         streams = self.options.window is not None and len(tasks) == 1
         self.lesson = replace(super().teach(tasks, process), streams=streams)
-        self.passed, every = sum(map(len, self.parts[: tasks.stop])), self.options.score_every
-        before = self.passed - len(self.parts[tasks.stop - 1])
-        self.is_due = tasks.stop == self.lessons or self.passed // every > before // every
+        self.images_streamed, every = (
+            sum(map(len, self.parts[: tasks.stop])),
+            self.options.score_every,
+        )
+        before = self.images_streamed - len(self.parts[tasks.stop - 1])
+        self.score_is_due = (
+            tasks.stop == self.lessons or self.images_streamed // every > before // every
+        )
         return self.lesson
 
 
@@ -228,4 +236,4 @@ def data_module(options: DataOptions, photos: Photos | None) -> TaskDataModule:
 
 def _built(options: DataOptions, split: str) -> Dataset[Any]:
     with as_input_error(f"data.{split} cannot be built"):
-        return instantiated(vars(options), **{split: Dataset})[split]
+        return build_objects(vars(options), **{split: Dataset})[split]

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from rp2f.config.options import DataOptions, DatasetName
 from rp2f.console import ignore
-from rp2f.data.public import READERS, read_test_split
 from rp2f.errors import InputError, first_few
 from rp2f.images.inputs import Files
 from rp2f.images.labelled_files import LabelledFiles, Photos, list_for_scoring
@@ -68,7 +67,9 @@ class DataSource:
         if self.dataset == "folders":
             return None
         root = Path(self.root or "")
-        with reader.training():
+        from rp2f.data.public import READERS, read_test_split  # torchvision is slow to import
+
+        with reader.detecting_bit_depth():
             train = READERS[self.dataset](root, "train", reader).with_digests()
 
         def test() -> ImageSet:
@@ -102,12 +103,12 @@ class DataSource:
         images = replace(images, labels=known.where(known >= 0, images.labels))
         return Scorable(images, lacking[~moved])
 
-    def unlearnt(self, folder: Path, files: Files, reader: ImageReader) -> Files:
+    def scorable_files(self, folder: Path, files: Files, reader: ImageReader) -> Files:
         """Return the files that may be scored. A source without digests drops learnt ones here."""
         return files
 
 
-def distinct(sources: Sequence[DataSource]) -> list[DataSource]:
+def distinct_sources(sources: Sequence[DataSource]) -> list[DataSource]:
     """Keep the last source for each place, and drop the folders that no longer exist."""
     last = {(each.dataset, each.root, *each.unrecorded): each for each in sources}.values()
     return [
@@ -145,6 +146,8 @@ def images_to_score(
 
 
 def _read_public(dataset: str, root: Path, model: ClassRegistry, reader: ImageReader) -> Scorable:
+    from rp2f.data.public import read_test_split
+
     everything = read_test_split(dataset, root, reader)
     images = everything.select(model.classes, model.after_edits)
     return Scorable(images, everything.digests[~torch.isin(everything.rows, images.rows), FILE])
@@ -159,7 +162,7 @@ def _read_labelled(
 ) -> Scorable:
     files = labelled.train
     for source in sources:
-        files = source.unlearnt(labelled.place or Path(), files, reader)
+        files = source.scorable_files(labelled.place or Path(), files, reader)
     known = by_class(files, model, reader, model.classes)
     images = reader.unseen(reader.read(known, may_be_gone=may_be_gone)).select(model.classes)
     # Images of other classes are only counted, so they are read small and may be broken.

@@ -7,7 +7,7 @@ from torch import nn
 from torchvision.transforms import v2
 
 from rp2f.config.options import DataOptions
-from rp2f.config.settings import instantiated
+from rp2f.config.settings import build_objects
 from rp2f.data.augment import Augmentation
 from rp2f.errors import InputError, as_input_error
 
@@ -20,7 +20,7 @@ def augmentation_of(options: DataOptions, size: tuple[int, int]) -> Augmentation
         return Augmentation(options.crop_padding, options.mirrors, share=options.train_crop)
     with as_input_error("data.transforms"):
         given = {"transforms": [*options.transforms]}
-        transforms = instantiated(given, transforms=Transforms).transforms
+        transforms = build_objects(given, transforms=Transforms).transforms
     built_in = {
         "RandomCrop": options.crop_padding and "--data.crop_padding 0",
         "RandomHorizontalFlip": options.mirrors and "--data.flip false",

@@ -78,7 +78,7 @@ def _column(header: list[str], *names: str) -> int | None:
 def _one_hot_columns(rows: _Rows) -> list[int]:
     """Return the columns that hold only 0 and 1, if there are several and any holds a 1."""
     values = [{*map(str.strip, column)} for column in zip(*rows.values(), strict=True)]
-    found = [at for at, distinct in enumerate(values) if distinct <= {"0", "1"}]
+    found = [at for at, distinct_sources in enumerate(values) if distinct_sources <= {"0", "1"}]
     return found if len(found) > 1 and any("1" in values[at] for at in found) else []
 
 

@@ -71,7 +71,7 @@ def _was_closed_unread(image: object) -> bool:
     return isinstance(image, ImageFile.ImageFile) and bool(image.tile) and not image.fp
 
 
-def picture_of(image: ImageInput, preprocessing: Preprocessing) -> Picture:
+def decode_input(image: ImageInput, preprocessing: Preprocessing) -> Picture:
     """Decode and preprocess an image of any supported type."""
     if (file := file_of(image)) is not None:
         return decode(file, preprocessing)
@@ -110,7 +110,7 @@ def _from_array(given: np.ndarray | Tensor, preprocessing: Preprocessing) -> Pic
             "floats from 0 to 1."
         )
     if array.itemsize == 1:
-        return picture_of(Image.fromarray(array), preprocessing)
+        return decode_input(Image.fromarray(array), preprocessing)
     upper = Image.fromarray((array >> 8).astype(np.uint8))
     try:
         return prepare(upper, preprocessing, array[..., :3] if array.ndim == 3 else array)

@@ -49,7 +49,7 @@ class LabelledFiles:
     place: Path | None = None  # the CSV file, or the folder that holds the class folders
 
 
-def listed(
+def list_for_training(
     photos: Photos, options: DataOptions, known: Collection[str], warn: Warn
 ) -> LabelledFiles:
     """List the images to learn from."""
@@ -76,7 +76,7 @@ def list_for_scoring(
 ) -> tuple[LabelledFiles, bool]:
     """List the test split or else all images, as `train`, and say whether it was the test split."""
     if not isinstance(photos, str | os.PathLike):
-        return listed(photos, options, known, warn), False
+        return list_for_training(photos, options, known, warn), False
     files: Files
     if (root := Path(photos).expanduser()).is_file():
         train, test, predicted = read_table(root, options, known, warn)

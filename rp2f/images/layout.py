@@ -63,7 +63,7 @@ def list_classes(folder: Path, warn: Warn, *, may_read_alike: bool = False) -> d
     return files
 
 
-def among_classes(path: Path, root: Path) -> bool:
+def is_among_classes(path: Path, root: Path) -> bool:
     """Whether a path would be read as one of the classes under `root`, or as part of one."""
     if not root.is_dir():
         return False

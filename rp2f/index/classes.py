@@ -25,7 +25,7 @@ class Edit(NamedTuple):
     new: str | None
 
 
-def after(edits: Sequence[Edit], name: str, case_sensitive: bool) -> str | None:
+def name_after_edits(edits: Sequence[Edit], name: str, case_sensitive: bool) -> str | None:
     """Return the class that an old name means after these edits, or None if it was removed."""
     key = partial(normalise_name, case_sensitive=case_sensitive)
     now: str | None = name
@@ -89,7 +89,7 @@ class ClassRegistry:
                 f"{first_few([*map(repr, names)])} kept none. Fit the model again."
             )
 
-    def spelt(self, name: str) -> str:
+    def own_spelling(self, name: str) -> str:
         """Return the model's own spelling of a name, or the name itself if no class matches."""
         return name if name in self else self._spellings.get(self.normalise_name(name), name)
 
@@ -98,7 +98,7 @@ class ClassRegistry:
         return normalise_name(name, self.case_sensitive)
 
     def after_edits(self, name: str) -> str | None:
-        return after(self.edits, name, self.case_sensitive)
+        return name_after_edits(self.edits, name, self.case_sensitive)
 
     def with_tasks(self, tasks: list[list[str]], rename: Renaming = str) -> "ClassRegistry":
         """Return the registry with these tasks. Classes that they lack are erased."""
@@ -110,7 +110,7 @@ class ClassRegistry:
     def including(self, rows: ImageIndex, classes: Sequence[str]) -> "ClassRegistry":
         """Add images whose pixels are available, and whose labels are positions in `classes`."""
         more = rows.relabelled(labels_among(self.classes, classes))
-        return replace(self, index=self.index.including(more).settled(more.keys)).pruned()
+        return replace(self, index=self.index.including(more).with_decisions(more.keys)).pruned()
 
     def pruned(self) -> "ClassRegistry":
         """Return the registry without the classes that relabelling has emptied."""

@@ -106,7 +106,7 @@ class ImageIndex:
     def scorable(self, validation: bool) -> Tensor:
         return ~self.learnt & ((self.uses == Use.VALIDATION) == validation)
 
-    def settled(self, available: Tensor) -> "ImageIndex":
+    def with_decisions(self, available: Tensor) -> "ImageIndex":
         """Decide what is learnt and kept. Only kept images and the `available` keys can change."""
         have = self.kept | torch.isin(self.keys, available)
         train, holdout = self.uses > Use.HOLDOUT, self.uses == Use.HOLDOUT
@@ -126,7 +126,7 @@ class ImageIndex:
         """The keys of the images that were given for training, but are held out for the score."""
         return self.keys[(self.uses == Use.HOLDOUT) & ~self.learnt]
 
-    def calibrating(self) -> "ImageIndex":
+    def calibration_rows(self) -> "ImageIndex":
         """Return the images on which confidence is calibrated. None is from a test folder.
 
         Images that the encoder trained on look too easy, so they count only if others are too few.
@@ -138,12 +138,12 @@ class ImageIndex:
         covers = 2 * len(fair.labels.unique()) > len(sample.labels.unique())
         return fair if covers and len(fair) >= 2 * FEWEST_LEARNT else sample
 
-    def familiar(self) -> "ImageIndex":
+    def familiarity_rows(self) -> "ImageIndex":
         """Return the images that measure familiarity: a class's test images, if it has any.
 
         Training images often come in series, and then look more familiar than new ones will.
         """
-        test, own = self.take(self.kept & (self.uses == Use.TEST)), self.calibrating()
+        test, own = self.take(self.kept & (self.uses == Use.TEST)), self.calibration_rows()
         return test.including(own.take(~torch.isin(own.labels, test.labels)))
 
     def _lowest(self, among: Tensor, count: int | Tensor) -> Tensor:

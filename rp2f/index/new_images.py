@@ -81,7 +81,7 @@ def read_update(
     split, predicted = TaskSplit(options), labelled.predicted
     files = by_class(labelled.train, model, reader, [*chain(*split.listed)])
     holdout = 0 if labelled.test else options.holdout
-    with reader.training():
+    with reader.detecting_bit_depth():
         new, found = _read_new(files, model, reader, holdout if predicted is None else None)
     if empty := [repr(name) for name in files if name not in found and name not in model]:
         raise InputError(f"{labelled.name} has no training images of the class {first_few(empty)}.")
@@ -116,7 +116,7 @@ def by_class(
             others.append(label)
         else:
             found.setdefault(name, []).extend(items)
-            if label != name and model.spelt(label) == name:
+            if label != name and model.own_spelling(label) == name:
                 respelt.append(f"{label!r} for {name!r}")
     if respelt:
         reader.warn(f"Took {first_few(respelt)}, as the model spells it.")
@@ -129,8 +129,8 @@ def by_class(
 
 def _class_meant(label: str, items: Sequence[ImageItem], model: ClassRegistry) -> str | None:
     """Follow the model's edits. If a class has taken over an old name, known images decide."""
-    itself, edited = model.spelt(label), model.after_edits(label)
-    if (edited := edited and model.spelt(edited)) == itself or itself not in model:
+    itself, edited = model.own_spelling(label), model.after_edits(label)
+    if (edited := edited and model.own_spelling(edited)) == itself or itself not in model:
         return edited
     rows = positions(file_digests(items), model.index.digests[:, FILE])
     votes = Counter(model.classes[known] for known in model.index.labels[rows[rows >= 0]].tolist())

@@ -52,7 +52,7 @@ class InputNotes:
             found.append(f"Left out {counted(self.duplicates, 'duplicate')} of other images.")
         return found
 
-    def losses(self) -> list[str]:
+    def lost_file_notes(self) -> list[str]:
         """Return a note if files went missing or changed after they had been checked."""
         files, names = counted(len(self.lost), "file"), first_few(self.lost)
         note = f"Skipped {files} that went missing or changed meanwhile: {names}."

@@ -15,7 +15,7 @@ from rp2f.console import progress
 from rp2f.errors import InputError
 from rp2f.images.bit_depth import common_bits
 from rp2f.images.decoding import BrokenImage, NotAnImage, Picture, decode, prepare
-from rp2f.images.inputs import Files, ImageItem, file_of, picture_of
+from rp2f.images.inputs import Files, ImageItem, decode_input, file_of
 from rp2f.images.preprocessing import Preprocessing
 from rp2f.index import digests, image_set
 from rp2f.index.image_index import hash_fraction
@@ -41,7 +41,7 @@ class ImageReader(InputNotes):
         self._peaks: list[int] | None = None  # within `training`, each 16-bit image's largest value
 
     @contextmanager
-    def training(self) -> Iterator[None]:
+    def detecting_bit_depth(self) -> Iterator[None]:
         """Let the images that are read within this block decide the bit depth, if none is set."""
         self._peaks = []
         yield
@@ -200,7 +200,7 @@ class ImageReader(InputNotes):
             return decode(item, self.preprocessing), item
         try:
             file = file_of(image := item.get())
-            return picture_of(image if file is None else file, self.preprocessing), file
+            return decode_input(image if file is None else file, self.preprocessing), file
         except InputError as error:
             raise BrokenImage(f"Cannot read {item}. {error}") from error
 

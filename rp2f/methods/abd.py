@@ -20,7 +20,7 @@ from rp2f.errors import InputError
 from rp2f.methods.base import Losses, OptimizerFactory, Phase
 from rp2f.methods.parts.teacher import Distilling
 from rp2f.networks import Backbone
-from rp2f.networks.convolutions import watching
+from rp2f.networks.convolutions import observe_inputs
 from rp2f.networks.normalisation import eval_mode
 
 _NOISE = 1000
@@ -70,7 +70,7 @@ class ABD(Distilling):
     """Invert the previous model into a generator, and replay its images."""
 
     name = "abd"
-    draws_images = True
+    generates_images = True
     revision = 2
     cannot_distribute = "its generator's losses are statistics of the whole batch"
 
@@ -135,7 +135,7 @@ class ABD(Distilling):
 
         mismatches: list[Tensor] = []
         images = self.generator(count)
-        with watching(self.norms, compare):
+        with observe_inputs(self.norms, compare):
             logits = self.teacher(self.extractor, images).float()
         mean_softmax = logits.softmax(dim=1).mean(dim=0).clamp(min=1e-12)
         entropy = -(mean_softmax * mean_softmax.log()).sum()

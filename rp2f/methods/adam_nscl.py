@@ -15,7 +15,7 @@ from rp2f.maths.losses import quadratic_penalty
 from rp2f.maths.projection import null_space_projector
 from rp2f.methods.base import Groups, Losses, Method, OptimizerFactory, Phase, Training
 from rp2f.networks import Backbone, TensorStore
-from rp2f.networks.convolutions import convolutions, patches, watching, weights_except
+from rp2f.networks.convolutions import convolutions, observe_inputs, patches, weights_except
 from rp2f.networks.normalisation import eval_mode
 
 _WEIGHT_DECAY = 5e-5
@@ -105,7 +105,7 @@ class AdamNSCL(Method):
             rows = patches(self.layers[name], inputs.detach().mean(dim=0, keepdim=True))
             covariances[name] = covariances.get(name, 0) + rows.T @ rows
 
-        with eval_mode(self.extractor), watching(self.layers, add), torch.enable_grad():
+        with eval_mode(self.extractor), observe_inputs(self.layers, add), torch.enable_grad():
             for batch in lesson.augmented(lesson.batch_size):
                 logits = self.heads[lesson.task](self.extractor.forward_with(leaves, batch.images))
                 if leaves:

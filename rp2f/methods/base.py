@@ -29,9 +29,11 @@ class Method(Network):
 
     name = "method"
     revision = 1  # increase it when the same settings start to give other results
-    usual_readout = "native"
+    default_readout = "native"
     needs_unrelated = False  # whether it needs the images of `data.unrelated`
-    draws_images = False  # whether it generates or reconstructs images, and so needs them uncropped
+    generates_images = (
+        False  # whether it generates or reconstructs images, and so needs them uncropped
+    )
     cannot_learn_more = ""  # the reason, if `learn` must refuse this method
     cannot_distribute = ""  # the reason, if it needs a single device
     compilable = False  # whether the `Compile` callback is known to leave its losses as they are

@@ -54,7 +54,7 @@ class Frozen(Method):
 
     name = "frozen"
     revision = 2
-    usual_readout = "fitted"
+    default_readout = "fitted"
     trains_heads = False
     scenarios = EVERY_SCENARIO
 

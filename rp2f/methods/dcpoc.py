@@ -77,7 +77,7 @@ class DCPOC(Method):
     """One autoencoder for each class. An image belongs to the one that rebuilds it best."""
 
     name = "dcpoc"
-    draws_images = True
+    generates_images = True
     shares_encoder = False
     cannot_distribute = "its means over each class's images would differ with the devices"
 

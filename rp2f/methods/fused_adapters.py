@@ -17,7 +17,7 @@ from rp2f.methods.simplecil import set_to_class_means
 from rp2f.networks import Backbone
 from rp2f.networks.adapters import Adapters
 from rp2f.networks.cached_activations import CachedActivations
-from rp2f.networks.convolutions import watching
+from rp2f.networks.convolutions import observe_inputs
 from rp2f.networks.halves import Layers
 from rp2f.networks.normalisation import eval_mode
 
@@ -93,7 +93,7 @@ class FusedAdapters(Adapting):
     """Train adapters on the new task alone, then fuse them into the weights by importance."""
 
     name = "rp2f-adapters"
-    usual_readout = "fitted"
+    default_readout = "fitted"
     scenarios = EVERY_SCENARIO
     importance: Tensor  # the classes trained on so far: one number for all weights
 
@@ -137,7 +137,7 @@ class AdapterTraining(Training):
         super().__init__(method, lesson, factory)
         self.halves, layers, called = method.extractor.halves(), method.layers(), set[str]()
         # Some attention layers read their children's weights, and never call them.
-        with watching(layers, lambda name, _: called.add(name)):
+        with observe_inputs(layers, lambda name, _: called.add(name)):
             LessonFeatures(method.extractor, lesson, torch.arange(1)).extracted()
         self.layers = {name: layer for name, layer in layers.items() if name in called}
         trained = [method.heads[lesson.task], *(method.adapters[name] for name in self.layers)]

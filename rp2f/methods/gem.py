@@ -56,7 +56,7 @@ class GEM(Method):
         """Return the flat gradient of the cross-entropy on all kept images of an old task."""
         held, classes = self.memory.read(), self.columns(task)
         rows = (classes.start <= held["labels"]) & (held["labels"] < classes.stop)
-        logits = self.heads[task](self.extractor(lesson.like_own(held["images"][rows])))
+        logits = self.heads[task](self.extractor(lesson.augment(held["images"][rows])))
         loss = F.cross_entropy(logits, held["labels"][rows] - classes.start)
         return torch.cat([part.flatten() for part in torch.autograd.grad(loss, weights)])
 

@@ -15,7 +15,7 @@ from rp2f.maths.projection import extended_basis
 from rp2f.methods.base import Training
 from rp2f.methods.parts.projected import Projected
 from rp2f.networks import TensorStore
-from rp2f.networks.convolutions import patches, watching
+from rp2f.networks.convolutions import observe_inputs, patches
 from rp2f.networks.normalisation import eval_mode
 
 
@@ -50,7 +50,7 @@ class GPM(Projected):
                 rows = patches(self.layers[name], part)
                 covariances[name] = covariances.get(name, 0) + (rows.T @ rows).cpu().double()
 
-        with eval_mode(self.extractor), watching(self.layers, add):
+        with eval_mode(self.extractor), observe_inputs(self.layers, add):
             for images in lesson.sample(self.images):
                 self.extractor(images)
         bases = self.bases.read()

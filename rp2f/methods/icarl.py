@@ -67,7 +67,7 @@ class ICaRL(Distilling):
 class _WithExemplars(Training):
     method: ICaRL
 
-    def taught(self) -> Lesson:
+    def training_data(self) -> Lesson:
         if not (lesson := self.lesson).task:
             return lesson
         kept = self.method.memory.as_lesson(lesson)

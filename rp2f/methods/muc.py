@@ -150,13 +150,15 @@ class Balancing(Phase):
             share=method.exemplars.epoch_share,
         )
 
-    def taught(self) -> Lesson:
+    def training_data(self) -> Lesson:
         return self.method.memory.as_lesson(self.lesson)
 
     def on_train_epoch_end(self) -> None:
         # The rate never falls here, so BatchNorm's running averages end far behind the weights.
         if self.current_epoch + 1 == self.trainer.max_epochs:
-            recompute_statistics(self.method.extractor, self.taught().sample(_PROBE_IMAGES)[0])
+            recompute_statistics(
+                self.method.extractor, self.training_data().sample(_PROBE_IMAGES)[0]
+            )
 
 
 class SideClassifiers(Phase):

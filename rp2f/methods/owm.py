@@ -13,7 +13,7 @@ from rp2f.maths.projection import shrunk_projector
 from rp2f.methods.base import Losses, Training
 from rp2f.methods.parts.projected import Projected
 from rp2f.networks import TensorStore
-from rp2f.networks.convolutions import patches, watching
+from rp2f.networks.convolutions import observe_inputs, patches
 
 
 class OWM(Projected):
@@ -47,7 +47,7 @@ class OWM(Projected):
             self._mean_inputs[name] = inputs.detach().float().mean(dim=0, keepdim=True)
 
         self._mean_inputs: dict[str, Tensor] = {}
-        with watching(self.layers, record):
+        with observe_inputs(self.layers, record):
             return super().losses(batch, lesson)
 
     @torch.no_grad()

@@ -53,7 +53,7 @@ class Phase(LightningModule):
         self.accumulation = 1  # batches per optimiser step, also set there
         self._tracked: dict[str, list[Tensor]] = defaultdict(list)
 
-    def taught(self) -> Lesson:
+    def training_data(self) -> Lesson:
         """Return the images to train on. Called once the earlier phases are over."""
         return self.lesson
 

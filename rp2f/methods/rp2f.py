@@ -34,7 +34,7 @@ class RP2F(Method):
     """Train a learner on the new task alone, then fuse it with the old weights by importance."""
 
     revision = 2
-    usual_readout = "fitted"
+    default_readout = "fitted"
     compilable = True
 
     def __init__(

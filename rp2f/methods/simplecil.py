@@ -15,7 +15,7 @@ class SimpleCIL(Frozen):
 
     name = "simplecil"
     revision = 1
-    usual_readout = "native"
+    default_readout = "native"
 
     def end_task(self, lesson: Lesson) -> None:
         set_to_class_means(self.heads[lesson.task], LessonFeatures.of_all(self.extractor, lesson))

@@ -14,8 +14,8 @@ from jsonargparse._common import parsing_settings
 from rp2f.config.options import ORACLE, PLAIN, ReadoutOptions, is_readout_name
 from rp2f.config.settings import (
     Settings,
+    build_objects,
     each_setting,
-    instantiated,
     is_stored_with_model,
     require_ranges,
     selected,
@@ -40,7 +40,7 @@ def build_method(settings: Settings) -> "Method":
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings["seed_everything"])
-        parts = instantiated(settings, backbone=Backbone, method=Method)
+        parts = build_objects(settings, backbone=Backbone, method=Method)
         with building(parts.method, anew=True):
             parts.method.build(_sized(parts.backbone, settings))
     parts.method.label_smoothing = settings["label_smoothing"]
@@ -54,7 +54,7 @@ def build_network(model: ModelMetadata, *, to_learn: bool) -> Network:
         return build_method(model.settings)
     network = Network()
     with torch.random.fork_rng(devices=[]):
-        backbone = instantiated(model.settings, backbone=Backbone).backbone
+        backbone = build_objects(model.settings, backbone=Backbone).backbone
         network.build(_sized(backbone, model.settings))
     network.head_temperature = model.heads["temperature"]
     network.trains_heads = model.heads["trained"]
@@ -72,7 +72,7 @@ def build_readouts(model: ModelMetadata, network: Network) -> dict[str, Readout]
             "oracle reads the old tasks' images again, so it is never the read-out that predicts. "
             "Pass --readouts '[fitted, oracle]'."
         )
-    options = instantiated({"readout": model.readout}, readout=ReadoutOptions).readout
+    options = build_objects({"readout": model.readout}, readout=ReadoutOptions).readout
     if not network.shares_encoder and (names != ["native"] or options.task_statistics):
         raise InputError(
             f"{model.method} has no encoder that all tasks share, which every read-out but the "
@@ -86,20 +86,20 @@ def build_readouts(model: ModelMetadata, network: Network) -> dict[str, Readout]
         "fitted": FittedReadout(options),
         ORACLE: OracleReadout(options),
     }
-    return {name: built_in.get(name) or users_readout(name, options) for name in names}
+    return {name: built_in.get(name) or build_custom_readout(name, options) for name in names}
 
 
-def users_readout(class_path: str, options: ReadoutOptions | None = None) -> Readout:
+def build_custom_readout(class_path: str, options: ReadoutOptions | None = None) -> Readout:
     problem = f"readouts: {class_path} is no subclass of rp2f.readouts.FeatureReadout that builds"
     with as_input_error(problem):
-        readout = instantiated({"own": {"class_path": class_path}}, own=FeatureReadout).own
+        readout = build_objects({"own": {"class_path": class_path}}, own=FeatureReadout).own
     readout.options = options or readout.options
     return readout
 
 
-def describe(method: "Method", settings: Settings) -> ModelMetadata:
+def initial_metadata(method: "Method", settings: Settings) -> ModelMetadata:
     """Return the metadata of a model that has learnt nothing yet."""
-    names = [method.usual_readout] if settings["readouts"] is None else settings["readouts"]
+    names = [method.default_readout] if settings["readouts"] is None else settings["readouts"]
     options = ReadoutOptions(**settings["readout"])
     grids = method.extractor.grids if options.grids is None else options.grids
     options.grids = list(grids) if options.wide_features else []
@@ -113,7 +113,7 @@ def describe(method: "Method", settings: Settings) -> ModelMetadata:
 def _sized(backbone: Backbone, settings: Settings) -> Backbone:
     if side := settings["data"].get("image_size"):
         require_ranges({"data": {"image_size": side}})
-        backbone.take_size(side)
+        backbone.set_image_size(side)
     return backbone
 
 

@@ -35,7 +35,7 @@ class Evaluator:
         kept = index.take(index.kept & index.scorable(self.validation) & gone)
         return torch.cat([given.keys, kept.keys]), torch.cat([given.labels, kept.labels])
 
-    def still_there(self, keys: Tensor) -> Tensor:
+    def files_exist(self, keys: Tensor) -> Tensor:
         """Mark the images whose files were not found missing when they were encoded."""
         lost = self.images.lost(torch.arange(len(self.images)))
         return ~torch.isin(keys, self.images.keys[lost])
@@ -59,7 +59,7 @@ class Evaluator:
         model = self.model
         keys, labels = self.scorable(estimates=True)
         answers = self._predict(model, ScoredImages.of(keys, labels, model.index))
-        exists = self.still_there(keys)
+        exists = self.files_exist(keys)
         keys, labels, answers = keys[exists], labels[exists], answers[exists]
 
         # The earlier model is judged by its own labels, or a wrong relabelling would be a gain.
@@ -94,7 +94,9 @@ class Evaluator:
         answers = torch.full_like(images.keys, -1)
         if model.predicts_by_statistics:
             for rows, features in self.features(model, images.keys):
-                logits = model.scored_features(features.to(model.device), images.take(rows))
+                logits = model.class_logits_for_scoring(
+                    features.to(model.device), images.take(rows)
+                )
                 answers[rows] = logits.argmax(dim=1).cpu()
         else:
             lookup = model.lookup(self.images, lambda inputs: model.logits(inputs).class_il)

@@ -10,7 +10,14 @@ import torch
 
 from rp2f.errors import InputError, counted, first_few, require_range
 from rp2f.images.names import normalise_name
-from rp2f.index.classes import MAX_EDITS, ClassRegistry, Edit, Renaming, after, renamed_tasks
+from rp2f.index.classes import (
+    MAX_EDITS,
+    ClassRegistry,
+    Edit,
+    Renaming,
+    name_after_edits,
+    renamed_tasks,
+)
 from rp2f.index.image_index import ImageIndex, positions
 from rp2f.index.tasks import require_within_limits
 from rp2f.model.fusing import LEAST_IMAGES, can_fuse, fuse_encoders, read_sample
@@ -119,7 +126,7 @@ def _merge_edits(
     models: Sequence[Model], base: ClassRegistry, case_sensitive: bool
 ) -> tuple[list[Edit], list[Renaming], Renaming]:
     """Return the merged model's edits, and how to rename each model's classes and the base's."""
-    apply = partial(after, case_sensitive=case_sensitive)
+    apply = partial(name_after_edits, case_sensitive=case_sensitive)
 
     # 1. Find the edits that each model has made since the base, and their union.
     own_edits: list[list[Edit]] = []
@@ -195,4 +202,4 @@ def _merge_indexes(rows: ImageIndex, base: ImageIndex, has_base: bool) -> ImageI
     uses = rows.uses.scatter_reduce(0, first, rows.uses, "amax")
     kept = torch.isin(rows.keys, torch.cat([rows.keys[rows.kept], base.keys[base.kept]]))
     rows = replace(rows, uses=uses, kept=kept).take(first == torch.arange(len(rows)))
-    return ImageIndex.empty().including(rows).settled(rows.keys[:0])
+    return ImageIndex.empty().including(rows).with_decisions(rows.keys[:0])

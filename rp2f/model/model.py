@@ -28,7 +28,14 @@ from rp2f.readouts.class_statistics import ClassStatistics
 from rp2f.readouts.fitted import FittedReadout
 from rp2f.readouts.series import ScoredImages
 from rp2f.storage.checkpoint import Checkpoint, require_replaceable, write_checkpoint
-from rp2f.storage.schema import PHOTOS, STATISTICS, ModelMetadata, index_in, index_tensors, under
+from rp2f.storage.schema import (
+    INDEX_PREFIX,
+    STATISTICS_PREFIX,
+    ModelMetadata,
+    index_in,
+    index_tensors,
+    under,
+)
 
 _CANNOT_BUILD = "This rp2f cannot build the model in {}"
 _IMPOSSIBLE = -1e30  # the logit of a class for which the method has no output
@@ -74,8 +81,10 @@ class Model(nn.Module):
         with torch.random.fork_rng(devices=[]):
             method.check(classes, saved.preprocessing.size)
             method.grow(map(len, saved.lessons), saved.preprocessing.size)
-        self.index, statistics = index_in(tensors), under(STATISTICS, tensors)
-        tensors = {n: t for n, t in tensors.items() if not n.startswith((PHOTOS, STATISTICS))}
+        self.index, statistics = index_in(tensors), under(STATISTICS_PREFIX, tensors)
+        tensors = {
+            n: t for n, t in tensors.items() if not n.startswith((INDEX_PREFIX, STATISTICS_PREFIX))
+        }
         if type(method) is Network:
             used = ("method.extractor.", "method.heads.", "readouts.")
             self.memory = {name: t for name, t in tensors.items() if not name.startswith(used)}
@@ -101,7 +110,7 @@ class Model(nn.Module):
         copies = copies_in(self.method) if type(self.method) is not Network else {}
         tensors = self.state_dict() | self.memory | index_tensors(self.index)
         if statistics := self.statistics:
-            tensors |= {STATISTICS + name: t for name, t in statistics.written().items()}
+            tensors |= {STATISTICS_PREFIX + name: t for name, t in statistics.written().items()}
         return replace(self.metadata, copies=copies), tensors
 
     def readout_numbers(self) -> int:
@@ -215,14 +224,14 @@ class Model(nn.Module):
             return Logits(class_il, self.fitted.task_logits(self.method, features, task))
         return self._with_task(class_il, task)
 
-    def scored_features(self, features: Tensor, images: ScoredImages) -> Tensor:
+    def class_logits_for_scoring(self, features: Tensor, images: ScoredImages) -> Tensor:
         return self.fitted_logits(features, None, images).class_il
 
     def scored_logits(
         self, inputs: Tensor, images: ScoredImages, task: int, readout: str
     ) -> Logits:
         """Return `logits` for scoring, with each held-out image's series left out."""
-        if self.leaves_series_out and (images.held_as >= 0).any():
+        if self.leaves_series_out and (images.holdout_labels >= 0).any():
             return self.fitted_logits(self.fitted.features(self.method, inputs), task, images)
         return self.logits(inputs, task, readout)
 

@@ -97,7 +97,9 @@ class Predictor(nn.Module):
                 f"The model has {count} photos to measure the share on, so it will reject about "
                 f"{1 / (count + 1):.1%} of the known classes' images, and not {share:.1%}."
             )
-        if (self.model.index.familiar().uses == Use.IN_WEIGHTS).any() or head.statistics.drifted:
+        if (
+            self.model.index.familiarity_rows().uses == Use.IN_WEIGHTS
+        ).any() or head.statistics.drifted:
             self.caveats.append(
                 "The encoder has trained on the photos that set the threshold, or has changed "
                 "since, so the model may reject more of the known classes' images than you asked."

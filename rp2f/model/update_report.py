@@ -56,7 +56,7 @@ class UpdateReport:
         """The accuracy before and after, as in `results.json`. It is measured on first use."""
         return self.measure() if self.measure else None
 
-    def about_photos(self) -> Iterator[str]:
+    def sentences(self) -> Iterator[str]:
         """Yield a sentence each about the known, new and relabelled images and removed classes."""
         if self.known:
             yield f"Passed over {counted(self.known, 'photo')} that the model already knows."
@@ -74,7 +74,7 @@ class UpdateReport:
             yield f"No photo is left of {gone}, so it has been removed from the model."
 
     def __repr__(self) -> str:
-        lines = [*self.about_photos()]
+        lines = [*self.sentences()]
         if self.change and self.change["all"]["images"]:
             lines += ["Accuracy on photos that neither model has learnt", change_table(self.change)]
         return "\n".join(lines)

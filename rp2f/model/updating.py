@@ -87,7 +87,7 @@ def require_changeable(metadata: ModelMetadata, name: object) -> None:
 def _edit_class(model: Model, typed: str, new: str | None, later: Sequence[Edit]) -> str:
     """Apply one edit, whose names may differ in spelling from the model's."""
     known = model.registry
-    old = known.spelt(typed)
+    old = known.own_spelling(typed)
     if typed == new:  # forget the edits of this name
         if known.after_edits(old) == old:
             raise InputError(f"The model remembers no edit of {old!r}.")
@@ -101,7 +101,7 @@ def _edit_class(model: Model, typed: str, new: str | None, later: Sequence[Edit]
         _apply(model, Edit(old, None), refit=True)
         return f"Removed {old!r}."
     new = usable_name(new)
-    if (other := known.spelt(new)) != old and other in known:
+    if (other := known.own_spelling(new)) != old and other in known:
         edited_later = {known.normalise_name(each.old) for each in later if each.old != each.new}
         if known.normalise_name(other) in edited_later:
             raise InputError(
@@ -124,7 +124,7 @@ def _apply(model: Model, change: Edit, *, refit: bool) -> None:
     edited = known.with_tasks(renamed_tasks(known.tasks, rename), rename)
     if len(edited.classes) < 2:
         raise InputError(f"A model needs two classes, and this leaves {edited.classes}.")
-    index = edited.index.settled(edited.index.keys[:0])
+    index = edited.index.with_decisions(edited.index.keys[:0])
     edited = replace(edited, index=index, edits=[*known.edits, change])
     parts = [statistics_part(model, edited, rename)] if refit and model.statistics else []
     set_classes(model, edited, parts, rename=rename)

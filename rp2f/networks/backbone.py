@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from rp2f.config.options import PLAIN, Pooling
 from rp2f.errors import InputError, require_range
 from rp2f.images.preprocessing import Preprocessing
-from rp2f.networks.convolutions import watching
+from rp2f.networks.convolutions import observe_inputs
 from rp2f.networks.halves import Halves
 from rp2f.networks.normalisation import eval_mode
 
@@ -33,7 +33,7 @@ class Backbone(nn.Module):
     def load_pretrained(self) -> None:
         """Load the initial weights. This is not called when a checkpoint supplies the weights."""
 
-    def take_size(self, side: int) -> None:
+    def set_image_size(self, side: int) -> None:
         """Adapt to `data.image_size`, if that is set. This is called once, before `build`."""
 
     def chain(self) -> list[nn.Module]:
@@ -102,7 +102,7 @@ class _WideFeatures(nn.Module):
         layers = self.backbone.inner_layers() if pooling.inner_features else ()
         named = {str(number): layer for number, layer in enumerate(layers)}
         inner: list[Tensor] = []
-        with watching(named, lambda _, x: inner.append(x)):
+        with observe_inputs(named, lambda _, x: inner.append(x)):
             features, maps = self.backbone.forward_intermediates(images)
         return [features, *_pooled(maps, pooling.grids), *_pooled(inner, _INNER_GRIDS)]
 
@@ -117,7 +117,7 @@ def _pooled(maps: Sequence[Tensor], grids: Sequence[int]) -> list[Tensor]:
     return [x.flatten(1) for x in reversed(pooled)]
 
 
-def require_fitting(backbone: Backbone, size: tuple[int, int], pooling: Pooling) -> None:
+def require_image_size(backbone: Backbone, size: tuple[int, int], pooling: Pooling) -> None:
     """Refuse a size of image that the backbone cannot take."""
     try:
         with torch.no_grad(), eval_mode(backbone):

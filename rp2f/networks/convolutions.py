@@ -39,7 +39,7 @@ def patches(layer: nn.Conv2d, inputs: Tensor, *, overlapping: bool = True) -> Te
 
 
 @contextmanager
-def watching(
+def observe_inputs(
     layers: Mapping[str, nn.Module], observe: Callable[[str, Tensor], object]
 ) -> Iterator[None]:
     """Within the block, call `observe` with a layer's name and input before each layer runs."""

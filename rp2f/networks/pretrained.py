@@ -54,11 +54,11 @@ class Pretrained(Backbone):
                 raise InputError(f"backbone.name: a number of pixels must follow the @ in {name}.")
             self.preprocessing = replace(self.preprocessing, size=(int(side),) * 2)
         assert self.preprocessing.size
-        self.take_size(self.preprocessing.size[0])
+        self.set_image_size(self.preprocessing.size[0])
         if not self.features:
             raise InputError(f"backbone.name: {address} cannot take images of that size.")
 
-    def take_size(self, side: int) -> None:
+    def set_image_size(self, side: int) -> None:
         if not self._measure_features(side):
             self.source.resize(self.network, side)
             self._resized_to = side

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rp2f.networks.backbone import Backbone
-from rp2f.networks.convolutions import watching
+from rp2f.networks.convolutions import observe_inputs
 from rp2f.networks.normalisation import batch_norms, eval_mode, running_statistics
 
 Moments = tuple[Tensor, Tensor]
@@ -66,7 +66,7 @@ def _observe(
     observe: Callable[[str, Moments], None],
 ) -> None:
     if layers := batch_norms(encoder):
-        with eval_mode(encoder), watching(layers, lambda name, x: observe(name, _moments(x))):
+        with eval_mode(encoder), observe_inputs(layers, lambda name, x: observe(name, _moments(x))):
             encoder.forward_with(state, images)
 
 

@@ -51,7 +51,7 @@ class FittedReadout(Readout):
             self.heads.write({})
             self.gaussians = GaussianHead()
         if self._changed(running_statistics(encoder)):
-            self._update_statistics(encoder, old_state, lesson)
+            self._update_batch_norm(encoder, old_state, lesson)
         drifted = lesson.earlier and self._changed(encoder.state_dict())
         adds_heads = self.has_task_heads and (options.task_heads or not options.gaussian_head)
         lookup = FeatureLookup(
@@ -119,7 +119,7 @@ class FittedReadout(Readout):
         before = self.before.read()
         return any(name not in before or not before[name].equal(now[name]) for name in now)
 
-    def _update_statistics(
+    def _update_batch_norm(
         self, encoder: Backbone, old_state: Mapping[str, Tensor], lesson: Lesson
     ) -> None:
         """Measure the task's BatchNorm statistics, and average them with the earlier tasks'."""

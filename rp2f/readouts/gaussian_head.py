@@ -87,10 +87,10 @@ class GaussianHead(TensorStore):
         are_few = len(kept_labels) < min(2 * SAMPLE_SIZE, len(earlier))
         if are_few and 2 * len(kept_labels.unique()) < len(statistics.moments.counts):
             return log_temperature, earlier
-        if measured := _distances(statistics, index.calibrating()):
+        if measured := _distances(statistics, index.calibration_rows()):
             log_temperature = _log_temperature(measured[0], measured[1].labels)
         if (index.uses == Use.TEST).any():
-            measured = _distances(statistics, index.familiar())
+            measured = _distances(statistics, index.familiarity_rows())
         if not measured:
             return log_temperature, torch.empty(0)
         distances, sample = measured
@@ -103,9 +103,9 @@ class GaussianHead(TensorStore):
     def _series_distances(
         self, index: ImageIndex, features: Tensor, images: ScoredImages
     ) -> tuple[Tensor, Tensor]:
-        """Call `Series.distances` for the images that have a label in `held_as`."""
+        """Call `Series.distances` for the images that have a label in `holdout_labels`."""
         assert self.statistics
-        if not len(held := (images.held_as >= 0).nonzero().flatten()):
+        if not len(held := (images.holdout_labels >= 0).nonzero().flatten()):
             return held, torch.empty(0, len(self.statistics.staleness), dtype=torch.float64)
         if self._series is None or self._series[0] is not self.statistics:
             self._series = self.statistics, Series(self.statistics, index)

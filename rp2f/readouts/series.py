@@ -25,14 +25,16 @@ class ScoredImages(NamedTuple):
     """The images that are being scored."""
 
     keys: Tensor
-    held_as: Tensor  # the label of each image that is held out of the training images, or else -1
+    holdout_labels: (
+        Tensor  # the label of each image that is held out of the training images, or else -1
+    )
 
     @classmethod
     def of(cls, keys: Tensor, labels: Tensor, index: ImageIndex) -> "ScoredImages":
         return cls(keys, labels.where(torch.isin(keys, index.held_out), -1))
 
     def take(self, chosen: Tensor) -> "ScoredImages":
-        return ScoredImages(self.keys[chosen], self.held_as[chosen])
+        return ScoredImages(self.keys[chosen], self.holdout_labels[chosen])
 
 
 class Series:

@@ -16,7 +16,7 @@ from rp2f.reports.canvas import SPREAD, Curve
 from rp2f.reports.grouping import Protocol, Series, Variant, swept
 from rp2f.results.metrics import mean_matrix
 from rp2f.results.plots import as_array, draw_matrix
-from rp2f.results.record import SETTINGS, Record
+from rp2f.results.record import EVALUATIONS, Record
 
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # dollar signs in a user's names do not start a formula
@@ -30,7 +30,7 @@ _STYLE: dict[str, Any] = {
     "lines.markersize": 3,
     "legend.frameon": False,
 }
-_MATRICES = {"classes": [*SETTINGS], "domains": ["class_il"], "blurry": []}
+_MATRICES = {"classes": [*EVALUATIONS], "domains": ["class_il"], "blurry": []}
 
 
 class Picture(NamedTuple):
@@ -64,7 +64,7 @@ def _all_figures(protocols: Sequence[Protocol]) -> Iterator[tuple[str, str, str,
             figure = canvas.curves(streamed, _running, xlabel="Images seen", ylabel="Accuracy (%)")
             yield title, "running", f"Accuracy among the classes seen so far; {SPREAD}.", figure
         for key in _MATRICES[protocol.scenario]:
-            setting = SETTINGS[key]
+            setting = EVALUATIONS[key]
             caption = f"{setting} accuracy over the tasks learnt so far; {SPREAD}."
             yield title, f"{key}-mean", caption, mean_by_task(variants, key)
             if protocol.stepwise:
@@ -84,7 +84,7 @@ def mean_by_task(variants: Sequence[Variant], key: str) -> Figure:
     def curve(run: Record) -> Curve:
         return [(len(row), run.acc(key, index)) for index, row in enumerate(run.matrices[key])]
 
-    ylabel = f"Mean {SETTINGS[key]} accuracy (%)"
+    ylabel = f"Mean {EVALUATIONS[key]} accuracy (%)"
     return canvas.curves(variants, curve, xlabel="Tasks learnt", ylabel=ylabel)
 
 
@@ -103,7 +103,7 @@ def singular_values(variants: Sequence[Variant]) -> Figure:
 
 
 def each_task(variants: Sequence[Variant], key: str) -> Figure:
-    figure, panels = canvas.panels(variants, "Tasks learnt", f"{SETTINGS[key]} accuracy (%)")
+    figure, panels = canvas.panels(variants, "Tasks learnt", f"{EVALUATIONS[key]} accuracy (%)")
     colours = canvas.task_colours(figure, len(variants[0].runs[0].tasks))
     for axes, variant in panels:
         cells = as_array(mean_matrix([run.matrices[key] for run in variant.runs]))
@@ -119,7 +119,7 @@ def matrices(variants: Sequence[Variant], key: str) -> Figure:
     for axes, variant in panels:
         cells = mean_matrix([run.matrices[key] for run in variant.runs])
         image = draw_matrix(axes, cells, font_size=7 if len(cells[-1]) <= 6 else 5.5)
-    figure.colorbar(image, ax=figure.axes, label=f"{SETTINGS[key]} accuracy (%)")
+    figure.colorbar(image, ax=figure.axes, label=f"{EVALUATIONS[key]} accuracy (%)")
     return figure
 
 
@@ -128,11 +128,11 @@ def against(series: Series) -> Figure:
     figure = Figure(figsize=(7, 2.5), layout="constrained")
     values, variants = zip(*sorted(series.variants.items()), strict=True)
     x = range(len(values))
-    for axes, key in zip(figure.subplots(1, 2), SETTINGS, strict=True):
+    for axes, key in zip(figure.subplots(1, 2), EVALUATIONS, strict=True):
         scores = [canvas.mean_and_sd([run.acc(key) for run in each.runs]) for each in variants]
         axes.errorbar(x, *np.transpose(scores), color=canvas.COLOURS[0], marker="o", capsize=2)
         axes.set_xticks(x, [f"{value:g}" for value in values])
-        axes.set(xlabel=series.key, ylabel=f"{SETTINGS[key]} ACC (%)")
+        axes.set(xlabel=series.key, ylabel=f"{EVALUATIONS[key]} ACC (%)")
         axes.grid(axis="y", alpha=0.25)
     return figure
 

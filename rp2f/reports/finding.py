@@ -7,7 +7,7 @@ from pathlib import Path
 from rp2f.errors import InputError
 from rp2f.reports.grouping import class_order, variant_identity
 from rp2f.results.record import Record
-from rp2f.storage import CONFIG_MARK, SET_ASIDE
+from rp2f.storage import CONFIG_MARK, REPLACED_MARK
 from rp2f.storage.results import read_results
 
 MAX_RUNS = 100_000
@@ -21,7 +21,7 @@ def find_runs(places: Sequence[Path]) -> tuple[list[Record], list[str], list[str
     records, left_out, unreadable = [], [], []
     first_paths: dict[tuple[str, int, int | None], Path] = {}
     for path in paths.values():
-        if SET_ASIDE in path.parent.name and not {path, path.parent} & set(places):
+        if REPLACED_MARK in path.parent.name and not {path, path.parent} & set(places):
             left_out.append(f"{path.parent}: replaced by a restart")
             continue
         if not path.exists():

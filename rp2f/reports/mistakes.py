@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from rp2f.reports.page import render
-from rp2f.results.metrics import Answer, each_class, top_accuracy
+from rp2f.results.metrics import Answer, per_class_scores, top_accuracy
 
 _MAX_MATRIX_CLASSES = 30
 _MAX_THUMBNAILS = 48
@@ -27,7 +27,7 @@ def mistakes_page(
     notes: Sequence[str],
 ) -> str:
     """Return the page. `picture` returns an image's file name and the pixels that the model saw."""
-    scores = [*each_class(classes, answers).values()]
+    scores = [*per_class_scores(classes, answers).values()]
     recalls = [score["recall"] if score["images"] else math.inf for score in scores]
     counts = Counter((answer.truth, answer.label) for answer in answers)
     shares = {pair: count / scores[pair[0]]["images"] for pair, count in counts.items()}

@@ -9,7 +9,7 @@ from rp2f.config.options import ORACLE
 from rp2f.errors import InputError
 from rp2f.reports.grouping import Protocol, Variant, class_order
 from rp2f.results.metrics import forgetting_ratio, mean
-from rp2f.results.record import MEASURES, SETTINGS, TITLES, TOP5, Record
+from rp2f.results.record import EVALUATIONS, MEASURE_TITLES, MEASURES, TOP5, Record
 
 NOT_SCORED, UNDEFINED = "-", "n/a"
 _USUAL_READOUTS = ("native", "fitted")
@@ -84,8 +84,12 @@ class Table(NamedTuple):
 
 def all_columns(tables: Sequence[Table]) -> list[Column]:
     """Return the CSV file's columns: a fixed list, then those of any further read-outs."""
-    main = [*product(SETTINGS, ("acc", "bwt"))]
-    extra = [*product(SETTINGS, ("average", "forgetting")), ("class_il", TOP5), ("class_il", "auc")]
+    main = [*product(EVALUATIONS, ("acc", "bwt"))]
+    extra = [
+        *product(EVALUATIONS, ("average", "forgetting")),
+        ("class_il", TOP5),
+        ("class_il", "auc"),
+    ]
     further = (name for table in tables for name in table.readouts if name not in _USUAL_READOUTS)
     return [
         *_accuracy_columns([""], main),
@@ -100,7 +104,7 @@ def _accuracy_columns(readouts: Iterable[str], measures: list[tuple[str, str]]) 
     """Return a column for each read-out and (setting, measure). "" is each run's own read-out."""
     columns = []
     for readout, (setting, measure) in product(readouts, measures):
-        key, heading = f"{setting}_{measure}", f"{SETTINGS[setting]} {TITLES[measure]}"
+        key, heading = f"{setting}_{measure}", f"{EVALUATIONS[setting]} {MEASURE_TITLES[measure]}"
         if readout:
             key = f"{readout}_{key}"
             heading += ", oracle (old images)" if readout == ORACLE else f", {readout}"
@@ -167,7 +171,7 @@ def _means(samples: Sequence[Measures]) -> Measures:
 
 def _measures(run: Record, protocol: Protocol) -> Measures:
     measures: Measures = {"seconds": run.seconds, "stored_numbers": run.stored_numbers or None}
-    for readout, setting in product(["", *run.readouts], SETTINGS):
+    for readout, setting in product(["", *run.readouts], EVALUATIONS):
         prefix = f"{readout}_{setting}" if readout else setting
         measures |= {f"{prefix}_{k}": value for k, value in run.measures(setting, readout).items()}
     if protocol.joint_runs:

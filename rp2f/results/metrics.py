@@ -89,7 +89,9 @@ def top_accuracy(answers: Sequence[Answer], k: int) -> float:
     return 100 * sum(answer.rank <= k for answer in answers) / len(answers)
 
 
-def each_class(classes: Sequence[str], answers: Sequence[Answer]) -> dict[str, dict[str, Any]]:
+def per_class_scores(
+    classes: Sequence[str], answers: Sequence[Answer]
+) -> dict[str, dict[str, Any]]:
     """Return each class's number of images, and its recall and precision in percent or None."""
     images, given = Counter(each.truth for each in answers), Counter(each.label for each in answers)
     right = Counter(each.label for each in answers if each.label == each.truth)

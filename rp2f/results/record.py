@@ -12,9 +12,9 @@ from rp2f.results.metrics import Matrix, Percent, Row, acc, area, bwt, forgettin
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Size = Annotated[float, msgspec.Meta(ge=0, lt=2.0**63)]
-SETTINGS = {"task_il": "Task-IL", "class_il": "Class-IL"}
+EVALUATIONS = {"task_il": "Task-IL", "class_il": "Class-IL"}
 TOP5 = "top5"  # the key of the top-5 accuracies, which `add_row` takes beside those two
-TITLES = {
+MEASURE_TITLES = {
     **{"acc": "ACC", "bwt": "BWT", "average": "average", "forgetting": "forgetting"},
     **{TOP5: "top-5", "auc": "AUC"},
 }
@@ -75,7 +75,9 @@ class Record:
     def blank(
         cls, method: str, seed: int, tasks: list[list[str]], split: str, readouts: Iterable[str]
     ) -> "Record":
-        return cls(method, seed, tasks, split, {n: {key: [] for key in SETTINGS} for n in readouts})
+        return cls(
+            method, seed, tasks, split, {n: {key: [] for key in EVALUATIONS} for n in readouts}
+        )
 
     @property
     def readout(self) -> str:

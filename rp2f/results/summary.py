@@ -5,7 +5,7 @@ from typing import Any
 
 from rp2f.errors import counted
 from rp2f.results.metrics import Matrix, interval
-from rp2f.results.record import MEASURES, SETTINGS, TITLES, TOP5, Record
+from rp2f.results.record import EVALUATIONS, MEASURE_TITLES, MEASURES, TOP5, Record
 
 _MAX_TASKS_IN_MATRIX = 20
 _BATCH_WARNING = ", WITH TEST-BATCH STATISTICS: predictions depend on the rest of the batch"
@@ -16,7 +16,7 @@ def summary(record: Record) -> str:
     if record.scenario != "classes":
         return "\n".join(_domains_or_stream(record))
     blocks = []
-    for key, title in SETTINGS.items():
+    for key, title in EVALUATIONS.items():
         heading = f"{title} accuracy (%) on the {record.scored_noun}s"
         if key == "class_il" and record.scored[-1] is None:
             heading += ", with ACC as a mean over tasks, as their images were not counted"
@@ -28,7 +28,7 @@ def summary(record: Record) -> str:
     return "\n\n".join([*blocks, *_other_readouts(record)])
 
 
-def own_summary(record: Record) -> str:
+def user_data_summary(record: Record) -> str:
     """Return the accuracy among all classes, for a user's own images."""
     matrix, text = record.matrices["class_il"], accuracy(record)
     if not record.change:
@@ -87,7 +87,9 @@ def change_table(change: dict[str, Any]) -> str:
 
 def headlines(record: Record, readout: str = "") -> str:
     """Return Task-IL's and Class-IL's ACC and BWT on one line."""
-    return " | ".join(f"{SETTINGS[key]} {_acc_and_bwt(record, key, readout)}" for key in SETTINGS)
+    return " | ".join(
+        f"{EVALUATIONS[key]} {_acc_and_bwt(record, key, readout)}" for key in EVALUATIONS
+    )
 
 
 def _domains_or_stream(record: Record) -> Iterator[str]:
@@ -108,7 +110,9 @@ def _other_readouts(record: Record) -> Iterator[str]:
 
 def _measures(record: Record, key: str, names: Sequence[str], readout: str = "") -> str:
     values = record.measures(key, readout)
-    return "   ".join(f"{TITLES[n]} {values[n]:.2f}" for n in names if values.get(n) is not None)
+    return "   ".join(
+        f"{MEASURE_TITLES[n]} {values[n]:.2f}" for n in names if values.get(n) is not None
+    )
 
 
 def _acc_and_bwt(record: Record, key: str, readout: str = "") -> str:

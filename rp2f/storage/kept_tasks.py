@@ -12,11 +12,11 @@ from rp2f.storage.checkpoint import FORMAT, save_atomically
 _REQUIRED = ("extractor.", "heads.")
 
 
-def kept_file(folder: Path, lessons: int) -> Path:
+def task_weights_path(folder: Path, lessons: int) -> Path:
     return folder / f"{lessons}.pt"
 
 
-def keep(file: Path, network: Network, *, whole: bool) -> None:
+def save_task_weights(file: Path, network: Network, *, whole: bool) -> None:
     """Save the encoder and its heads, or the `whole` of a method that predicts in its own way."""
     state = network.state_dict()
     content = {
@@ -28,7 +28,7 @@ def keep(file: Path, network: Network, *, whole: bool) -> None:
     save_atomically(file, content)
 
 
-def restore_kept(file: Path, network: Network) -> int:
+def load_task_weights(file: Path, network: Network) -> int:
     """Load the file into a network with as many heads. Return its count of stored numbers."""
     try:
         content = torch.load(file, map_location="cpu", weights_only=True)

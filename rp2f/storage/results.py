@@ -9,7 +9,7 @@ import msgspec
 from rp2f.atomic import write_atomically
 from rp2f.errors import InputError
 from rp2f.results.metrics import interval
-from rp2f.results.record import SETTINGS, Record
+from rp2f.results.record import EVALUATIONS, Record
 from rp2f.storage.migrations.results import migrated_results
 
 FORMAT = 3
@@ -46,7 +46,9 @@ def record_of(stored: dict[str, Any]) -> Record:
     """Build a record from content in the current format, or raise one of the `DAMAGED` errors."""
     readouts = stored["readouts"].items()
     by_readout = {
-        "readouts": {name: {k: scores[k]["matrix"] for k in SETTINGS} for name, scores in readouts},
+        "readouts": {
+            name: {k: scores[k]["matrix"] for k in EVALUATIONS} for name, scores in readouts
+        },
         "top5": {name: scores["class_il"]["top5s"] for name, scores in readouts},
         "running": {name: scores["class_il"]["running"] for name, scores in readouts},
     }

@@ -19,7 +19,7 @@ from rp2f.networks.copies import Copy
 from rp2f.results.record import Record
 
 Position = Annotated[int, msgspec.Meta(ge=0)]
-PHOTOS, STATISTICS = "photos.", "statistics."  # prefixes in `state_dict`
+INDEX_PREFIX, STATISTICS_PREFIX = "photos.", "statistics."  # prefixes in `state_dict`
 _MAX_EXPANSION = 8  # how many times larger than its file a checkpoint's content may be
 
 
@@ -100,11 +100,11 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def index_in(tensors: Mapping[str, Tensor]) -> ImageIndex:
-    return ImageIndex(*(tensors[PHOTOS + name] for name in vars(ImageIndex.empty())))
+    return ImageIndex(*(tensors[INDEX_PREFIX + name] for name in vars(ImageIndex.empty())))
 
 
 def index_tensors(index: ImageIndex) -> dict[str, Tensor]:
-    return {PHOTOS + name: column for name, column in vars(index).items()}
+    return {INDEX_PREFIX + name: column for name, column in vars(index).items()}
 
 
 class _RequiredData(TypedDict):

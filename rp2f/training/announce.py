@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rp2f.console import note, say, warn
 from rp2f.errors import counted
 from rp2f.index.image_index import Use
-from rp2f.results.summary import accuracy, headlines, own_summary, summary
+from rp2f.results.summary import accuracy, headlines, summary, user_data_summary
 from rp2f.training.loggers import RunTensorBoard
 from rp2f.training.progress import duration, hours_on_cpu
 from rp2f.training.run import Run
@@ -23,11 +23,11 @@ def images(run: Run) -> None:
             for name in task:
                 say(f"{trained[name]:>9,} {scored[name]:>10,}  {name}")
         if run.update:
-            say("\n".join(run.update.about_photos()))
+            say("\n".join(run.update.sentences()))
     kept = index.labels[index.kept & index.scorable(bool(data.options.validation))].unique()
     keeps = run.before and run.before.predicts_by_statistics
     names = {data.registry.classes[label] for label in kept.tolist() if keeps}
-    note(*data.reader.notes(), *data.unmeasured(but=names))
+    note(*data.reader.notes(), *data.unscored_class_notes(but=names))
 
 
 def start(run: Run, *, continues: bool) -> None:
@@ -40,7 +40,11 @@ def start(run: Run, *, continues: bool) -> None:
         f"seed {record.seed}, on {copies}{process.device.type}"
     )
     if continues:
-        place = f"from {data.noun} {record.learnt + 1}" if data.passed is None else "the stream"
+        place = (
+            f"from {data.noun} {record.learnt + 1}"
+            if data.images_streamed is None
+            else "the stream"
+        )
         say(f"Continuing {place} in {folder.path}")
     elif folder.config.exists():
         say(f"Starting from the beginning, as {folder.checkpoint} does not exist")
@@ -57,10 +61,10 @@ def scores(run: Run) -> None:
             scalars |= {f"{tag}/task_{t + 1:02}": cell for t, cell in enumerate(matrix[-1])}
             scalars |= {f"{tag}/{k}": value for k, value in record.measures(key, name).items()}
     run.log(scalars)
-    if data.passed is not None:
+    if data.images_streamed is not None:
         known, share = len(run.model.classes), record.acc("class_il")
         text = "not measured" if share is None else f"{share:.1f}%"
-        run.progress.say(f"After {data.passed:,} images of {known:,} classes: {text}")
+        run.progress.say(f"After {data.images_streamed:,} images of {known:,} classes: {text}")
         return
     due = record.learnt <= 20 or record.learnt % 20 == 0 or record.learnt == len(record.tasks)
     for logger in run.loggers:
@@ -82,7 +86,7 @@ def end(run: Run) -> None:
         f"The same command without {flags} continues."
     )
     own = not run.data.options.is_public and record.scenario == "classes"
-    say(f"\n{own_summary(record) if own else summary(record)}\n\n{ending}")
+    say(f"\n{user_data_summary(record) if own else summary(record)}\n\n{ending}")
     say(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
     if folder.tensorboard.exists():
         say(f"Curves:     tensorboard --logdir {folder.tensorboard}")

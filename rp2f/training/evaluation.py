@@ -16,7 +16,7 @@ from rp2f.errors import InputError
 from rp2f.images.labelled_files import Photos
 from rp2f.index.digests import DigestSet
 from rp2f.model.model import Model
-from rp2f.results.metrics import Answer, each_class, interval
+from rp2f.results.metrics import Answer, interval, per_class_scores
 from rp2f.results.record import Record
 from rp2f.results.summary import accuracy
 from rp2f.training.scoring import AccuracyMatrices, Answers, Scoring
@@ -88,16 +88,15 @@ def evaluate(
     data, began = _images_to_test(model, photos, options, sources), time.monotonic()
     if batch_statistics and data.options.eval_batch_size < 2:
         raise InputError("batch_statistics needs a data.eval_batch_size of at least 2.")
-    process = Process(trainer.strategy.root_device)
     with in_program(can_resume=False), signals.handled():
-        Scoring(model, data, process, batch_statistics=batch_statistics).run(trainer)
+        Scoring(model, data, batch_statistics=batch_statistics).run(trainer)
     record.batch_statistics, record.left_out = batch_statistics, len(data.lacking)
     record.held_out, record.seconds = (
         model.holdout_kind(data.scored.keys),
         round(time.monotonic() - began, 3),
     )
-    note(*data.reader.losses())
-    return Scores(record, answers.found, each_class(model.classes, answers.found)), data
+    note(*data.reader.lost_file_notes())
+    return Scores(record, answers.found, per_class_scores(model.classes, answers.found)), data
 
 
 def _images_to_test(
@@ -123,5 +122,5 @@ def _images_to_test(
         reason = "There are no test images of any class that the model knows."
         advice = ["Set --data.root."] if sources or photos is None else []
         raise InputError(" ".join([reason, *data.reader.notes(), *advice]))
-    note(*data.reader.notes(), *data.unmeasured())
+    note(*data.reader.notes(), *data.unscored_class_notes())
     return data

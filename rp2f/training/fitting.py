@@ -82,4 +82,4 @@ def _train(run: Run, saved: StoredRun | None, until: int, *, restarts: bool) -> 
         announce.if_slow(run, [t for t in ahead if t.start < until or record.scenario == "blurry"])
     run.start_clock(run.trainers.epochs * sum(map(data.image_count, plan)))
     learn_tasks(run, until)
-    note(*data.reader.losses())
+    note(*data.reader.lost_file_notes())

@@ -21,11 +21,11 @@ from rp2f.config.settings import (
     result_settings,
     selected,
 )
-from rp2f.data.source import distinct
+from rp2f.data.source import distinct_sources
 from rp2f.errors import InputError
-from rp2f.images.layout import among_classes
+from rp2f.images.layout import is_among_classes
 from rp2f.model.model import Model
-from rp2f.storage import CONFIG_MARK, RUN_FILES, SET_ASIDE
+from rp2f.storage import CONFIG_MARK, REPLACED_MARK, RUN_FILES
 from rp2f.storage.migrations.settings import (
     migrated_settings,
 )
@@ -132,7 +132,7 @@ class RunFolder:
         splits = [*data.root.glob("train"), *data.root.glob("test"), *data.root.glob("tiny*/train")]
         read = splits if data.options.is_public else [data.root]
         is_root = self.path.resolve() == data.root.resolve()
-        if is_root or any(among_classes(self.path, folder) for folder in read):
+        if is_root or any(is_among_classes(self.path, folder) for folder in read):
             raise InputError(
                 f"The run's folder {self.path} would lie among the images in {data.root}. "
                 "Pass a --run_dir outside it."
@@ -149,7 +149,7 @@ class RunFolder:
     def set_aside(self) -> Path:
         """Move everything to a new folder beside this one. The lock stays, and so stays held."""
         real = self.path.resolve()
-        places = (real.with_name(f"{real.name}{SET_ASIDE}{number}") for number in count(1))
+        places = (real.with_name(f"{real.name}{REPLACED_MARK}{number}") for number in count(1))
         (aside := next(place for place in places if not place.exists())).mkdir()
         # If this is cut short, what remains can still be continued.
         for entry in sorted(self.path.iterdir(), key=lambda e: e == self.checkpoint.parent):
@@ -162,7 +162,7 @@ class RunFolder:
         with self.locked():
             if self.holds_run or self.places.exists():
                 raise InputError(f"{self.path} holds a model already. Choose another --run_dir.")
-            sources = distinct([source for parent in parents for source in parent.sources])
+            sources = distinct_sources([source for parent in parents for source in parent.sources])
             model.save(self.checkpoint)
             write_places(self.places, parents[0].settings, model.tasks, sources)
 

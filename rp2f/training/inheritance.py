@@ -8,7 +8,7 @@ from rp2f.data.unrelated import DOWNLOADS, needs_download
 from rp2f.errors import InputError
 from rp2f.model.updating import require_changeable
 from rp2f.results.metrics import Row
-from rp2f.results.record import SETTINGS, Record
+from rp2f.results.record import EVALUATIONS, Record
 from rp2f.storage.schema import RunState
 from rp2f.storage.stored_run import StoredRun
 from rp2f.training.folder import RunFolder
@@ -65,7 +65,7 @@ def state_after(parent: StoredRun, blank: Record, tasks: list[list[str]]) -> Run
         blank = replace(blank, readouts=was.readouts, scored=was.scored, top5=was.top5)
     else:
         for task in range(1 if learnt < _MOST_ROWS else learnt, learnt + 1):
-            rows: dict[str, Row] = {key: [None] * task for key in SETTINGS}
+            rows: dict[str, Row] = {key: [None] * task for key in EVALUATIONS}
             blank.add_row(dict.fromkeys(blank.readouts, rows), [0] * task)
     if learnt >= _MOST_ROWS:
         blank.keep_rows(slice(-1, None))

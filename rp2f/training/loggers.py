@@ -12,7 +12,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from rp2f.config.settings import result_settings
 from rp2f.errors import RunError
 from rp2f.results.plots import matrix_figure
-from rp2f.results.record import SETTINGS
+from rp2f.results.record import EVALUATIONS
 from rp2f.storage.schema import RunState
 
 
@@ -33,7 +33,7 @@ class RunTensorBoard(TensorBoardLogger):
 
     @rank_zero_only
     def log_matrices(self) -> None:
-        for key, title in SETTINGS.items():
+        for key, title in EVALUATIONS.items():
             figure = matrix_figure(self.state.record.matrices[key], title)
             with self._writing():
                 self.experiment.add_figure(f"{key}/matrix", figure, self.state.step, close=False)

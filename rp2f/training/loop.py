@@ -14,7 +14,7 @@ from rp2f.index.image_index import Use
 from rp2f.model.evaluator import Evaluator
 from rp2f.networks.backbone import channels_last
 from rp2f.readouts.base import ReadoutData
-from rp2f.storage.kept_tasks import keep, kept_file, restore_kept
+from rp2f.storage.kept_tasks import load_task_weights, save_task_weights, task_weights_path
 from rp2f.storage.results import write_results
 from rp2f.training import announce
 from rp2f.training.callbacks import (
@@ -58,12 +58,12 @@ def learn_tasks(run: Run, until: int) -> None:
 
 def replay_tasks(run: Run, kept: Path, lessons: int) -> None:
     """Fit and score the read-outs as `learn_tasks` does, but on weights that were `kept`."""
-    sizes = [restore_kept(kept_file(kept, 0), run.method)]
+    sizes = [load_task_weights(task_weights_path(kept, 0), run.method)]
 
     def restore_method(run: Run, lesson: Lesson) -> None:
         for readout in run.readouts:
             readout.begin_task(run.method)
-        sizes.append(restore_kept(kept_file(kept, run.state.lesson + 1), run.method))
+        sizes.append(load_task_weights(task_weights_path(kept, run.state.lesson + 1), run.method))
         channels_last(run.model.to(run.process.device))
 
     with closing(run.progress):
@@ -125,7 +125,7 @@ def _train_method(run: Run, lesson: Lesson) -> None:
         of_run = [LossCurves(run, stage), EpochCheckpoints(run, stage), run.signals]
         callbacks = [Schedule(), AverageStatistics(), OptimizerCheck(phases), memory, *of_run]
         trainer = trainers.for_phase(phase, callbacks, run.loggers, saving, run.folder.path)
-        run.data.lesson = phase.taught()
+        run.data.lesson = phase.training_data()
         # Only a phase that was interrupted has optimisers and an epoch count to restore.
         checkpoint = run.folder.checkpoint if state.epoch else None
         trainer.fit(phase, datamodule=run.data, ckpt_path=checkpoint, weights_only=True)
@@ -164,20 +164,20 @@ def _score(run: Run, lesson: Lesson | None = None) -> None:
         run.reseed("spectrum", alike=True)
         sample = LessonFeatures(run.method.extractor, lesson, lesson.balanced(_SPECTRUM_IMAGES))
         record.singular_values = torch.linalg.svdvals(sample.extracted()).tolist()
-    if not data.is_due:
+    if not data.score_is_due:
         return
     by_features = model.metadata.readouts == ["fitted"] and not model.fitted.has_task_heads
     by_features &= not trained and record.scenario == "classes"  # no image is encoded twice then
-    scoring = Scoring(model, data, run.process, evaluator=run.evaluator if by_features else None)
+    scoring = Scoring(model, data, evaluator=run.evaluator if by_features else None)
     scoring.run(run.trainers.for_scoring([AccuracyMatrices(record), run.signals], run.loggers))
     record.held_out = None if data.options.validation else model.holdout_kind(model.index.keys)
     if is_last and run.before:
         model.to(run.process.device)
         record.change = run.evaluator.change_from(run.before.to(run.process.device))
-    if data.passed is not None and lesson and lesson.streams:
-        record.add_point(data.passed)
+    if data.images_streamed is not None and lesson and lesson.streams:
+        record.add_point(data.images_streamed)
     announce.scores(run)
-    if data.passed is not None:  # only a stream's end is a row
+    if data.images_streamed is not None:  # only a stream's end is a row
         record.keep_rows(slice(int(is_last)))
 
 
@@ -185,7 +185,9 @@ def _keep_task(run: Run) -> None:
     """Write the method's weights for `rescore`, if the run keeps its tasks."""
     if run.settings["keep_tasks"] and run.leads:
         whole = run.model.metadata.heads is None
-        keep(kept_file(run.folder.tasks, run.state.lesson), run.method, whole=whole)
+        save_task_weights(
+            task_weights_path(run.folder.tasks, run.state.lesson), run.method, whole=whole
+        )
 
 
 def _save_lesson(run: Run) -> None:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR
 
-from rp2f.config.settings import Settings, instantiated
+from rp2f.config.settings import Settings, build_objects
 from rp2f.errors import InputError, as_input_error
 from rp2f.methods.optimizers import OptimizerFactory, Trapezoid
 from rp2f.methods.phase import Phase
@@ -44,7 +44,7 @@ def build_optimizer_factory(settings: Settings) -> OptimizerFactory:
     given, layer = settings["optimizer"], nn.Conv2d(1, 1, 1)
     if "class_path" in given:
         with as_input_error(f"The optimizer {given['class_path']} cannot train this network"):
-            kind = instantiated(settings, optimizer=Callable[[Any], Optimizer]).optimizer
+            kind = build_objects(settings, optimizer=Callable[[Any], Optimizer]).optimizer
             layer(torch.ones(1, 1, 1, 1)).sum().backward()
             (tried := kind([*layer.parameters()])).step()
             factory = OptimizerFactory(
@@ -70,7 +70,7 @@ def _scheduler(named: Settings, optimizer: Optimizer, steps: int) -> LRScheduler
     if options.get("total_steps", 0) is None and not options.get("steps_per_epoch"):
         named = named | {"init_args": options | {"total_steps": steps}}
     kind = Callable[[Optimizer], LRScheduler]
-    return instantiated({"lr_scheduler": named}, lr_scheduler=kind).lr_scheduler(optimizer)
+    return build_objects({"lr_scheduler": named}, lr_scheduler=kind).lr_scheduler(optimizer)
 
 
 def _advance(scheduler: LRScheduler, epoch: int, step: int) -> None:

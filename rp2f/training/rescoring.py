@@ -8,7 +8,7 @@ from rp2f.config.declaration import LOCAL
 from rp2f.config.parser import Layer
 from rp2f.config.settings import Setting, differences, selected
 from rp2f.errors import InputError
-from rp2f.storage.kept_tasks import kept_file
+from rp2f.storage.kept_tasks import task_weights_path
 from rp2f.storage.results import write_results
 from rp2f.storage.schema import RunState
 from rp2f.storage.stored_run import StoredRun
@@ -73,7 +73,7 @@ def _kept_tasks(saved: StoredRun) -> Path:
         raise InputError(f"The run in {place} has not finished a task yet.")
     kept = RunFolder(place).tasks
     for lessons in range(saved.state.lesson + 1):
-        if not (file := kept_file(kept, lessons)).is_file():
+        if not (file := task_weights_path(kept, lessons)).is_file():
             raise InputError(
                 f"{file} is missing. Fit the run with --keep_tasks true from its start."
             )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from jsonargparse import Namespace
 
 from rp2f.config.parser import Layer, Parser, merged, validated
-from rp2f.config.settings import Settings, instantiated
+from rp2f.config.settings import Settings, build_objects
 from rp2f.errors import InputError
 from rp2f.methods import Method
 from rp2f.storage.config_files import read_layer, shipped
@@ -180,4 +180,4 @@ def _method_name(parser: Parser, config: Namespace) -> str:
     """Return the name of one of rp2f's methods, which may depend on its options."""
     if not validated(parser, config).method.class_path.startswith("rp2f."):
         return ""
-    return str(instantiated({"method": config.method.as_dict()}, method=Method).method.name)
+    return str(build_objects({"method": config.method.as_dict()}, method=Method).method.name)

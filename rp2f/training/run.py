@@ -17,18 +17,18 @@ from rp2f.config.settings import result_settings
 from rp2f.console import note
 from rp2f.data.module import TaskDataModule
 from rp2f.data.scenarios import data_module
-from rp2f.data.source import distinct
+from rp2f.data.source import distinct_sources
 from rp2f.data.transforms import augmentation_of
 from rp2f.data.unrelated import sample_checksum
 from rp2f.errors import InputError, Stopped
-from rp2f.model.building import build_method, describe
+from rp2f.model.building import build_method, initial_metadata
 from rp2f.model.evaluator import Evaluator
 from rp2f.model.model import Model
 from rp2f.model.predictor import are_guesses
 from rp2f.model.update_report import UpdateReport
 from rp2f.model.updating import add_images
 from rp2f.networks import replicas
-from rp2f.networks.backbone import require_fitting
+from rp2f.networks.backbone import require_image_size
 from rp2f.readouts.base import Readout
 from rp2f.readouts.fitted import FittedReadout
 from rp2f.results.record import Record
@@ -63,7 +63,7 @@ class Run:
         if config.parent:
             require_extensible(config.parent, self.settings, config.run_dir)
         self.method = build_method(self.settings)
-        self.model = Model(describe(self.method, self.settings), self.method)
+        self.model = Model(initial_metadata(self.method, self.settings), self.method)
         self.before = deepcopy(self.model).load(config.parent.checkpoint) if config.parent else None
         self.data = data_module(DataOptions(**self.settings["data"]), config.photos)
         self.data.use_preprocessing(self.method.extractor.preprocessing)
@@ -108,10 +108,10 @@ class Run:
         if resumed and resumed.unrecorded in [source.unrecorded for source in parent.sources]:
             resumed = None  # it is the parent's
         data.use_preprocessing(before.metadata.preprocessing)
-        guesses, earlier = partial(are_guesses, before), distinct(parent.sources)
+        guesses, earlier = partial(are_guesses, before), distinct_sources(parent.sources)
         data.read_for_training(before.registry, resumed, guesses, self.settings["relabel"])
         self.update = UpdateReport.of(data.new_images, before.registry, data.registry)
-        data.sources = distinct([*earlier, *data.sources])
+        data.sources = distinct_sources([*earlier, *data.sources])
         if not (data.options.validation or self._scores_kept_features(before)):
             with data.reader.expecting_seen():  # its own folder may hold old images too
                 data.read_for_testing(data.sources if data.new_images.known else earlier)
@@ -127,7 +127,7 @@ class Run:
             self.read_images(saved)
         except InputError:
             moved = not data.options.is_public and was.get("root", str(data.root)) != str(data.root)
-            if moved or data.is_there:
+            if moved or data.data_exists:
                 raise
             note(f"The images are not in {data.root}, and so were not compared with the run's.")
             return None
@@ -140,7 +140,7 @@ class Run:
         """Return the tasks of each lesson that the run teaches, or refuse what cannot be taught."""
         method, size = self.method, data.preprocessing.size
         assert size
-        require_fitting(method.extractor, size, self.model.metadata.pooling)
+        require_image_size(method.extractor, size, self.model.metadata.pooling)
         plan = [tasks for tasks in method.plan(data.lessons) if tasks[-1] >= self.known_tasks]
         if plan and self.before and method.cannot_learn_more:
             raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
@@ -267,7 +267,7 @@ class Run:
                 f"{name} needs images that belong to no task. Pass --data.unrelated with a "
                 "folder of any such images, or with svhn to download those."
             )
-        if method.draws_images and options.train_crop < 1:
+        if method.generates_images and options.train_crop < 1:
             raise InputError(f"{name} needs whole images. Pass --data.train_crop 1.")
         if method.cannot_distribute and distributed:
             raise InputError(f"{name} needs a single device: {method.cannot_distribute}.")

@@ -37,7 +37,7 @@ from rp2f.errors import InputError, as_input_error
 from rp2f.images.labelled_files import Photos
 from rp2f.methods import Method
 from rp2f.methods.optimizers import SteppedSGD
-from rp2f.model.building import trusting, users_readout
+from rp2f.model.building import build_custom_readout, trusting
 from rp2f.networks import Backbone
 from rp2f.storage.stored_run import StoredRun
 from rp2f.training.inheritance import inherited
@@ -154,7 +154,7 @@ def require_trusted(stored: Settings, modules: Sequence[str], checkpoint: Path) 
         merged(run_parser(learns=False), [Layer(stored)])
         for name in stored.get("readouts") or []:
             if name not in SHIPPED_READOUTS:
-                users_readout(name)
+                build_custom_readout(name)
 
 
 def _normalised(given: Settings) -> Settings:

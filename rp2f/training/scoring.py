@@ -1,6 +1,7 @@
 """Scoring a model: the LightningModule that asks it, and the callbacks that note its answers."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from rp2f.data.batches import Batch
-from rp2f.data.module import Process, TaskDataModule
+from rp2f.data.module import TaskDataModule
 from rp2f.model.evaluator import Evaluator
 from rp2f.model.model import Model
 from rp2f.networks.normalisation import batch_norms
@@ -17,9 +18,9 @@ from rp2f.networks.precision import full_float32
 from rp2f.readouts.base import Logits
 from rp2f.readouts.series import ScoredImages
 from rp2f.results.metrics import Answer
-from rp2f.results.record import SETTINGS, TOP5, Record
+from rp2f.results.record import EVALUATIONS, TOP5, Record
 
-_KEYS = (*SETTINGS, TOP5)
+_KEYS = (*EVALUATIONS, TOP5)
 
 
 class Scoring(LightningModule):
@@ -35,63 +36,65 @@ class Scoring(LightningModule):
         self,
         model: Model,
         data: TaskDataModule,
-        process: Process,
         *,
         evaluator: Evaluator | None = None,
         batch_statistics: bool = False,
     ) -> None:
         super().__init__()
-        self.model, self.data, self.process = model, data, process
+        self.model, self.data = model, data
         self.evaluator, self.batch_statistics = evaluator, batch_statistics
-        self.columns = data.to_score(len(model.tasks))  # the task of each column of the matrices
         self.task_of_class = torch.tensor([task - 1 for _, task in model.choices(None)])
+        self._scored = cache(self._scored_in)
+        data.columns = data.scored_columns(len(model.tasks))
 
     def run(self, trainer: Trainer) -> None:
         with full_float32():
-            trainer.test(self, self._batches(), verbose=False)
+            batches = self._features(self.evaluator) if self.evaluator else self.data
+            trainer.test(self, batches, verbose=False)
 
     def on_test_start(self) -> None:
         for layer in batch_norms(self.model).values():
             layer.train(self.batch_statistics)
 
-    def test_step(self, step: tuple[int | None, Batch, ScoredImages]) -> dict[str, Tensor]:
-        """Return each image's column, and whether each read-out gets it right in each setting."""
-        model, (column, (inputs, truths, _), asked) = self.model, step
-        tasks, asked = self.task_of_class.to(self.device), ScoredImages(*map(Tensor.cpu, asked))
+    def test_step(self, step: tuple[int | None, Batch]) -> dict[str, Tensor]:
+        """Return each image's column, and whether each read-out gets it right in each setting.
+
+        A step has one column's images or, with None, features from any of the columns.
+        """
+        model, (column, (inputs, labels, rows)) = self.model, step
+        scored = self._scored(column).take(rows.cpu())
         with torch.autocast(self.device.type, enabled=False):
             if column is None:
-                logits, columns, first = model.scored_features(inputs, asked), tasks[truths], 0
+                tasks, truths = self.task_of_class.to(self.device), labels
+                logits, columns = model.class_logits_for_scoring(inputs, scored), tasks[truths]
                 found = [Logits(logits, logits.masked_fill(tasks != columns[:, None], -torch.inf))]
             else:
-                task, columns = self.columns[column], torch.full_like(truths, column)
-                found = [
-                    model.scored_logits(inputs, asked, task, name)
-                    for name in model.metadata.readouts
-                ]
-                first = model.metadata.first_label(task)
+                task, columns = self.data.columns[column], torch.full_like(labels, column)
+                truths, names = labels + model.metadata.first_label(task), model.metadata.readouts
+                found = [model.scored_logits(inputs, scored, task, name) for name in names]
         right = [torch.ones_like(truths)]
         for class_il, task_il in found:
             best = class_il.topk(min(5, class_il.shape[1])).indices
-            right += [task_il.argmax(dim=1) == truths - first, class_il.argmax(dim=1) == truths]
+            right += [task_il.argmax(dim=1) == labels, class_il.argmax(dim=1) == truths]
             right.append((best == truths[:, None]).any(dim=1))
-        return {"columns": columns, "counts": torch.stack(right, 1), "logits": found[0].class_il}
+        counts = torch.stack(right, dim=1)
+        return {"columns": columns, "counts": counts, "logits": found[0].class_il, "truths": truths}
 
-    def _batches(self) -> Iterator[tuple[int | None, Batch, ScoredImages]]:
-        """Yield batches of one column's images, or with None, of features from any column."""
-        if evaluator := self.evaluator:
-            share = slice(self.process.rank, None, self.process.processes)
-            keys, labels = (each[share] for each in evaluator.scorable(estimates=False))
-            asked = ScoredImages.of(keys, labels, self.model.index)
-            for rows, features in evaluator.features(self.model, keys):
-                there = evaluator.still_there(keys[rows])
-                if len(rows := rows[there]):
-                    yield None, Batch(features[there], labels[rows], rows), asked.take(rows)
-            return
-        for column, task in enumerate(self.columns):
-            images, first = self.data.scored_set(column), self.model.metadata.first_label(task)
-            asked = ScoredImages.of(images.keys, images.labels + first, self.data.registry.index)
-            for inputs, labels, rows in self.data.scored_batches(column, self.process):
-                yield column, Batch(inputs, labels + first, rows), asked.take(rows)
+    def _features(self, evaluator: Evaluator) -> Iterator[tuple[None, Batch]]:
+        keys, labels = evaluator.scorable(estimates=False)
+        share = torch.arange(len(keys))[self.trainer.global_rank :: self.trainer.world_size]
+        for found, features in evaluator.features(self.model, keys[share]):
+            exist = evaluator.files_exist(keys[share[found]])
+            if len(rows := share[found][exist]):
+                yield None, Batch(features[exist], labels[rows], rows)
+
+    def _scored_in(self, column: int | None) -> ScoredImages:
+        if column is None:
+            assert self.evaluator
+            return ScoredImages.of(*self.evaluator.scorable(estimates=False), self.model.index)
+        images = self.data.scored_set(column)
+        labels = images.labels + self.model.metadata.first_label(self.data.columns[column])
+        return ScoredImages.of(images.keys, labels, self.data.registry.index)
 
 
 class AccuracyMatrices(Callback):
@@ -102,7 +105,7 @@ class AccuracyMatrices(Callback):
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, Scoring)
-        shape = (len(pl_module.columns), 1 + len(self.record.readouts) * len(_KEYS))
+        shape = (len(pl_module.data.columns), 1 + len(self.record.readouts) * len(_KEYS))
         self.counts = _Counts(shape).to(pl_module.device)
 
     def on_test_batch_end(
@@ -145,7 +148,11 @@ class Answers(Callback):
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, *_: int
     ) -> None:
-        (task, (_images, truths, rows), _asked), logits = batch, outputs["logits"]
+        (task, (_images, _labels, rows)), logits, truths = (
+            batch,
+            outputs["logits"],
+            outputs["truths"],
+        )
         confidences, best = logits.softmax(dim=1).max(dim=1)[0], logits.argmax(dim=1)
         ranks = ((logits >= logits.gather(1, truths[:, None])).sum(dim=1)).where(best != truths, 1)
         columns = (each.tolist() for each in (rows, truths, best, confidences, ranks))

@@ -133,7 +133,7 @@ class Trainers:
             del options["accumulate_grad_batches"]
         if isinstance(limit := options["limit_train_batches"], float):
             # A share leaves at least one batch, as a phase on a small memory has few.
-            limit = int(limit) if limit > 1 else max(1, int(limit * len(phase.taught())))
+            limit = int(limit) if limit > 1 else max(1, int(limit * len(phase.training_data())))
         if isinstance(self._first.strategy, DDPStrategy):
             # A manual step may use only some of the parameters. Buffers are averaged instead.
             options["strategy"] = DDPStrategy(

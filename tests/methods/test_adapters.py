@@ -12,7 +12,6 @@ from torch import nn
 from torch.nn import functional as F
 
 from accelerator import DEVICE, pretending
-from albums import album, edit, learn, load, merge, unseen
 from harness import (
     assert_same_run,
     opened,
@@ -25,6 +24,7 @@ from harness import (
     succeed,
     tensors,
 )
+from photo_sets import album, edit, learn, load, merge, unseen
 from probes import Fixed, Perceptron
 from rp2f.config.options import Pooling
 from rp2f.data.features import LessonFeatures

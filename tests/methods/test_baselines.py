@@ -10,9 +10,9 @@ import torch
 from torch.nn import functional as F
 
 from harness import results, succeed
+from method_setups import batch_of, built, drift, lesson_of, step
 from rp2f.index.image_set import ImageSet
 from rp2f.methods import ER, ERACE, ICaRL
-from studying import batch_of, built, drift, lesson_of, step
 
 
 def in_task_two(method):

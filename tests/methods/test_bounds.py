@@ -2,7 +2,6 @@ from pathlib import Path
 
 import torch
 
-from albums import album
 from harness import (
     assert_same_run,
     changed,
@@ -15,6 +14,7 @@ from harness import (
     succeed,
     tiny_fit,
 )
+from photo_sets import album
 from rp2f.methods import Joint
 
 

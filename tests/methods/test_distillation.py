@@ -6,9 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from harness import changed, snapshot
-from rp2f.methods import LwF, LwM
-from rp2f.methods.lwm import attention, final_maps
-from studying import (
+from method_setups import (
     batch_of,
     built,
     change_of,
@@ -18,6 +16,8 @@ from studying import (
     lesson_of,
     pixels_of,
 )
+from rp2f.methods import LwF, LwM
+from rp2f.methods.lwm import attention, final_maps
 
 
 def test_lwf_is_silent_while_the_student_is_the_teacher_but_for_one_heads_offset():

@@ -8,12 +8,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from harness import changed, curves, random_lesson, snapshot, succeed, tiny_fit
+from method_setups import around_task_two, batch_of, built, gradients, pixels_of
 from rp2f.methods import DCPOC
 from rp2f.methods.dcpoc import Autoencoder
 from rp2f.methods.eft import Adapter
 from rp2f.methods.fas import decompose
 from rp2f.methods.mind import FREE
-from studying import around_task_two, batch_of, built, gradients, pixels_of
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from torch import nn
 
 import probes
 import rp2f as package
-from albums import album, fit
 from harness import METHODS, checkpoint_of, methods_but, probe, refused, results, succeed, tiny_fit
+from photo_sets import album, fit
 from rp2f.methods import Method
 from rp2f.networks import TensorStore
 

@@ -5,8 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from harness import changed, snapshot
-from rp2f.methods import SI, OnlineEWC
-from studying import (
+from method_setups import (
     batch_of,
     built,
     change_of,
@@ -16,6 +15,7 @@ from studying import (
     lesson_of,
     step,
 )
+from rp2f.methods import SI, OnlineEWC
 
 
 def flat(store):

@@ -8,10 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from harness import changed, random_lesson, snapshot
-from rp2f.maths.projection import null_space_projector
-from rp2f.methods import GEM, OWM, AdamNSCL
-from rp2f.networks.convolutions import patches
-from studying import (
+from method_setups import (
     around_task_two,
     batch_of,
     built,
@@ -21,6 +18,9 @@ from studying import (
     pixels_of,
     step,
 )
+from rp2f.maths.projection import null_space_projector
+from rp2f.methods import GEM, OWM, AdamNSCL
+from rp2f.networks.convolutions import patches
 
 DECAY = ["--optimizer.weight_decay", 0.1]
 

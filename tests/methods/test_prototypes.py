@@ -5,10 +5,10 @@ import torch
 from torch.nn import functional as F
 
 from harness import random_lesson
+from method_setups import around_task_two, batch_of, built, gradients, pixels_of
 from rp2f.errors import InputError
 from rp2f.methods import PASS, PRAKA
 from rp2f.methods.pass_ import rotated
-from studying import around_task_two, batch_of, built, gradients, pixels_of
 
 
 def on_task_two(method):

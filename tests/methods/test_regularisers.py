@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional as F
 
 from harness import changed, snapshot
+from method_setups import batch_of, drift, lesson_of, step
 from rp2f.methods import MAS, MUC, LwFSingle
 from rp2f.networks import ResNet
-from studying import batch_of, drift, lesson_of, step
 
 
 def grown(regulariser, *classes, sides=2):

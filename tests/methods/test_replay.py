@@ -8,11 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from harness import changed, curves, random_lesson, results, snapshot, succeed, tiny_fit
-from rp2f.data.augment import Augmentation
-from rp2f.methods import ABD, CLSER, DER
-from rp2f.methods.abd import Generator
-from rp2f.methods.parts.memory import Reservoir
-from studying import (
+from method_setups import (
     around_task_two,
     batch_of,
     built,
@@ -23,6 +19,10 @@ from studying import (
     pixels_of,
     step,
 )
+from rp2f.data.augment import Augmentation
+from rp2f.methods import ABD, CLSER, DER
+from rp2f.methods.abd import Generator
+from rp2f.methods.parts.memory import Reservoir
 
 
 def test_every_image_ever_offered_is_as_likely_to_be_kept():

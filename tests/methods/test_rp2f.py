@@ -16,12 +16,12 @@ from harness import (
     tiny_fit,
     write_folders,
 )
+from method_setups import change_of, first_logits
 from rp2f.data.module import TaskDataModule
 from rp2f.maths.losses import robustness_prior
 from rp2f.methods import RP2F
 from rp2f.methods.rp2f import FourSteps, Fusing
 from rp2f.networks import ResNet
-from studying import change_of, first_logits
 
 STEM = "stem.0.weight"
 

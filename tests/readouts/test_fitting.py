@@ -37,7 +37,9 @@ def head_of(features, labels, held_out=0.0):
     digests = torch.randint(2**62, (len(labels), 2))
     uses = torch.where(hash_fraction(digests[:, 0]) < held_out, Use.HOLDOUT, Use.TRAIN)
     index = (
-        ImageIndex.empty().including(ImageIndex.of(digests, labels, uses)).settled(digests[:, 1])
+        ImageIndex.empty()
+        .including(ImageIndex.of(digests, labels, uses))
+        .with_decisions(digests[:, 1])
     )
     lookup = FeatureLookup(ImageSet.empty([]), None, None).including(
         digests[:, 1], features.float()

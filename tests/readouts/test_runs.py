@@ -18,7 +18,7 @@ from harness import (
     tensors,
     tiny_fit,
 )
-from studying import pixels_of
+from method_setups import pixels_of
 
 RUN = Path("run")
 

@@ -134,7 +134,7 @@ class Reservoir(TensorStore):
         self._count += len(rows)
         held["offered"] += len(rows)
         if by_slot:
-            slots, taken = lesson.sent(torch.tensor([[*by_slot], [*by_slot.values()]]))
+            slots, taken = lesson.to_device(torch.tensor([[*by_slot], [*by_slot.values()]]))
             held["images"][slots] = lesson.pixels(rows[taken])
             held["labels"][slots] = labels[taken]
             if notes is not None:
@@ -144,8 +144,8 @@ class Reservoir(TensorStore):
         """Return a batch of distinct images, augmented afresh."""
         held = self.read()
         order = torch.randperm(self.filled, generator=lesson.generator)
-        slots = lesson.sent(order[: lesson.batch_size])
-        images = lesson.like_own(held["images"][slots])
+        slots = lesson.to_device(order[: lesson.batch_size])
+        images = lesson.augment(held["images"][slots])
         return Replayed(images, held["labels"][slots], held["notes"][slots])
 
 

@@ -12,7 +12,7 @@ from rp2f.maths.gaussian import Moments
 from rp2f.readouts.class_statistics import ClassStatistics
 from rp2f.storage.migrations.results import readout_of, results_from_format_1, results_from_format_2
 from rp2f.storage.migrations.settings import READOUT_OF_FORMAT_2, settings_from_format_2
-from rp2f.storage.schema import STATISTICS, index_tensors
+from rp2f.storage.schema import STATISTICS_PREFIX, index_tensors
 
 _OWN_PREDICTION = ("EFT", "FAS", "MIND", "DCPOC")  # methods without a plain encoder and heads
 _FOUR_STAGE_DEPTHS = (10, 18, 34)
@@ -34,7 +34,7 @@ def migrated_checkpoint(checkpoint: dict[str, Any], stated: int) -> dict[str, An
 
 def _add_axes(tensors: dict[str, Tensor]) -> None:
     """Add empty axes and staleness to the class statistics, and to an unfinished stream's copy."""
-    for prefix in (STATISTICS, "readouts.fitted.drift.statistics."):
+    for prefix in (STATISTICS_PREFIX, "readouts.fitted.drift.statistics."):
         if (sums := tensors.get(f"{prefix}sums")) is not None:
             tensors[f"{prefix}axes"] = torch.zeros(len(sums), 0, sums.shape[1])
             tensors[f"{prefix}staleness"] = torch.zeros(len(sums), dtype=torch.float64)
@@ -135,7 +135,9 @@ def _sum_up_gaussians(tensors: dict[str, Tensor]) -> None:
         sums = means * counts[:, None]
         moments = Moments(counts, sums, count * covariance + means.T @ sums, 0 * count)
         statistics = ClassStatistics.of(moments)
-        tensors |= {STATISTICS + name: tensor for name, tensor in statistics.written().items()}
+        tensors |= {
+            STATISTICS_PREFIX + name: tensor for name, tensor in statistics.written().items()
+        }
 
 
 def _rename(tensors: dict[str, Tensor], old: str, new: str) -> None:

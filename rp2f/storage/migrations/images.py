@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rp2f.console import ignore
 from rp2f.data.source import DataSource, FixedSplit
-from rp2f.images.labelled_files import Files, LabelledFiles
+from rp2f.images.inputs import Files
+from rp2f.images.labelled_files import LabelledFiles
 from rp2f.images.layout import Layout, list_classes
 from rp2f.images.names import normalise_name
 from rp2f.index.digests import of_file
@@ -28,7 +29,7 @@ class SourceWithoutDigests(DataSource):
         if self.dataset != "folders":
             return super().fixed_split(list_files, reader, holdout)
         labelled, held = list_files(self.unrecorded), ImageSet.empty([])
-        with reader.training():
+        with reader.detecting_bit_depth():
             train = reader.read({name: labelled.train.get(name, []) for name in self.unrecorded})
         if holdout and not labelled.test:
             train, held = train.split_by_position(holdout)
@@ -41,7 +42,7 @@ class SourceWithoutDigests(DataSource):
             lambda: reader.unseen(reader.read(test()) if test else held),
         )
 
-    def unlearnt(self, folder: Path, files: Files, reader: ImageReader) -> Files:
+    def scorable_files(self, folder: Path, files: Files, reader: ImageReader) -> Files:
         """Return the files that are safe to score: in the training folder, only the held-out ones.
 
         In other folders, copies of training files are recognised as long as the originals exist.

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
-from albums import TRUST, album, edit, fit, load, photo, unseen
 from harness import TESTS, predicted, refused, succeed
+from photo_sets import TRUST, album, edit, fit, load, photo, unseen
 from rp2f.model.evaluator import Evaluator
 from rp2f.reports.mistakes import mistakes_page
 from rp2f.results.metrics import Answer

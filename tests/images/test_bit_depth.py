@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import rp2f as package
-from drawings import in_16_bits
+from awkward_images import in_16_bits
 from harness import CLASSES, checkpoint_of, folder_fit, predicted, refused, succeed
 from rp2f.config.options import DataOptions
 from rp2f.data.module import TaskDataModule

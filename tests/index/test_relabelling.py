@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import rp2f as package
-from albums import TRUST, album, assert_same_model, fit, info, learn, load
 from harness import copy_classes, folder_fit, refused, results, succeed
+from photo_sets import TRUST, album, assert_same_model, fit, info, learn, load
 
 
 @pytest.fixture(scope="module")

@@ -79,8 +79,8 @@ def test_a_study_killed_halfway_finishes_on_a_second_call(images, finished):
         stored = [results(RUNS / line["method"] / f"seed{seed}") for seed in (0, 1)]
         assert stored[0]["tasks"] == stored[1]["tasks"]
         a, b = (statistics.fmean(each["class_il"]["matrix"][-1]) for each in stored)
-        as_input_error = [float(line[key]) for key in ("class_il_acc", "class_il_acc_sd")]
-        assert as_input_error == pytest.approx([(a + b) / 2, abs(a - b) / 2**0.5], abs=1e-5)
+        reported = [float(line[key]) for key in ("class_il_acc", "class_il_acc_sd")]
+        assert reported == pytest.approx([(a + b) / 2, abs(a - b) / 2**0.5], abs=1e-5)
 
 
 @pytest.mark.slow

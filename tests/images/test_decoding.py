@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from torchvision import transforms
 
-from drawings import AWKWARD, COLOUR, GREY, RAMP, in_16_bits, turned
+from awkward_images import AWKWARD, COLOUR, GREY, RAMP, in_16_bits, turned
 from rp2f.images import decoding
 from rp2f.images.decoding import BrokenImage, NotAnImage
 from rp2f.images.preprocessing import Preprocessing

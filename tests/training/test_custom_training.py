@@ -29,11 +29,11 @@ from harness import (
     tensors,
     tiny_fit,
 )
+from method_setups import batch_of, built, lesson_of
 from rp2f.cli.fit import RunCLI
 from rp2f.config.options import DataOptions
 from rp2f.data.transforms import augmentation_of
 from rp2f.methods import Finetune
-from studying import batch_of, built, lesson_of
 
 AUTO = {"class_path": "AutoAugment", "init_args": {"policy": "CIFAR10"}}
 RECIPE = (

@@ -10,8 +10,7 @@ import torchvision
 import yaml
 from PIL import Image
 
-from albums import album
-from drawings import COLOUR
+from awkward_images import COLOUR
 from harness import (
     CLASSES,
     checkpoint_of,
@@ -22,6 +21,7 @@ from harness import (
     saved,
     succeed,
 )
+from photo_sets import album
 from rp2f import load
 from rp2f.config.options import Pooling
 from rp2f.images.decoding import prepare
@@ -227,7 +227,7 @@ def test_torchvisions_own_files_load_and_give_maps_of_several_depths(name):
     }
     torch.save({k: v for k, v in dotted.items() if "num_batches" not in k}, "weights.pth")
     backbone = Pretrained(f"torchvision/{name}", "weights.pth", freeze_batch_norm=False).eval()
-    backbone.take_size(64)
+    backbone.set_image_size(64)
     backbone.load_pretrained()
     loaded = backbone.network.state_dict()
     assert all(loaded[key].equal(state[key]) for key in loaded if "pos_embedding" not in key)

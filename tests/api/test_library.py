@@ -13,8 +13,19 @@ import pytest
 import torch
 
 import rp2f as package
-from albums import FIXED, TRUST, album, arrays, assert_same_model, edit, fit, learn, load, unseen
 from harness import checkpoint_of, finish, python, results, succeed
+from photo_sets import (
+    FIXED,
+    TRUST,
+    album,
+    arrays,
+    assert_same_model,
+    edit,
+    fit,
+    learn,
+    load,
+    unseen,
+)
 from rp2f.cli.fit import RunCLI
 from rp2f.errors import RunError
 from rp2f.networks.network import Network

@@ -9,8 +9,8 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset, TensorDatas
 from torchvision.datasets import ImageFolder
 
 import rp2f as package
-from albums import FIXED, album, arrays, assert_same_model, load, photo, unseen
 from harness import finish, python
+from photo_sets import FIXED, album, arrays, assert_same_model, load, photo, unseen
 
 
 @pytest.fixture(scope="module")

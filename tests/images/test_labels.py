@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import rp2f as package
-from albums import FIXED, TRUST, album, edit, fit, info, learn, load, merge, photo
 from harness import refused, succeed
+from photo_sets import FIXED, TRUST, album, edit, fit, info, learn, load, merge, photo
 
 
 def table(file, **counts):

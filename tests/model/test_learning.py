@@ -8,7 +8,6 @@ import pytest
 import torch
 from PIL import Image
 
-from albums import TRUST, album, assert_same_model, fit, info, learn, load, photo, unseen
 from harness import (
     TESTS,
     checkpoint_of,
@@ -20,6 +19,7 @@ from harness import (
     succeed,
     tensors,
 )
+from photo_sets import TRUST, album, assert_same_model, fit, info, learn, load, photo, unseen
 from rp2f.index import reader
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from albums import TRUST, album, assert_same_model, edit, fit, info, learn, load, merge, unseen
 from harness import TESTS, checkpoint_of, copy_classes, predicted, refused, results, succeed
+from photo_sets import TRUST, album, assert_same_model, edit, fit, info, learn, load, merge, unseen
 
 PHOTOS = {"ant": 40, "bee": 20, "cat": 50, "dog": 8}
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from albums import TRUST, album, assert_same_model, edit, fit, info, learn
 from harness import refused, results, succeed
+from photo_sets import TRUST, album, assert_same_model, edit, fit, info, learn
 from rp2f.config.options import DataOptions
 from rp2f.errors import InputError
 from rp2f.images.csv_labels import read_table

@@ -128,8 +128,8 @@ def test_a_users_own_code_counts_and_its_comments_do_not(root, tmp_path, monkeyp
 
 def test_a_callback_counts_unless_it_only_watches(root):
     succeed(*fit(root, "runs/0"))
-    watching = ["--trainer.callbacks+", "LearningRateMonitor"]
-    assert "Nothing to train" in succeed(*fit(root, "runs/0", *watching)).out
+    observe_inputs = ["--trainer.callbacks+", "LearningRateMonitor"]
+    assert "Nothing to train" in succeed(*fit(root, "runs/0", *observe_inputs)).out
     assert "callbacks: was none, now probes.Shrink" in refused(
         *fit(root, "runs/0", *probe("Shrink"))
     )

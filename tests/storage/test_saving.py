@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import rp2f as package
-from albums import edit
 from harness import checkpoint_of, refused, succeed, tiny_fit
+from photo_sets import edit
 from rp2f.atomic import write_atomically
 
 

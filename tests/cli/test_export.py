@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from drawings import AWKWARD, half_transparent, in_16_bits
+from awkward_images import AWKWARD, half_transparent, in_16_bits
 from harness import CLASSES, TESTS, checkpoint_of, folder_fit, predicted, refused, succeed
 
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import rp2f as package
-from drawings import COLOUR, from_a_phone, turned
+from awkward_images import COLOUR, from_a_phone, turned
 from harness import (
     CLASSES,
     METHODS,

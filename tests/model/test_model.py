@@ -108,6 +108,7 @@ def test_predicting_imports_none_of_the_slow_libraries(images, finished):
     ]
     slow = {"lightning", "torchmetrics", "torchvision", "timm", "matplotlib", "torch._dynamo"}
     code = f"import sys, rp2f.cli as c; assert not any(map(c.main, {commands})); "
+    code += f"import rp2f; rp2f.load({commands[0][2]!r}); "
     outcome = finish(python("-c", code + f"assert not (found := {slow} & {{*sys.modules}}), found"))
     assert outcome.status == 0, outcome.err
 

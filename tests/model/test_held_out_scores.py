@@ -11,8 +11,8 @@ from scipy.stats import binomtest
 
 import rp2f as package
 from accelerator import pretending
-from albums import FIXED, TRUST, album, assert_same_model, edit, fit, learn, load, photo, unseen
 from harness import folder_fit, results, succeed
+from photo_sets import FIXED, TRUST, album, assert_same_model, edit, fit, learn, load, photo, unseen
 from rp2f.results.metrics import interval
 
 KINDS = [f"kind {number}" for number in range(8)]

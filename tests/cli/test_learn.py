@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from albums import album
 from harness import (
     CLASSES,
     METHODS,
@@ -19,6 +18,7 @@ from harness import (
     succeed,
     tensors,
 )
+from photo_sets import album
 
 
 def learn(old, root, run_dir, *more):

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import rp2f as package
-from albums import FIXED, album, assert_same_model, edit, fit, learn, merge, photo
 from harness import succeed
+from photo_sets import FIXED, album, assert_same_model, edit, fit, learn, merge, photo
 from rp2f.index.classes import Edit
 from rp2f.model import merging, updating
 
