@@ -43,10 +43,13 @@ WITHOUT_SHARED_ENCODER = ("eft", "fas", "mind", "dcpoc")
 BOTH = ("--readouts", "[native, fitted]")
 
 
+def cases(values, *, quick):
+    """Parameters for a long test. Only `make test-all` runs more than those in `quick`."""
+    return [pytest.param(each, marks=() if each in quick else pytest.mark.slow) for each in values]
+
+
 def methods_but(*left_out, quick):
-    """Parameters for a long test of every method. Only `make test-all` runs more than `quick`."""
-    marks = {name: () if name in quick else pytest.mark.slow for name in METHODS}
-    return [pytest.param(name, marks=marks[name]) for name in METHODS if name not in left_out]
+    return cases([name for name in METHODS if name not in left_out], quick=quick)
 
 
 @dataclass

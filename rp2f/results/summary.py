@@ -79,8 +79,8 @@ def change_table(change: dict[str, Any]) -> str:
         lines.append("No old class lost more than one photo.")
     if estimated := change["estimated"]:
         lines.append(
-            f"{estimated:,} images were scored by features kept from before the encoder trained. "
-            "Those cannot show what it forgot."
+            f"For {counted(estimated, 'image')}, the score used features from before the encoder "
+            "trained. Those cannot show what it forgot."
         )
     return "\n".join(lines)
 

@@ -15,6 +15,7 @@ from harness import (
     METHODS,
     assert_same_run,
     board,
+    cases,
     curves,
     opened,
     position,
@@ -51,8 +52,10 @@ def test_the_demo_reaches_95_percent_and_forgets_less_than_finetuning():
     assert outcome.err == ""
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("protocol", sorted(set(PROTOCOLS) - {"digits.yaml", "folders.yaml"}))
+@pytest.mark.parametrize(
+    "protocol",
+    cases(sorted(set(PROTOCOLS) - {"digits.yaml", "folders.yaml"}), quick=["cifar100-vit.yaml"]),
+)
 def test_every_protocol_runs(images, tmp_path, protocol):
     root = write_tiny_imagenet(tmp_path / "tiny") if "tiny" in protocol else images
     small = ["--backbone.width", 2]

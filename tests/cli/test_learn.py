@@ -42,7 +42,7 @@ def flat(images, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("method", methods_but("joint", "mind", quick=("rp2f", "frozen", "derpp")))
+@pytest.mark.parametrize("method", methods_but("joint", "mind", quick=["rp2f"]))
 def test_learning_without_the_old_images_matches_a_run_that_had_the_task(images, tmp_path, method):
     succeed(*folder_fit(images, whole := tmp_path / "whole", *METHODS[method]))
     old = copy_classes(images, tmp_path / "old", CLASSES[:4])

@@ -237,10 +237,10 @@ def test_every_format_is_written_without_torch_and_names_stay_text():
         ("a---b!`", r"a-{}-{}-b!\textasciigrave{}"),
     ],
 )
-def test_latex_prints_a_name_as_it_was_typed(name, own_spelling, no_figures):
+def test_latex_prints_a_name_as_it_was_typed(name, spelt, no_figures):
     run("a", [[90], [80, 60]], config={"variant": name})
     rows()
-    assert f"\n{own_spelling} & $1$" in Path("out/tables.tex").read_text(encoding="utf-8")
+    assert f"\n{spelt} & $1$" in Path("out/tables.tex").read_text(encoding="utf-8")
 
 
 def test_a_real_run_is_read_as_it_was_written(finished, no_figures):

@@ -47,7 +47,7 @@ def digits(tmp_path_factory):
     return fit
 
 
-@pytest.mark.parametrize("method", methods_but("finetune", "joint", quick=()))
+@pytest.mark.parametrize("method", methods_but("finetune", "joint", quick=["lwf"]))
 def test_digits_reach_80_percent_with_less_forgetting_than_finetuning(digits, method):
     assert digits(method)["acc"] >= 80
     # How much fine-tuning forgets swings with the seed, and with the processor's rounding.

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from harness import METHODS, methods_but, refused, saved, succeed, tiny_fit
+from harness import METHODS, cases, methods_but, refused, saved, succeed, tiny_fit
 from probes import AllFrozen, HalfFrozen
 
 
@@ -13,8 +13,10 @@ def weights(run):
     return saved(Path(run))["state_dict"]
 
 
-@pytest.mark.parametrize("method", ["finetune", "rp2f", "rp2f-paper", "si", "clser", "gpm", "eft"])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "method",
+    cases(["finetune", "rp2f", "rp2f-paper", "si", "clser", "gpm", "eft"], quick=["finetune"]),
+)
 def test_frozen_weights_stay_and_thawed_ones_train_also_after_a_stop(images, method):
     options = [*METHODS[method], "--backbone", "probes.HalfFrozen", "--optimizer.weight_decay", 0.1]
     for task in (1, 2):

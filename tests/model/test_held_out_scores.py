@@ -73,6 +73,7 @@ def test_series_keep_the_promise_of_a_frozen_model():
     assert_same_model(model, package.fit(photos, **FIXED))
 
 
+@pytest.mark.slow
 def test_series_are_left_out_on_a_device_and_after_training_too():
     root = in_folders("photos", {kind: frames(kind) for kind in KINDS})
     with pretending():

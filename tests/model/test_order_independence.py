@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rp2f as package
-from harness import succeed
+from harness import cases, succeed
 from photo_sets import FIXED, album, assert_same_model, edit, fit, learn, merge, photo
 from rp2f.index.classes import Edit
 from rp2f.model import merging, updating
@@ -23,9 +23,7 @@ def grouped(photos):
     return found
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=pytest.mark.slow if seed > 5 else ()) for seed in range(60)]
-)
+@pytest.mark.parametrize("seed", cases(range(60), quick=[0, 1]))
 def test_any_history_gives_the_model_of_one_fit(seed):
     """A correction is never held out, so histories with corrections hold nothing out."""
     rng, corrects = random.Random(seed), seed % 2

@@ -25,7 +25,7 @@ RUN = Path("run")
 
 @pytest.mark.parametrize(
     "method",
-    methods_but(*WITHOUT_SHARED_ENCODER, quick=("rp2f", "frozen", "clser", "muc-lwf")),
+    methods_but(*WITHOUT_SHARED_ENCODER, quick=["rp2f", "frozen"]),
 )
 def test_a_methods_weights_are_the_same_under_any_readout(images, finished, method):
     alone = results(finished(method))["readouts"]

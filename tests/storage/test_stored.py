@@ -15,6 +15,7 @@ import yaml
 from harness import (
     CLASSES,
     TESTS,
+    cases,
     checkpoint_of,
     copy_classes,
     predicted,
@@ -117,7 +118,7 @@ def test_a_stored_run_is_scored_and_continued(name, tmp_path):
     assert min(results(run)["task_il"]["matrix"][-1]) >= min(*matrix[-1], 75) - 25
 
 
-@pytest.mark.parametrize("name", BETWEEN_TASKS)
+@pytest.mark.parametrize("name", cases(BETWEEN_TASKS, quick=BETWEEN_TASKS[::4]))
 def test_a_stored_model_learns_new_classes(name, images, tmp_path):
     new = copy_classes(images, tmp_path / "new", CLASSES[:2])
     succeed(

@@ -233,7 +233,6 @@ def slurm(tmp_path, monkeypatch):
     monkeypatch.setattr("rp2f.sweeps.slurm.POLL_SECONDS", 0.1)
 
 
-@pytest.mark.slow
 def test_under_slurm_the_runs_are_one_array(slurm, images, finished):
     command = sweep(images, {"a": None}, seeds=[0, 1], jobs=1, slurm={"partition": "short"})
     assert "Submitted SLURM job 7" in succeed(*command).out

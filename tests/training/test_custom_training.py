@@ -47,8 +47,7 @@ def rates(run_dir):
     return [rate for _, rate in curves(Path(run_dir))["learning_rate"]]
 
 
-@pytest.mark.parametrize("method", methods_but(quick=("rp2f",)))
-@pytest.mark.slow
+@pytest.mark.parametrize("method", methods_but(quick=["finetune"]))
 def test_a_whole_recipe_resumes_exactly(images, method):
     options = [*METHODS[method], *RECIPE, "--stop_after_task", 2]
     succeed(*tiny_fit(images, "whole", *options))

@@ -75,7 +75,6 @@ def test_dropout_resumes_exactly_too(images, tmp_path):
     assert_same_run(tmp_path / "a", tmp_path / "b")
 
 
-@pytest.mark.slow
 def test_a_live_process_holds_the_folder_and_a_killed_one_is_continued(images, finished, tmp_path):
     command = tiny_fit(images, tmp_path)
     process = start(*command, *probe("AtBatch", task=2, epoch=2, action="wait"))

@@ -17,6 +17,7 @@ from harness import (
     CLASSES,
     METHODS,
     assert_same_run,
+    cases,
     class_image,
     copy_classes,
     finish,
@@ -129,27 +130,10 @@ def test_a_frozen_encoder_ends_as_if_it_had_had_all_images_at_once(domains, tmp_
         )
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        "rp2f",
-        *(
-            pytest.param(m, marks=slow)
-            for m in (
-                "rp2f-paper",
-                "er",
-                "er-ace",
-                "derpp",
-                "clser",
-                "si",
-                "oewc",
-                "joint",
-                "rp2f-adapters",
-            )
-        ),
-    ],
-)
-@pytest.mark.slow
+OF_DOMAINS = "rp2f rp2f-paper er er-ace derpp clser si oewc joint rp2f-adapters"
+
+
+@pytest.mark.parametrize("method", cases(OF_DOMAINS.split(), quick=["joint"]))
 def test_domains_resume_exactly(domains, method):
     succeed(*by_domain(domains, "whole", *METHODS[method]))
     finish_despite_interruptions(by_domain(domains, "cut", *METHODS[method]), Path("cut"))

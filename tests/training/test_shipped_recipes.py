@@ -178,6 +178,7 @@ def test_a_photo_and_its_mirror_image_get_one_answer_also_after_learning_more(im
         assert own == mirrored != other
 
 
+@pytest.mark.slow
 def test_the_onnx_file_mirrors_too(images, run):
     onnxruntime = pytest.importorskip("onnxruntime")
     succeed("export", "--ckpt_path", run, "--output", "m.onnx")
