@@ -3,7 +3,7 @@
 import json
 import os
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 
@@ -57,6 +57,7 @@ def _locate(name: str) -> Path:
     raise InputError(f"There is no configuration file {name}. {hint}")
 
 
+@lru_cache(64)  # a sweep reads the same files for every variant, and no caller changes the result
 def _parse(path: object, text: str) -> Settings:
     try:
         root, settings = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)

@@ -1,12 +1,12 @@
 """The options of a run, and the plain values that they resolve to."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 from torch.optim import Optimizer
@@ -113,9 +113,8 @@ class RunConfig:
     def of(cls, options: Namespace, parent: StoredRun | None = None) -> "RunConfig":
         """Check resolved options, and turn them into plain values."""
         parser = run_parser(learns=parent is not None)
-        settings = yaml.safe_load(
-            parser.dump(validated(parser, options), skip_unset=False, skip_validation=True)
-        )
+        how: Settings = {"format": "json", "skip_unset": False, "skip_validation": True}
+        settings = json.loads(parser.dump(validated(parser, options), **how))
         own = {key: settings.pop(key) for key in ("run_dir", "stop_after_task", "restart")}
         settings = {k: v for k, v in settings.items() if k not in ("tuned", "recipe", "trust")}
         if parent:
