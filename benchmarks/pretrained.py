@@ -1,4 +1,4 @@
-"""Run methods under `folders.yaml` on four sets, and store their results for the manual's table.
+"""Run methods under `folders.yaml` on sets of photos, and store their results for the manual.
 
     python -m benchmarks.pretrained rp2f-adapters frozen ranpac --data DIR [--seeds 0 1 2]
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks.storing import RESULTS, store
 
 TASKS = {"gtsrb": 5, "grocery": 9, "eurosat": 5, "cifar100": 10}
+TASKS |= {"waste": 3, "hands": 2, "ucmerced": 3}  # no setting was chosen on these
 CIFAR_IMAGES = {"train": 50, "test": 20}
 BOTH = ["--readouts=[fitted, native]"]
 VARIANTS = {

@@ -31,6 +31,7 @@ from rp2f.index.image_set import ImageSet
 from rp2f.index.new_images import by_class, read_update
 from rp2f.index.reader import ImageReader
 from rp2f.model import merging, updating
+from rp2f.model.encoder_report import why_untrained
 from rp2f.model.evaluator import Evaluator
 from rp2f.model.model import Model
 from rp2f.model.onnx_file import to_onnx
@@ -127,21 +128,22 @@ class Classifier(Model):
         """Return a model that knows these photos too. The keywords are `rp2f learn`'s options.
 
         It takes the command's first steps, `read_update` and `add_images`. Only with options, or
-        with several new classes to train on, does it need a run around them.
+        with photos to train on, does it need a run around them.
         """
         updating.require_changeable(self.metadata, "The model")
         if not options:
             data = DataOptions("folders", tasks=1, **self.metadata.settings["data"])
             known, reader = self.registry, ImageReader(self.metadata.preprocessing)
             files = list_for_training(photos, data, known.names, reader.warn)
+            listed = reader.warnings()
             new_classes = by_class(files.train, known, ImageReader()).keys() - {*known.classes}
-            if len(new_classes) < 2 or self._only_adds_statistics:
-                model = self._with_images(files, data, reader, relabel)
+            needs_no_task = len(new_classes) < 2 or self._only_adds_statistics
+            if needs_no_task and (model := self._with_images(files, data, reader, relabel)):
                 _warn(reader.warnings())
                 return model
             if not isinstance(photos, str | os.PathLike):  # an iterator can be listed only once
                 photos = files.train
-                _warn(reader.warnings())
+                _warn(listed)
         stored, tensors = self.stored()
         checkpoint = Checkpoint.in_memory(stored, {name: t.cpu() for name, t in tensors.items()})
         own = {"ckpt_path": checkpoint.path, "relabel": relabel}
@@ -187,14 +189,21 @@ class Classifier(Model):
     @messages_logged()
     def _with_images(
         self, files: LabelledFiles, data: DataOptions, reader: ImageReader, relabel: bool
-    ) -> "Classifier":
-        known, model = self.registry, self._copy()
+    ) -> "Classifier | None":
+        """Return a model with these photos in its statistics, or None if they are to train it."""
+        known, least = self.registry, self.metadata.least_images
         new, grown = read_update(files, known, reader, data, partial(are_guesses, self), relabel)
+        selection = new.selection(known, grown, len(grown.tasks))
+        if least and not selection.shortfall(least):
+            return None
+        model, reason = self._copy(), why_untrained(self.metadata, selection)
         model.metadata.preprocessing = reader.preprocessing
         updating.add_images(model, grown, new.images)
         scored = new.scorable_images(grown.index, validation=False)
         measure = partial(_change, self._without_report(), model._without_report(), scored)
-        model.last_update = replace(UpdateReport.of(new, known, grown), measure=measure)
+        model.last_update = replace(
+            UpdateReport.of(new, known, grown), why_untrained=reason, measure=measure
+        )
         return model
 
     def _without_report(self) -> "Classifier":

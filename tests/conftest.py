@@ -3,11 +3,13 @@ import os
 from unittest.mock import patch
 
 import pytest
+import timm
 import torch
 from filelock import FileLock
 from tensorboard.summary.writer import event_file_writer
 
 from harness import METHODS, succeed, tiny_fit, write_folders
+from photo_sets import adapter_fit, album
 from rp2f.training.loggers import RunTensorBoard
 
 torch.set_num_threads(1)  # as in the subprocesses, whose results must match bit for bit
@@ -74,3 +76,24 @@ def finished(images, made_once):
             )
 
     return run
+
+
+@pytest.fixture(scope="session")
+def weights(made_once):
+    """A file with the random weights of a tiny ViT."""
+
+    def fill(file):
+        torch.manual_seed(0)
+        torch.save(timm.create_model("test_vit").state_dict(), file)
+
+    return made_once("weights.pth", fill)
+
+
+@pytest.fixture(scope="session")
+def adapted(weights, made_once):
+    """A folder with `photos` of two classes, and the run `v1` of the default method on them."""
+
+    def fill(folder):
+        succeed(*adapter_fit(weights, album(folder / "photos", ant=24, bee=24), folder / "v1"))
+
+    return made_once("adapted", fill)

@@ -56,6 +56,17 @@ def fit(root, run_dir, *more):
     ]
 
 
+def adapter_fit(weights, root, run_dir, *more):
+    """The default method on a tiny ViT. It trains in float32, so that all machines agree."""
+    return [
+        *("fit", "--config=folders.yaml", "--data.root", root, "--run_dir", run_dir),
+        *("--backbone.name=timm/test_vit@32", "--backbone.weights", weights),
+        *("--trainer.accelerator=cpu", "--bfloat16=false"),
+        '--config={"method.least_images": 30, "method.lr": 0.001, "trainer.max_epochs": 2}',
+        *more,
+    ]
+
+
 def learn(old, root, run_dir, *more):
     options = [*TRUST, "--trainer.logger=false", *more]
     return ["learn", "--ckpt_path", old, "--data.root", root, "--run_dir", run_dir, *options]

@@ -1,6 +1,7 @@
 # Your own images, in one folder for each class, on DINOv2-S (Oquab et al., 2024; Apache 2.0).
 format: 2
 protocol: folders
+bfloat16: true  # for training alone, and only where the hardware has it
 data:
   dataset: folders
   tasks: 1
@@ -19,7 +20,7 @@ readout:
 optimizer:
   lr: 0.00003
 trainer:
-  max_epochs: 2
+  max_epochs: 4
 method:
   class_path: FusedAdapters
 tuned:

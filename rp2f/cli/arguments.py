@@ -71,7 +71,7 @@ def add_device_arguments(parser: ArgumentParser) -> None:
 def open_model(options: Namespace, checkpoint: Checkpoint | None = None) -> Model:
     checkpoint = checkpoint or read_checkpoint(options.ckpt_path)
     if checkpoint.model.mid_task:
-        note(f"{checkpoint.path} was saved in the middle of task {checkpoint.model.learnt + 1}.")
+        note(f"{checkpoint.path} was saved in the middle of {checkpoint.model.place}.")
     return Model.open(checkpoint, options.trust)
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import redirect_stderr
 from typing import Any
 
+from torch import Tensor
+
 from rp2f.atomic import write_atomically
 from rp2f.cli.arguments import (
     PlainParser,
@@ -21,6 +23,7 @@ from rp2f.config.parser import add_model_arguments, add_trust_argument
 from rp2f.console import note
 from rp2f.errors import InputError, counted
 from rp2f.index.classes import Edit
+from rp2f.index.image_index import Use
 from rp2f.model.merging import merge_models
 from rp2f.model.model import Model
 from rp2f.model.onnx_file import to_onnx
@@ -103,24 +106,29 @@ def info_command(args: list[str]) -> None:
     add_model_arguments(parser := new_parser("info"))
     add_output_arguments(parser, "A JSON file to write the same to.")
     options = parse(parser, args)
-    facts = _facts(read_checkpoint(options.ckpt_path))
+    facts = _facts(checkpoint := read_checkpoint(options.ckpt_path))
     if options.output is not None:
         text = json.dumps(facts, indent=2) + "\n"
         write_atomically(output_file(options, ".json"), text.encode())
     height, width = facts["input_size"]
+    photos = counted(sum(filter(None, facts["trained"].values())), "recorded photo")
+    part = "the encoder" if checkpoint.model.can_subtract_images else "the encoder or its heads"
     lines = [
         f"Method:   {facts['method']}, with the {facts['readout']} read-out",
         f"Encoder:  {facts['encoder']}",
         f"Input:    {width}x{height}",
         f"Format:   {facts['format']}",
         f"Classes:  {len(facts['classes']):,} in {counted(len(facts['tasks']), 'task')}",
-        f"{'task':>6} {'learnt':>9} {'held out':>9}  class",
+        f"Trained:  {part}, on {photos}",
+        f"{'task':>6} {'learnt':>9} {'held out':>9} {'trained':>9}  class",
     ]
     for number, task in enumerate(facts["tasks"], start=1):
         for name in task:
-            counts = (facts[key][name] for key in ("classes", "held_out"))
-            learnt, held = ("unknown" if count is None else f"{count:,}" for count in counts)
-            lines.append(f"{number:>6} {learnt:>9} {held:>9}  {name}")
+            counts = (facts[key][name] for key in ("classes", "held_out", "trained"))
+            learnt, held, trained = (
+                "unknown" if count is None else f"{count:,}" for count in counts
+            )
+            lines.append(f"{number:>6} {learnt:>9} {held:>9} {trained:>9}  {name}")
     for old, new in facts["edits"].items():
         fate = "are left out" if new is None else f"count as {new!r}"
         lines.append(f"Photos that are labelled {old!r} {fate}.")
@@ -131,13 +139,16 @@ def _facts(checkpoint: Checkpoint) -> dict[str, Any]:
     metadata = checkpoint.model
     known = checkpoint.registry.with_tasks(metadata.tasks[: metadata.learnt or None])
     counts, index = known.counts(), known.index
-    held = index.labels[~index.learnt].bincount(minlength=len(counts)).tolist()
+
+    def per_class(chosen: Tensor) -> dict[str, int | None]:
+        found = index.labels[chosen].bincount(minlength=len(counts)).tolist()
+        return {n: None if counts[n] is None else own for n, own in zip(counts, found, strict=True)}
+
     edits = {old: known.after_edits(old) for old, _ in metadata.edits}
     return {
         "classes": counts,
-        "held_out": {
-            n: None if counts[n] is None else h for n, h in zip(counts, held, strict=True)
-        },
+        "held_out": per_class(~index.trainable),
+        "trained": per_class(index.uses == Use.IN_WEIGHTS),
         "tasks": known.tasks,
         "edits": {old: new for old, new in edits.items() if old != new},
         "encoder": metadata.encoder,

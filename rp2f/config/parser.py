@@ -54,7 +54,9 @@ class Layer:
 
     def apply(self, parser: ArgumentParser, config: Namespace) -> None:
         """Merge the layer into `config`. Paths in a file are relative to that file's folder."""
-        text = str(self.file) if self.verbatim else json.dumps(self.settings, default=str)
+        # jsonargparse enters a file's folder, in all threads. rp2f's own files do not need that.
+        by_path = self.verbatim and not self.shipped_as
+        text = str(self.file) if by_path else json.dumps(self.settings, default=str)
         with parser_context(parent_parser=parser, lenient_check=True):  # as while it parses flags
             ActionConfigFile.apply_config(parser, config, "config", text)
 

@@ -25,9 +25,10 @@ class Batch(NamedTuple):
 class Lesson:
     """The training images that a method may see at one time: one task's, or several for `joint`.
 
-    Labels count from the lesson's first class. Iterating gives this process's share of one epoch's
-    batches. All other ways of reading it give every process the same images. All randomness comes
-    from `generator`, which the task loop reseeds.
+    Labels count from the lesson's first class. In an update of `rp2f-adapters`, known classes may
+    follow those of its `tasks`, which may then be none. Iterating gives this process's share of one
+    epoch's batches. All other ways of reading it give every process the same images. All randomness
+    comes from `generator`, which the task loop reseeds.
     """
 
     tasks: range
@@ -44,12 +45,13 @@ class Lesson:
     untaught: int = 0  # how many earlier tasks were added without training; `tasks` skips them
     stages: range | None = None  # its domains or windows, in scenarios that have a single task
     streams: bool = False  # whether it is a stream's window: unshuffled, and blind to boundaries
+    repeated: int = 0  # how many of its teaching classes have trained the encoder before
     cached_activations: dict[object, CachedActivations] = field(default_factory=dict, init=False)
 
     @property
     def task(self) -> int:
         """The newest task, counted from 0."""
-        return self.tasks[-1]
+        return self.tasks.stop - 1
 
     @property
     def earlier(self) -> int:

@@ -12,6 +12,7 @@ from lightning import LightningDataModule
 from rp2f.config.options import DataOptions
 from rp2f.data.augment import Augmentation, Normalisation
 from rp2f.data.batches import Batch, Lesson, batch_sizes
+from rp2f.data.review import Review
 from rp2f.data.source import DataSource, FixedSplit, require_images
 from rp2f.data.transforms import augmentation_of
 from rp2f.data.unrelated import DOWNLOADS, read_unrelated, require_separate
@@ -19,6 +20,7 @@ from rp2f.errors import InputError, first_few
 from rp2f.images.csv_paths import ImagesGone
 from rp2f.images.labelled_files import LabelledFiles, Photos, list_for_training
 from rp2f.images.preprocessing import Preprocessing
+from rp2f.index.at_hand import Selection
 from rp2f.index.classes import ClassRegistry
 from rp2f.index.digests import FILE, PIXELS, DigestSet, fingerprint
 from rp2f.index.image_index import ImageIndex
@@ -63,6 +65,7 @@ class TaskDataModule(LightningDataModule):
         self.sources: list[DataSource] = []
         self.lacking = torch.empty(0, dtype=torch.long)  # digests of test images of unknown classes
         self._counts: dict[str, int] = {}
+        self.review: Review | None = None
         self.fingerprints: dict[str, str] = {}
         self.lesson: Lesson | None = None  # what `train_dataloader` serves
         self.columns: list[int] = []  # the task of each column that `test_dataloader` serves
@@ -98,7 +101,8 @@ class TaskDataModule(LightningDataModule):
         """Return the index rows that these tasks add to the model, held-out images included."""
         first, stop = (sum(map(len, self.tasks[:end])) for end in (tasks.start, tasks.stop))
         index = self.registry.index
-        return index.take((index.labels >= first) & (index.labels < stop))
+        reviewed = torch.isin(index.keys, self.reviewed(tasks).keys)
+        return index.take(((index.labels >= first) & (index.labels < stop)) | reviewed)
 
     def scored_columns(self, tasks: int) -> list[int]:
         """Return the task of each column that is scored, for a model with this many tasks."""
@@ -149,7 +153,7 @@ class TaskDataModule(LightningDataModule):
             scored = new.scorable_images(self.registry.index, validation=bool(options.validation))
             self.new_images = new
         images, index = self.new_images.images, self.registry.index
-        taught = images.take(torch.isin(images.keys, index.keys[index.learnt]))
+        taught = images.take(torch.isin(images.keys, index.keys[index.trainable]))
         self.sources = [source] if self.photos is None else []
         self.train = taught.select([*chain(*self.tasks[len(known.tasks) :])])
         self.scored, self._counts = scored.select(self.registry.classes), self.train.counts()
@@ -157,6 +161,23 @@ class TaskDataModule(LightningDataModule):
             TRAINED: self.fingerprint(whole if split else taught),
             SCORED: self.fingerprint(scored),
         }
+
+    def add_review(self, selection: Selection, before: ClassRegistry, task: int) -> None:
+        """Let the selected images of the tasks before `task` join its lesson, or form one."""
+        review = Review.of(selection, self.new_images, before, self.registry, task, self.reader)
+        if not len(review.images):
+            return
+        self.review, index = review, self.registry.index
+        self.fingerprints[TRAINED] += f", and {self.fingerprint(review.trainable)} of known classes"
+        held = index.keys[index.scorable(bool(self.options.validation))]
+        held = held[~torch.isin(held, self.scored.keys)]
+        more = review.images.take(torch.isin(review.images.keys, held))
+        self.scored = ImageSet.joined([self.scored, more]).select(self.registry.classes)
+
+    def reviewed(self, tasks: range) -> ImageSet:
+        """Return the images of known classes that this lesson has, held-out ones included."""
+        review = self._review_in(tasks)
+        return review.images if review else ImageSet.empty([])
 
     def read_for_testing(self, sources: Sequence[DataSource]) -> None:
         """Add the test images that are still at their sources.
@@ -203,10 +224,14 @@ class TaskDataModule(LightningDataModule):
             raise InputError(f"data.unrelated: {error}") from error
 
     def training_images(self, tasks: range) -> ImageSet:
-        return self.train.select([name for task in tasks for name in self.tasks[task]])
+        own = self.train.select([name for task in tasks for name in self.tasks[task]])
+        review = self._review_in(tasks)
+        return ImageSet.joined([own, review.trainable]) if review else own
 
     def class_counts(self, tasks: range) -> list[int]:
-        return [self._counts.get(name, 0) for task in tasks for name in self.tasks[task]]
+        own = [self._counts.get(name, 0) for task in tasks for name in self.tasks[task]]
+        review = self._review_in(tasks)
+        return [*own, *review.trainable.counts().values()] if review else own
 
     def image_count(self, tasks: range) -> int:
         return sum(self.class_counts(tasks))
@@ -216,7 +241,7 @@ class TaskDataModule(LightningDataModule):
 
         `untaught` earlier tasks were added without training, so the method does not count them.
         """
-        taught = self.training_images(tasks)
+        taught, review = self.training_images(tasks), self._review_in(tasks)
         self.lesson = Lesson(
             tasks=range(tasks.start - untaught, tasks.stop - untaught),
             images=taught.images.to(process.device) if taught.fits_in_memory else taught,
@@ -230,6 +255,7 @@ class TaskDataModule(LightningDataModule):
             unrelated=self.unrelated,
             task_count=self.lessons - untaught,
             untaught=untaught,
+            repeated=review.repeated if review else 0,
         )
         return self.lesson
 
@@ -260,6 +286,9 @@ class TaskDataModule(LightningDataModule):
             if len(chosen):
                 images = normalise(pixels.to(process.device))
                 yield Batch(images, scored.labels[chosen].to(process.device), chosen)
+
+    def _review_in(self, tasks: range) -> Review | None:
+        return self.review if self.review and self.review.task == tasks.start else None
 
     def _list_files(self, known: Sequence[str]) -> LabelledFiles:
         classes = [*known, *chain(*self.task_split.listed)]

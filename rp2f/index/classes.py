@@ -62,6 +62,7 @@ class ClassRegistry:
     edits: list[Edit] = field(default_factory=list)
     unrecorded: frozenset[str] = frozenset()  # the classes whose images are not in the index
     case_sensitive: bool = False
+    learns_held_out: bool = False  # whether held-out images count in the class statistics
 
     @cached_property
     def classes(self) -> list[str]:
@@ -110,7 +111,8 @@ class ClassRegistry:
     def including(self, rows: ImageIndex, classes: Sequence[str]) -> "ClassRegistry":
         """Add images whose pixels are available, and whose labels are positions in `classes`."""
         more = rows.relabelled(labels_among(self.classes, classes))
-        return replace(self, index=self.index.including(more).with_decisions(more.keys)).pruned()
+        index = self.index.including(more).with_decisions(more.keys, self.learns_held_out)
+        return replace(self, index=index).pruned()
 
     def pruned(self) -> "ClassRegistry":
         """Return the registry without the classes that relabelling has emptied."""

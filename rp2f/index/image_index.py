@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rp2f.index.digests import FILE, PIXELS
 
-FEWEST_LEARNT = 5  # a class holds no image out before it has learnt this many
+FEWEST_LEARNT = 5  # a class holds no image out before it has this many others
 # The model keeps the features of each class's images with the lowest hash fractions.
 SAMPLE_SIZE = 24  # this many represent the class when its folder is gone
 RESERVE_SIZE = 8  # this many more replace those that are relabelled
@@ -23,7 +23,7 @@ class Use(IntEnum):
 
     TEST = 0  # it came from a test folder
     VALIDATION = 1
-    HOLDOUT = 2  # it is held out, if its class has enough other images
+    HOLDOUT = 2  # it is held out of training, if its class has enough other images
     TRAIN = 3
     IN_WEIGHTS = 4  # weights were trained on it, so it can never be held out
 
@@ -74,8 +74,13 @@ class ImageIndex:
 
     @property
     def seen(self) -> Tensor:
-        """The digests of the images that were learnt or tuned on, and so are never scored."""
-        return self.digests[self.learnt | (self.uses == Use.VALIDATION)]
+        """The digests of the images that may be trained or tuned on, and so are never scored."""
+        return self.digests[self.trainable | (self.uses == Use.VALIDATION)]
+
+    @property
+    def trainable(self) -> Tensor:
+        """Marks the learnt images that are not held out."""
+        return self.learnt & self._wanted_for_training()
 
     def labels_of(self, keys: Tensor) -> Tensor:
         """Return the label of each image, or -1 for one that is not in the index."""
@@ -99,20 +104,19 @@ class ImageIndex:
         return torch.bincount(self.labels[self.learnt], minlength=classes)
 
     def has_learnt_same(self, other: "ImageIndex") -> bool:
-        """Whether both have learnt the same images under the same labels."""
-        a, b = self.take(self.learnt), other.take(other.learnt)
+        """Whether both have the same trainable images under the same labels."""
+        a, b = self.take(self.trainable), other.take(other.trainable)
         return a.keys.equal(b.keys) and a.labels.equal(b.labels)
 
     def scorable(self, validation: bool) -> Tensor:
-        return ~self.learnt & ((self.uses == Use.VALIDATION) == validation)
+        return ~self.trainable & ((self.uses == Use.VALIDATION) == validation)
 
-    def with_decisions(self, available: Tensor) -> "ImageIndex":
+    def with_decisions(self, available: Tensor, learns_held_out: bool) -> "ImageIndex":
         """Decide what is learnt and kept. Only kept images and the `available` keys can change."""
         have = self.kept | torch.isin(self.keys, available)
-        train, holdout = self.uses > Use.HOLDOUT, self.uses == Use.HOLDOUT
-        lacking = FEWEST_LEARNT - torch.bincount(self.labels, train.double())[self.labels]
-        wanted = train | self._lowest(holdout, lacking)
-        kept = self._lowest(have & (train | holdout), SAMPLE_SIZE + RESERVE_SIZE)
+        given = self.uses >= Use.HOLDOUT
+        wanted = given if learns_held_out else self._wanted_for_training()
+        kept = self._lowest(have & given, SAMPLE_SIZE + RESERVE_SIZE)
         for use in (Use.TEST, Use.VALIDATION):
             kept |= self._lowest(have & (self.uses == use), SAMPLE_SIZE)
         return replace(self, learnt=torch.where(have, wanted, self.learnt), kept=kept)
@@ -124,7 +128,7 @@ class ImageIndex:
     @property
     def held_out(self) -> Tensor:
         """The keys of the images that were given for training, but are held out for the score."""
-        return self.keys[(self.uses == Use.HOLDOUT) & ~self.learnt]
+        return self.keys[(self.uses == Use.HOLDOUT) & ~self.trainable]
 
     def calibration_rows(self) -> "ImageIndex":
         """Return the images on which confidence is calibrated. None is from a test folder.
@@ -145,6 +149,12 @@ class ImageIndex:
         """
         test, own = self.take(self.kept & (self.uses == Use.TEST)), self.calibration_rows()
         return test.including(own.take(~torch.isin(own.labels, test.labels)))
+
+    def _wanted_for_training(self) -> Tensor:
+        """Mark the training images, and those of the hold-out that a small class cannot spare."""
+        train = self.uses > Use.HOLDOUT
+        lacking = FEWEST_LEARNT - torch.bincount(self.labels, train.double())[self.labels]
+        return train | self._lowest(self.uses == Use.HOLDOUT, lacking)
 
     def _lowest(self, among: Tensor, count: int | Tensor) -> Tensor:
         """Narrow a mask to the `count` images of each class with the lowest hash fractions."""

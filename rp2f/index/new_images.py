@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import torch
@@ -13,6 +13,7 @@ from rp2f.console import Warn
 from rp2f.errors import InputError, counted, first_few
 from rp2f.images.inputs import Files, ImageItem
 from rp2f.images.labelled_files import LabelledFiles
+from rp2f.index.at_hand import KnownImages, Selection
 from rp2f.index.classes import ClassRegistry, labels_among
 from rp2f.index.digests import FILE, PIXELS, DigestSet
 from rp2f.index.image_index import FEWEST_LEARNT, ImageIndex, Use, hash_fraction, positions
@@ -34,6 +35,7 @@ class NewImages:
     images: ImageSet
     rows: ImageIndex
     known: int = 0  # the number of other training images in the input, which the model knows
+    offered_again: KnownImages = field(default_factory=KnownImages.none)
 
     @property
     def classes(self) -> set[str]:
@@ -57,6 +59,12 @@ class NewImages:
         """Return the images on which a model with this image index may be scored."""
         scorable = index.keys[index.scorable(validation)]
         return self.images.take(torch.isin(self.images.keys, scorable))
+
+    def selection(self, before: ClassRegistry, after: ClassRegistry, tasks: int) -> Selection:
+        """Select the images for a lesson on the classes of the first `tasks` tasks."""
+        corrected = self.rows.keys[_are_corrections(self.images, before)]
+        classes, again = sum(map(len, after.tasks[:tasks])), self.offered_again.all_keys
+        return Selection.of(after.index, self.rows.keys, again, corrected, classes)
 
     def take(self, chosen: Tensor) -> "NewImages":
         return replace(self, images=self.images.take(chosen), rows=self.rows.take(chosen))
@@ -163,6 +171,8 @@ def _read_new(
         """Mark the images that the index has at `rows` with this label, and with no lower use."""
         stored, known = index.take(rows[rows >= 0]), rows >= 0
         same = stored.labels == model_labels[labels[known]]
+        if model.learns_held_out:  # a held-out image may be missing from the statistics
+            same &= stored.learnt | (stored.uses != Use.HOLDOUT)
         return known.masked_scatter(known, same & (stored.uses >= use_of(stored.digests)))
 
     # A file that the model knows under the same label is only hashed, and not decoded.
@@ -191,7 +201,11 @@ def _read_new(
     new_rows = ImageIndex.of(digests, images.labels, uses.maximum(use_of(digests)))
     known = unchanged(stored, images.labels)
     count = len(torch.cat([index.keys[rows[skipped]], images.keys[known]]).unique())
-    return NewImages(images, new_rows, count).take(~known), found
+    agreed = (skipped & ~torch.isin(rows, positions(disputed, index.keys))).nonzero().flatten()
+    again = KnownImages(
+        [items[i] for i in agreed.tolist()], index.keys[rows[agreed]], images.take(known)
+    )
+    return NewImages(images, new_rows, count, again).take(~known), found
 
 
 def _with_several_labels(
@@ -245,7 +259,7 @@ def _with_test_images(
     reader.seen = DigestSet()
     images = ImageSet.joined([new.images, test.images])
     rows = replace(ImageIndex.joined([new.rows, test.rows]), labels=images.labels)
-    return NewImages(images, rows, new.known)
+    return replace(new, images=images, rows=rows)
 
 
 def all_as_new(train: ImageSet, validation: ImageSet) -> NewImages:

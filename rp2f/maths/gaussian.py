@@ -8,6 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _LEAST_SHRINKAGE = 0.01
+# Both were chosen on validation images, for classes of three and five beside larger ones.
+_PROFILE_POWER = 0.4  # classes differ more, even after whitening, where their images vary more
+_DOUBT_SHARE = 0.2  # the share of a mean's expected squared error that its distances are forgiven
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,10 @@ class Covariance(NamedTuple):
         root = torch.linalg.cholesky_ex(covariance.lerp(sphere, share)).L
         return cls(root, share, variance, freedom)
 
+    def whitening(self) -> Tensor:
+        eye = torch.eye(len(self.root), dtype=torch.float64)
+        return torch.linalg.solve_triangular(self.root, eye, upper=False)
+
 
 class Discriminant:
     """Squared Mahalanobis distances from equally likely classes.
@@ -115,22 +122,24 @@ class Discriminant:
 
     def __init__(self, moments: Moments) -> None:
         self.counts, width = moments.counts, moments.sums.shape[1]
-        root, share, variance, freedom = Covariance.of(moments)
-        eye = torch.eye(width, dtype=torch.float64)
-        self.whitening = torch.linalg.solve_triangular(root, eye, upper=False)
+        covariance = Covariance.of(moments)
+        root, share, variance, freedom = covariance
+        if len(self.counts) and 2 * self.counts.min() < self.counts.max():
+            variances, axes = torch.linalg.eigh(root @ root.T)  # slower, but small classes need it
+            self.whitening, profile = axes.T / variances.sqrt()[:, None], variances**_PROFILE_POWER
+        else:
+            self.whitening, profile = covariance.whitening(), root.new_ones(width)
         self.centre = moments.means().mean(dim=0)  # small logits keep float32 accurate
         self._own_means = self.whitened(moments.means())
         self._image_share = (1 - share) / max(freedom, 1)  # one image's weight in the covariance
 
         # An image's squared distance from its class, if the covariance had never seen it.
         seen = (width - share * variance * self.whitening.square().sum()).item()
-        noise = (seen / (1 - share) if share < 1 else width) / (1 - seen / max(freedom, 1))
-        errors = noise * bool(freedom) / self.counts
-        spread = self._own_means.square().sum(dim=1) - errors * (1 - 1 / max(len(errors), 1))
-        totals = spread.mean().clamp(min=1e-12) + errors
-        self._trust = totals.min() / totals if len(totals) else totals
-        self.means = self._trust[:, None] * self._own_means
-        self.squared_lengths = self.means.square().sum(dim=1)
+        self._leverage = seen / max(freedom, 1)
+        noise = (seen / (1 - share) if share < 1 else width) / (1 - self._leverage)
+        errors = noise * bool(freedom) / width / self.counts
+        self.means, self._trust, self._allowances = _shrunk(self._own_means, errors, profile)
+        self.squared_lengths = self.means.square().sum(dim=1) - self._allowances
 
     def whitened(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.whitening.T
@@ -153,28 +162,51 @@ class Discriminant:
         along = (points * residuals).sum(dim=1, keepdim=True) - residuals @ self.means.T
         found = squared_distances(points, self.means, self.squared_lengths)
         found += gain[:, None] * along.square()
-        moved = (self._trust[learnt_as] / (counts - 1))[:, None] * residuals
+        moved = self._trust[learnt_as] / (counts - 1)[:, None] * residuals
         gaps = points - self.means[learnt_as] + moved
         own = gaps.square().sum(dim=1) + gain * (gaps * residuals).sum(dim=1).square()
+        own = (own - self._allowances[learnt_as]).relu()
         return found.index_put((rows[learnt], learnt_as[learnt]), own[learnt])
 
-    def distances_without(self, points: Tensor, groups: Tensor, labels: Tensor) -> Tensor:
+    def distances_without(
+        self, points: Tensor, groups: Tensor, labels: Tensor, estimated: Tensor | None = None
+    ) -> Tensor:
         """Return the distances [N, C] of `whitened` points, each with its group [N, G, D] left out.
 
-        A group is removed from its class's mean and, by Woodbury's identity, the covariance.
+        A group is removed from its class's mean and, by Woodbury's identity, the covariance. One
+        that is only `estimated` is taken to have no more leverage there than the average image.
         """
         residuals = groups - self._own_means[labels, None]
         totals, left = residuals.sum(dim=1), self.counts[labels, None] - groups.shape[1]
         removed = torch.cat([residuals, (totals / left.sqrt())[:, None]], dim=1)
         shares, axes = torch.linalg.eigh(self._image_share * removed @ removed.mT)
+        if estimated is not None:
+            shares = shares.where(~estimated[:, None], shares.clamp(max=self._leverage))
         gains = self._image_share / (1 - shares).clamp(min=1e-9)
         directions = (axes * gains.sqrt()[:, None]).mT @ removed
         along = directions @ points[:, :, None] - directions @ self.means.T
         found = squared_distances(points, self.means, self.squared_lengths)
         found += along.square().sum(dim=1)
-        gaps = points - self.means[labels] + self._trust[labels, None] * totals / left
+        gaps = points - self.means[labels] + self._trust[labels] * totals / left
         own = gaps.square().sum(dim=1) + (directions @ gaps[:, :, None]).square().sum(dim=(1, 2))
+        own = (own - self._allowances[labels]).relu()
         return found.index_put((torch.arange(len(points)), labels), own)
+
+
+def _shrunk(means: Tensor, errors: Tensor, profile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the means [C, D] of a random-effects model, their weights on the data, and allowances.
+
+    `means` are centred and whitened, and `errors` [C] is their variance in each direction. The true
+    means are taken to vary in proportion to `profile` [D], by a factor that is fitted here.
+    """
+    if len(means) < 2:
+        return means, torch.ones_like(means), torch.zeros_like(errors)
+    excess = means.square().sum(dim=0) / (len(means) - 1) - errors.mean()
+    spread = (excess @ profile / (profile @ profile)).clamp(min=1e-12) * profile
+    totals = spread + errors[:, None]
+    centre = (means / totals).sum(dim=0) / (1 / totals).sum(dim=0)  # large classes count for more
+    trust, doubts = totals.amin(dim=0) / totals, (spread * errors[:, None] / totals).sum(dim=1)
+    return centre.lerp(means, trust), trust, _DOUBT_SHARE * (doubts - doubts.min())
 
 
 def shrinkage(covariance: Tensor, freedom: float) -> float:

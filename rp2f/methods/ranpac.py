@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rp2f.config.declaration import IMMUTABLE, Positive, Range
+from rp2f.config.declaration import IMMUTABLE, Positive, Range, Share
 from rp2f.data.batches import Lesson
 from rp2f.data.features import LessonFeatures
 from rp2f.maths.regression import best_ridge
@@ -23,13 +23,15 @@ class RanPAC(Adapting):
     """Adapt on the first task alone. Then solve a ridge regression on randomly widened features."""
 
     name = "ranpac"
+    revision = 2
 
     def __init__(
         self,
         width: Annotated[int, Range(0, 2**15), IMMUTABLE] = 10_000,
         adapt: bool = True,
         rank: Annotated[int, Range(1, 256), IMMUTABLE] = 16,
-        lr: Positive = 1e-3,
+        lr: Positive = 5e-4,
+        patch_share: Share = 0.5,
     ) -> None:
         """
         Args:
@@ -37,8 +39,9 @@ class RanPAC(Adapting):
             adapt: False leaves the backbone as it is on the first task too.
             rank: The rank of each layer's adapter.
             lr: Adam's rate.
+            patch_share: The share of an image's patches that a ViT's adapters see in each step.
         """
-        super().__init__(rank, lr)
+        super().__init__(rank, lr, patch_share)
         self.width, self.adapt = width, adapt
         self.ridge = TensorStore()  # the projection, the sums of hh' and yh', and the solved weight
 

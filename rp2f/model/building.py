@@ -113,7 +113,7 @@ def initial_metadata(method: "Method", settings: Settings) -> ModelMetadata:
 def _sized(backbone: Backbone, settings: Settings) -> Backbone:
     if side := settings["data"].get("image_size"):
         require_ranges({"data": {"image_size": side}})
-        backbone.set_image_size(side)
+        backbone.set_image_size(backbone.nearest_size(side))
     return backbone
 
 

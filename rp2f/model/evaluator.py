@@ -1,4 +1,4 @@
-"""Running a model on images that it has not learnt, also when their files are gone."""
+"""Running a model on test and held-out images, also when their files are gone."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -52,7 +52,7 @@ class Evaluator:
         return lookup.including(statistics.keys[usable], statistics.features[usable])(keys)
 
     def change_from(self, earlier: Model) -> dict[str, Any]:
-        """Compare with the model before an update, on the images that neither has learnt.
+        """Compare with the model before an update, on the images that neither may train on.
 
         docs/formats.md describes the result, under `change`.
         """
@@ -66,7 +66,7 @@ class Evaluator:
         recorded = earlier.index.labels_of(keys)
         by_name = labels_among(earlier.classes, model.classes)[labels]
         old_labels = recorded.where(recorded >= 0, by_name)
-        unseen = (old_labels >= 0) & ~torch.isin(keys, earlier.index.keys[earlier.index.learnt])
+        unseen = (old_labels >= 0) & ~torch.isin(keys, earlier.index.keys[earlier.index.trainable])
         # The newer index says what is held out, as newly held-out images have near duplicates too.
         asked = ScoredImages.of(keys, old_labels, model.index).take(unseen)
         old_answers = torch.full_like(keys, -1)

@@ -15,14 +15,14 @@ from rp2f.index.image_set import ImageSet
 from rp2f.index.reader import ImageReader
 from rp2f.maths.regression import drift_map
 from rp2f.model.model import Model
+from rp2f.storage.schema import FUSED_ADAPTERS
 
 LEAST_IMAGES, MOST_IMAGES = 50, 2000
-_METHOD = "rp2f.methods.FusedAdapters"
 
 
 def can_fuse(model: Model, other: Model) -> bool:
     """Whether both encoders began with the same weights, and differ only by fused adapters."""
-    if any(m.metadata.settings["method"]["class_path"] != _METHOD for m in (model, other)):
+    if any(m.metadata.settings["method"]["class_path"] != FUSED_ADAPTERS for m in (model, other)):
         return False
     adapted = {f"{name}.weight" for name in model.method.extractor.halves().layers()}
     return model.has_encoder_of(other, but=adapted)

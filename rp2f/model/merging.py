@@ -64,6 +64,7 @@ def merge_models(
         if lacks := int((base_index.learnt & ~torch.isin(base_index.keys, index.keys)).sum()):
             raise InputError(f"{name} did not grow from --base: it lacks {lacks:,} of its photos.")
     index = _merge_indexes(ImageIndex.joined(indexes), base_index, bool(base))
+    index = index.with_decisions(index.keys[:0], first.metadata.can_subtract_images)
     registry = ClassRegistry(tasks, index, edits, case_sensitive=case_sensitive).pruned()
 
     # 3. Fuse the encoders, if they differ.
@@ -202,4 +203,4 @@ def _merge_indexes(rows: ImageIndex, base: ImageIndex, has_base: bool) -> ImageI
     uses = rows.uses.scatter_reduce(0, first, rows.uses, "amax")
     kept = torch.isin(rows.keys, torch.cat([rows.keys[rows.kept], base.keys[base.kept]]))
     rows = replace(rows, uses=uses, kept=kept).take(first == torch.arange(len(rows)))
-    return ImageIndex.empty().including(rows).with_decisions(rows.keys[:0])
+    return ImageIndex.empty().including(rows)

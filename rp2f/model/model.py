@@ -214,11 +214,12 @@ class Model(nn.Module):
     def fitted_logits(
         self, features: Tensor, task: int | None, scored: ScoredImages | None = None
     ) -> Logits:
-        """Return `logits` from features. Held-out `scored` images get their series left out."""
-        if scored and self.leaves_series_out:
-            class_il = self.fitted.gaussians.without_series(self.index, features, scored)
+        """Return `logits` from features. Held-out `scored` images are left out of the sums."""
+        head = self.fitted.gaussians
+        if scored:
+            class_il = head.leaving_out(self.index, features, scored, self.leaves_series_out)
         else:
-            class_il = self.fitted.gaussians(features)
+            class_il = head(features)
         as_trained = self.metadata.lessons == self.metadata.tasks
         if task is not None and as_trained and self.fitted.has_task_heads:
             return Logits(class_il, self.fitted.task_logits(self.method, features, task))
@@ -230,8 +231,10 @@ class Model(nn.Module):
     def scored_logits(
         self, inputs: Tensor, images: ScoredImages, task: int, readout: str
     ) -> Logits:
-        """Return `logits` for scoring, with each held-out image's series left out."""
-        if self.leaves_series_out and (images.holdout_labels >= 0).any():
+        """Return `logits` for scoring, as if held-out images had not been learnt."""
+        learnt = torch.isin(images.keys, self.index.keys[self.index.learnt]).any()
+        in_series = self.leaves_series_out and (images.holdout_labels >= 0).any()
+        if readout == "fitted" and self.statistics and (learnt or in_series):
             return self.fitted_logits(self.fitted.features(self.method, inputs), task, images)
         return self.logits(inputs, task, readout)
 

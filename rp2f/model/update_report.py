@@ -13,6 +13,7 @@ from rp2f.index.classes import ClassRegistry
 from rp2f.index.digests import PIXELS
 from rp2f.index.image_index import Use
 from rp2f.index.new_images import NewImages, are_relabelled
+from rp2f.model.encoder_report import encoder_sentence
 from rp2f.results.summary import change_table
 
 
@@ -24,8 +25,10 @@ class UpdateReport:
         added: Each class's number of new images.
         held_out: How many of those are held out for the score.
         corrected: The number of relabelled images, for each pair of an old and a new label.
-        known: How many images were skipped, since the model knew them already.
+        known: How many of the images the model knew already.
         removed: The classes that corrections have emptied.
+        trained: How many images the encoder trained on.
+        why_untrained: If that is none, the reason, and what would change it.
         measure: The function that computes `change`.
     """
 
@@ -34,6 +37,8 @@ class UpdateReport:
     corrected: dict[tuple[str, str], int]
     known: int
     removed: list[str]
+    trained: int = 0
+    why_untrained: str = ""
     measure: Callable[[], dict[str, Any] | None] | None = field(default=None, compare=False)
 
     @classmethod
@@ -59,8 +64,8 @@ class UpdateReport:
     def sentences(self) -> Iterator[str]:
         """Yield a sentence each about the known, new and relabelled images and removed classes."""
         if self.known:
-            yield f"Passed over {counted(self.known, 'photo')} that the model already knows."
-        if not (self.added or self.corrected):
+            yield f"Recognised {counted(self.known, 'photo')} that the model already knows."
+        if not (self.added or self.corrected or self.trained):
             yield "There is nothing new to learn."
         if self.added:
             listed = first_few([f"{count:,} of {name!r}" for name, count in self.added.items()])
@@ -74,7 +79,10 @@ class UpdateReport:
             yield f"No photo is left of {gone}, so it has been removed from the model."
 
     def __repr__(self) -> str:
-        lines = [*self.sentences()]
+        lines = [*self.sentences(), encoder_sentence(self.trained, self.why_untrained)]
         if self.change and self.change["all"]["images"]:
-            lines += ["Accuracy on photos that neither model has learnt", change_table(self.change)]
+            lines += [
+                "Accuracy on photos that neither model has trained on",
+                change_table(self.change),
+            ]
         return "\n".join(lines)

@@ -79,8 +79,8 @@ def require_changeable(metadata: ModelMetadata, name: object) -> None:
         )
     if metadata.mid_task:
         raise InputError(
-            f"{name} was saved in the middle of task {metadata.learnt + 1}. "
-            "Finish that task first, with the command that began it."
+            f"{name} was saved in the middle of {metadata.place}. "
+            "Finish that first, with the command that began it."
         )
 
 
@@ -124,7 +124,8 @@ def _apply(model: Model, change: Edit, *, refit: bool) -> None:
     edited = known.with_tasks(renamed_tasks(known.tasks, rename), rename)
     if len(edited.classes) < 2:
         raise InputError(f"A model needs two classes, and this leaves {edited.classes}.")
-    index = edited.index.with_decisions(edited.index.keys[:0])
+    index = edited.index
+    index = index.with_decisions(index.keys[:0], known.learns_held_out) if refit else index
     edited = replace(edited, index=index, edits=[*known.edits, change])
     parts = [statistics_part(model, edited, rename)] if refit and model.statistics else []
     set_classes(model, edited, parts, rename=rename)

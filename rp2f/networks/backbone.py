@@ -33,6 +33,10 @@ class Backbone(nn.Module):
     def load_pretrained(self) -> None:
         """Load the initial weights. This is not called when a checkpoint supplies the weights."""
 
+    def nearest_size(self, side: int) -> int:
+        """Return the side that images get if `data.image_size` asks for this one."""
+        return side
+
     def set_image_size(self, side: int) -> None:
         """Adapt to `data.image_size`, if that is set. This is called once, before `build`."""
 

@@ -54,10 +54,13 @@ class Timm:
             self.model, pretrained=True, pretrained_cfg_overlay=pinned, num_classes=0
         ).state_dict()
 
+    def patch(self, network: Any) -> int:
+        """Return the side of a transformer's patches, or 1 for another network."""
+        patch = getattr(getattr(network, "patch_embed", None), "patch_size", None) or 1
+        return patch if isinstance(patch, int) else patch[0]
+
     def resize(self, network: Any, side: int) -> None:
         """Fit a transformer's position embeddings or windows to another size, if timm knows how."""
-        if patch := getattr(getattr(network, "patch_embed", None), "patch_size", None):
-            _require_whole_patches(side, patch if isinstance(patch, int) else patch[0])
         if hasattr(network, "set_input_size"):
             network.set_input_size(img_size=(side, side))
 
@@ -105,10 +108,12 @@ class Torchvision:
             return {_DENSENET_KEY.sub(r"\1\2", name): tensor for name, tensor in state.items()}
         return models.get_model(self.architecture, weights=self.release).state_dict()
 
+    def patch(self, network: Any) -> int:
+        return network.patch_size if self.is_vit else 1
+
     def resize(self, network: Any, side: int) -> None:
         """Fit a ViT's position embeddings to another size."""
         if self.is_vit:
-            _require_whole_patches(side, network.patch_size)
             interpolate = models.vision_transformer.interpolate_embeddings
             state = interpolate(side, network.patch_size, network.state_dict())
             network.encoder.pos_embedding.data = state["encoder.pos_embedding"]
@@ -146,11 +151,3 @@ def _require_known(library: str, model: str, known: list[str]) -> None:
         close = get_close_matches(model, known, n=1)
         hint = f" Did you mean {library}/{close[0]}?" if close else ""
         raise InputError(f"backbone.name: {library} has no pretrained model {model}.{hint}")
-
-
-def _require_whole_patches(side: int, patch: int) -> None:
-    if side % patch:
-        nearest = " or ".join(str(n * patch) for n in (side // patch, side // patch + 1) if n)
-        raise InputError(
-            f"data.image_size must be a multiple of the backbone's patches of {patch}: {nearest}."
-        )

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from rp2f.config.declaration import PRIVATE
+from rp2f.config.options import MAX_SIDE
 from rp2f.errors import InputError
 from rp2f.networks.backbone import Backbone
 from rp2f.networks.halves import Halves, VitHalves, is_timm_vit
+from rp2f.networks.linear import use_onednn
 from rp2f.networks.normalisation import eval_mode
 
 
@@ -48,15 +50,25 @@ class Pretrained(Backbone):
         self.source = LIBRARIES[library](model)
         network, self.preprocessing = self.source.build()
         self.network = freeze_batch_norm_2d(network) if freeze_batch_norm else network
+        use_onednn(self.network)
         self._resized_to: int | None = None
         if has_size:
             if not side.isdecimal():
                 raise InputError(f"backbone.name: a number of pixels must follow the @ in {name}.")
-            self.preprocessing = replace(self.preprocessing, size=(int(side),) * 2)
+            self.preprocessing = replace(
+                self.preprocessing, size=(self.nearest_size(int(side)),) * 2
+            )
         assert self.preprocessing.size
         self.set_image_size(self.preprocessing.size[0])
         if not self.features:
             raise InputError(f"backbone.name: {address} cannot take images of that size.")
+
+    def nearest_size(self, side: int) -> int:
+        """Round to whole patches, unless the network takes this size as it is."""
+        patch = self.source.patch(self.network)
+        if side % patch == 0 or self._measure_features(side):
+            return side
+        return patch * max(1, min(round(side / patch), MAX_SIDE // patch))
 
     def set_image_size(self, side: int) -> None:
         if not self._measure_features(side):

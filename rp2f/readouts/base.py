@@ -14,6 +14,8 @@ from rp2f.index.image_set import ImageSet
 from rp2f.networks.network import Network
 from rp2f.networks.store import TensorStore
 
+_NO_KEYS = torch.empty(0, dtype=torch.long)
+
 
 class Logits(NamedTuple):
     class_il: Tensor  # over the classes of all tasks
@@ -28,6 +30,9 @@ class ReadoutData:
     images: ImageSet  # the images that can be read now, including held-out ones
     keys: Tensor  # the keys of the lesson's images
     in_series: bool = False  # whether near duplicates are to be expected among them
+    # The keys of images that the statistics hold already, and that are to be measured again.
+    reviewed: Tensor = _NO_KEYS
+    just_added: Tensor = _NO_KEYS  # the encoder has not changed since these were first measured
 
 
 class Readout(nn.Module):

@@ -89,6 +89,31 @@ class ClassStatistics:
         size = (torch.cholesky_inverse(Covariance.of(moments).root) * errors.cpu()).sum()
         return replace(self, moments=moments, staleness=self.staleness + size)
 
+    def without_images(
+        self, images: ImageIndex, lookup: FeatureLookup, just_added: Tensor
+    ) -> "ClassStatistics":
+        """Subtract images, so that their features under a new encoder can take their place.
+
+        After a drift, the sums hold exactly the features of only the kept images and of those
+        `just_added`. Subtracting any other moves its class's mean, and leaves the scatter alone.
+        """
+        moments, classes = self.moments, len(self.staleness)
+        if len(images) >= moments.counts.sum():
+            _, rank, width = self.axes.shape
+            return ClassStatistics.of(Moments.zeros(classes, width), rank)
+        exact = torch.isin(images.keys, torch.cat([self.keys, just_added])) | (not self.drifted)
+        lookup = lookup.including(self.keys, self.features)
+        for part, means_only in ((images.take(exact), False), (images.take(~exact), True)):
+            changed = moments
+            for found, features in lookup(part.keys):
+                changed = changed.with_images(features, part.labels[found], -torch.ones_like(found))
+            # An emptied class keeps nothing of the drift maps' errors.
+            changed = replace(changed, sums=changed.sums * changed.counts.sign()[:, None])
+            moments = moments.with_means_of(changed) if means_only else changed
+        if self.drifted:
+            moments = moments.without_negative_variances()
+        return replace(self.without_features(images.keys), moments=moments)
+
     def without_features(self, keys: Tensor) -> "ClassStatistics":
         others = ~torch.isin(self.keys, keys)
         return replace(self, keys=self.keys[others], features=self.features[others])

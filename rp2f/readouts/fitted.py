@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from rp2f.config.options import ReadoutOptions
 from rp2f.data.batches import Lesson
 from rp2f.data.features import FeatureLookup, LessonFeatures, extract
+from rp2f.index.image_set import ImageSet
 from rp2f.maths.calibration import calibrated_logistic
 from rp2f.maths.regression import Pairs, drift_map, drift_pull
 from rp2f.networks.backbone import Backbone
@@ -54,19 +55,21 @@ class FittedReadout(Readout):
             self._update_batch_norm(encoder, old_state, lesson)
         drifted = lesson.earlier and self._changed(encoder.state_dict())
         adds_heads = self.has_task_heads and (options.task_heads or not options.gaussian_head)
-        lookup = FeatureLookup(
-            data.images,
-            encoder,
-            lambda pixels: self.features(network, lesson.normalise(pixels.to(lesson.device))),
-            lesson.batch_size,
-        )
+        lookup = self._lookup(network, lesson, data.images)
+        old_lookup = self._lookup(network, lesson, data.images, old_state)
         undrifted_state = self.drift.encoder.read() if lesson.streams else {}
         if drifted or adds_heads or undrifted_state:
             sample = LessonFeatures.of(encoder, lesson, self.pooling)
-            features = sample.extracted(self.statistics.read())
-            lookup = lookup.including(data.keys[sample.rows.cpu()], features.float().cpu())
+            features, keys = sample.extracted(self.statistics.read()), data.keys[sample.rows.cpu()]
+            lookup = lookup.including(keys, features.float().cpu())
         if drifted:
-            self._follow_drift(network, sample, old_state, features)
+            old_features = sample.extracted(old_state)
+            old_lookup = old_lookup.including(keys, old_features.float().cpu())
+        if len(data.reviewed) and (known := self.gaussians.statistics):
+            reviewed = data.index.take(torch.isin(data.index.keys, data.reviewed))
+            self.gaussians.statistics = known.without_images(reviewed, old_lookup, data.just_added)
+        if drifted:
+            self._follow_drift(network, sample, old_state, old_features, features)
         elif undrifted_state and (known := self.gaussians.statistics):
             pairs = Pairs.of(sample.extracted(undrifted_state), features)
             self.gaussians.statistics = self.drift.refined(known, pairs, options.drift_errors)
@@ -106,10 +109,23 @@ class FittedReadout(Readout):
             width = next(lookup(data.keys[:1]))[1].shape[1]
             known = ClassStatistics.empty(width, self.options.class_axes)
         labels = torch.arange(len(known.moments.counts))
-        summed = (index.labels < len(labels)) & ~torch.isin(index.keys, data.keys)
+        lacking = torch.cat([data.keys, data.reviewed])
+        summed = (index.labels < len(labels)) & ~torch.isin(index.keys, lacking)
         part = StatisticsPart(known, index.take(summed), labels)
         statistics = update_statistics(index, int(index.labels.max()) + 1, [part], lookup)
         self.gaussians.fit(statistics, index, device, data.in_series)
+
+    def _lookup(
+        self,
+        network: Network,
+        lesson: Lesson,
+        images: ImageSet,
+        state: Mapping[str, Tensor] | None = None,
+    ) -> FeatureLookup:
+        def encode(pixels: Tensor) -> Tensor:
+            return self.features(network, lesson.normalise(pixels.to(lesson.device)), state)
+
+        return FeatureLookup(images, network.extractor, encode, lesson.batch_size)
 
     def _state(self) -> dict[str, Tensor]:
         """Return the tensors that turn the encoder into the one that the heads were fitted on."""
@@ -131,11 +147,15 @@ class FittedReadout(Readout):
         self.statistics.write(new)
 
     def _follow_drift(
-        self, network: Network, sample: LessonFeatures, old_state: Mapping[str, Tensor], new: Tensor
+        self,
+        network: Network,
+        sample: LessonFeatures,
+        old_state: Mapping[str, Tensor],
+        old: Tensor,
+        new: Tensor,
     ) -> None:
         """Correct the old heads and the class statistics for the change of the encoder."""
-        lesson, old = sample.lesson, sample.extracted(old_state)
-        classes = len(lesson.counts)
+        lesson, classes = sample.lesson, len(sample.lesson.counts)
 
         # 1. Fold into each head the map back to the features that it was fitted on.
         if self.options.realign_heads and (heads := self.heads.read()):
@@ -147,7 +167,7 @@ class FittedReadout(Readout):
         self.task_statistics.write({})
 
         # 2. Pass the class statistics through the map from the old features to the new.
-        if not (known := self.gaussians.statistics):
+        if not ((known := self.gaussians.statistics) and known.moments.counts.any()):
             return
         if lesson.streams and lesson.augmentation:
             copies = [batch.images for _ in range(_COPIES) for batch in lesson.augmented(64)]

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rp2f.index.image_index import SAMPLE_SIZE, ImageIndex, Use
+from rp2f.index.image_index import SAMPLE_SIZE, ImageIndex, Use, positions
 from rp2f.maths.axes import widened
 from rp2f.maths.calibration import temperature
-from rp2f.maths.gaussian import familiarity, squared_distances
+from rp2f.maths.gaussian import Covariance, familiarity, squared_distances
 from rp2f.networks.store import TensorStore
 from rp2f.readouts.class_statistics import ClassStatistics
 from rp2f.readouts.series import ScoredImages, Series
@@ -50,11 +50,17 @@ class GaussianHead(TensorStore):
         if rank:
             self._add_axes(statistics, _whitened_axes(statistics)[0])
 
-    def without_series(self, index: ImageIndex, features: Tensor, images: ScoredImages) -> Tensor:
-        """Return the logits, with each held-out image's series left out of the statistics."""
-        logits = self(features)
-        rows, distances = self._series_distances(index, features.cpu(), images)
-        logits[rows] = -distances.to(logits) / (2 * self.get_buffer("log_temperature").exp())
+    def leaving_out(
+        self, index: ImageIndex, features: Tensor, images: ScoredImages, with_series: bool
+    ) -> Tensor:
+        """Return the logits, with each held-out image and perhaps its series left out."""
+        assert self.statistics
+        logits, divisor = self(features), self.get_buffer("log_temperature").exp()
+        found = [_without_themselves(self.statistics, index, features.cpu(), images.keys)]
+        if with_series:
+            found.append(self._series_distances(index, features.cpu(), images))
+        for rows, distances in found:
+            logits[rows] = -distances.to(logits) / (2 * divisor)
         return logits
 
     def fit(
@@ -133,9 +139,18 @@ class Familiarity(nn.Module):
     def __init__(self, head: GaussianHead, share: float) -> None:
         super().__init__()
         assert head.statistics
-        solved, measured = head.statistics.solved, head.get_buffer("familiarities")
-        for name in ("whitening", "centre", "means", "squared_lengths"):
-            self.register_buffer(name, getattr(solved, name).to(measured))
+        # The classes' positions come from the stored head, on which the threshold was measured.
+        statistics, measured = head.statistics, head.get_buffer("familiarities")
+        divisor = head.get_buffer("log_temperature").exp().item()
+        weight, bias = (divisor * head.get_buffer(n).cpu().double() for n in ("weight", "bias"))
+        covariance, centre = Covariance.of(statistics.moments), statistics.moments.means().mean(0)
+        log_volumes = _whitened_axes(statistics)[1] if statistics.axes.numel() else 0
+        bias = bias - _ALLOWANCE * statistics.staleness + log_volumes / 2
+        lengths = -2 * (bias + weight @ centre)
+        tensors = {"whitening": covariance.whitening(), "centre": centre}
+        tensors |= {"means": weight @ covariance.root, "squared_lengths": lengths}
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.to(measured))
         # Of n values, a new one falls below the k-th with a chance of k / (n + 1).
         quantile = float(np.quantile(measured.cpu(), share, method="weibull"))
         self.threshold = quantile if share else 0.0
@@ -159,6 +174,22 @@ def _distances(statistics: ClassStatistics, sample: ImageIndex) -> tuple[Tensor,
         return None
     features = statistics.features_of(sample.keys).double()
     return solved.distances(features, sample.labels.where(sample.learnt, -1)), sample
+
+
+def _without_themselves(
+    statistics: ClassStatistics, index: ImageIndex, features: Tensor, keys: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the rows whose images are in the statistics, and their leave-one-out distances."""
+    solved, labels = statistics.solved, index.take(index.learnt).labels_of(keys)
+    rows = torch.isin(labels, (solved.counts > 1).nonzero()).nonzero().flatten()
+    features, kept = features[rows].double(), positions(keys[rows], statistics.keys)
+    summed = features.clone()  # after a drift, only a kept feature is exactly what the sums hold
+    summed[kept >= 0] = statistics.features[kept[kept >= 0]].double()
+    points, groups = solved.whitened(features), solved.whitened(summed)[:, None]
+    distances = solved.distances_without(
+        points, groups, labels[rows], estimated=(kept < 0) & statistics.drifted
+    )
+    return rows, distances - 2 * _ALLOWANCE * statistics.staleness
 
 
 def _log_temperature(distances: Tensor, labels: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ from rp2f.results.record import Record
 
 Position = Annotated[int, msgspec.Meta(ge=0)]
 INDEX_PREFIX, STATISTICS_PREFIX = "photos.", "statistics."  # prefixes in `state_dict`
+FUSED_ADAPTERS = "rp2f.methods.FusedAdapters"
+FROZEN = ("rp2f.methods.Frozen", "rp2f.methods.SimpleCIL")
 _MAX_EXPANSION = 8  # how many times larger than its file a checkpoint's content may be
 
 
@@ -49,14 +51,33 @@ class ModelMetadata:
     sources: list[LearntDataset] = field(default_factory=list)
     trainable: dict[str, bool] = field(default_factory=dict)  # as the pretrained backbone set it
     copies: dict[str, Copy] = field(default_factory=dict)
+    mid_update: bool = False  # whether a lesson without a new task is under way
 
     @property
     def mid_task(self) -> bool:
-        return len(self.tasks) > self.learnt
+        return len(self.tasks) > self.learnt or self.mid_update
 
     @property
     def case_sensitive(self) -> bool:
         return bool(self.settings["data"]["case_sensitive"])
+
+    @property
+    def can_subtract_images(self) -> bool:
+        """Whether the only read-out is made of sums, from which an image can be subtracted."""
+        return self.readouts == ["fitted"] and bool(self.readout["gaussian_head"])
+
+    @property
+    def place(self) -> str:
+        """What a model that is `mid_task` is in the middle of, for messages."""
+        return "an update" if self.mid_update else f"task {self.learnt + 1}"
+
+    @property
+    def least_images(self) -> int | None:
+        """How many fresh photos train the encoder, or None if those of known classes never do."""
+        method = self.settings["method"]
+        if method["class_path"] != FUSED_ADAPTERS or not self.can_subtract_images:
+            return None
+        return int(method["init_args"]["least_images"])
 
     @property
     def pooling(self) -> Pooling:
@@ -76,7 +97,9 @@ class ModelMetadata:
     def registry(self, index: ImageIndex) -> ClassRegistry:
         unrecorded = frozenset(name for source in self.sources for name in source.unrecorded)
         unrecorded &= {*chain(*self.tasks)}
-        return ClassRegistry(self.tasks, index, self.edits, unrecorded, self.case_sensitive)
+        return ClassRegistry(
+            self.tasks, index, self.edits, unrecorded, self.case_sensitive, self.can_subtract_images
+        )
 
 
 @dataclass
@@ -154,6 +177,7 @@ def validate(model: ModelMetadata, run: RunState | None, tensors: Mapping[str, T
         record, tasks, learnt = run.record, run.record.tasks, run.record.learnt
         if record.scenario != "classes":  # the model's one task grows
             tasks, learnt = [tasks[0][: len(classes)]], model.learnt
+        learnt = model.learnt if model.mid_update else learnt  # a new class awaits its score
         scored = (tasks[: len(model.tasks)], learnt, [*record.readouts])
         expected = (model.tasks, model.learnt, model.readouts)
         _require(scored == expected, "Its results do not belong to its model.")

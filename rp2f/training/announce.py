@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rp2f.console import note, say, warn
 from rp2f.errors import counted
 from rp2f.index.image_index import Use
+from rp2f.model.encoder_report import encoder_sentence
 from rp2f.results.summary import accuracy, headlines, summary, user_data_summary
 from rp2f.training.loggers import RunTensorBoard
 from rp2f.training.progress import duration, hours_on_cpu
@@ -45,6 +46,7 @@ def start(run: Run, *, continues: bool) -> None:
             if data.images_streamed is None
             else "the stream"
         )
+        place = "the update" if run.model.metadata.mid_update else place
         say(f"Continuing {place} in {folder.path}")
     elif folder.config.exists():
         say(f"Starting from the beginning, as {folder.checkpoint} does not exist")
@@ -86,7 +88,10 @@ def end(run: Run) -> None:
         f"The same command without {flags} continues."
     )
     own = not run.data.options.is_public and record.scenario == "classes"
-    say(f"\n{user_data_summary(record) if own else summary(record)}\n\n{ending}")
+    text = user_data_summary(record) if own else summary(record)
+    if own and record.finished and len(run.data.new_images.images) + run.data.new_images.known:
+        text = f"{encoder_sentence(*run.encoder_training())}\n{text}"
+    say(f"\n{text}\n\n{ending}")
     say(f"Results:    {folder.results}\nCheckpoint: {folder.checkpoint}")
     if folder.tensorboard.exists():
         say(f"Curves:     tensorboard --logdir {folder.tensorboard}")
@@ -95,9 +100,7 @@ def end(run: Run) -> None:
 def if_slow(run: Run, lessons: Sequence[range]) -> None:
     """Warn if training these lessons would take hours on this CPU."""
     method, data, trainers = run.method, run.data, run.trainers
-    trained = [
-        each for each in lessons if method.trains_extractor(each[0], data.class_counts(each))
-    ]
+    trained = filter(run.trains, lessons)
     images = round(method.step_cost * trainers.epochs * sum(map(data.image_count, trained)))
     images *= run.process.device.type == "cpu"
     size = [round(data.options.train_crop * side) for side in data.train.size]

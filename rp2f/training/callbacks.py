@@ -31,9 +31,8 @@ class Stage:
         first, last = lesson.span.start + 1, lesson.number
         tasks = f"{self.noun} {last}" if first == last else f"{self.noun}s {first}-{last}"
         phase = "" if name == "train" else f"{name} "
-        return (
-            f"{tasks}/{lesson.task_count + lesson.untaught}, {phase}epoch {epoch + 1}/{self.epochs}"
-        )
+        place = f"{tasks}/{lesson.task_count + lesson.untaught}" if lesson.span else "the update"
+        return f"{place}, {phase}epoch {epoch + 1}/{self.epochs}"
 
 
 class RunCallback(Checkpoint):

@@ -78,7 +78,7 @@ def _train(run: Run, saved: StoredRun | None, until: int, *, restarts: bool) -> 
         run.folder.write_settings(run.settings, data)
         if saved and record.learnt:  # a kill may have come before the results
             write_results(run.folder.results, record)
-        ahead = [t for t in plan if record.learnt < t.stop]
+        ahead = [t for t in plan if record.learnt < t.stop or not t]
         announce.if_slow(run, [t for t in ahead if t.start < until or record.scenario == "blurry"])
     run.start_clock(run.trainers.epochs * sum(map(data.image_count, plan)))
     learn_tasks(run, until)

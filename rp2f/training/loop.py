@@ -11,6 +11,7 @@ from rp2f.data.batches import Lesson
 from rp2f.data.cache import cached_on_disk
 from rp2f.data.features import LessonFeatures
 from rp2f.index.image_index import Use
+from rp2f.index.image_set import ImageSet
 from rp2f.model.evaluator import Evaluator
 from rp2f.networks.backbone import channels_last
 from rp2f.readouts.base import ReadoutData
@@ -39,11 +40,8 @@ def learn_tasks(run: Run, until: int) -> None:
     with closing(RunTensorBoard(run.folder.tensorboard, run.state)) as board, closing(run.progress):
         own = [GlobalStepLogger(logger, run.state) for logger in run.trainers.own_loggers]
         run.loggers = [*[board] * run.trainers.tensorboard, *own]
-        if run.before and run.model.metadata.learnt == len(run.data.tasks):  # no lesson is due
-            if run.record.learnt == len(run.data.tasks):
-                run.record.keep_rows(slice(-1))
-            _score(run)
-            _save_lesson(run)
+        if run.before and run.model.metadata.learnt == len(run.data.tasks):
+            _update_without_task(run)
         if not run.model.metadata.tasks:
             _keep_task(run)
         while run.record.learnt < until:
@@ -72,6 +70,21 @@ def replay_tasks(run: Run, kept: Path, lessons: int) -> None:
     run.record.stored_numbers = sizes[-1] + run.model.readout_numbers()
 
 
+def _update_without_task(run: Run) -> None:
+    """Train on the images of known classes, if any are to, and replace the last scores."""
+    tasks, metadata, lesson = len(run.data.tasks), run.model.metadata, None
+    if run.data.review:
+        run.progress.begin_task(run.state.epoch * len(run.data.review.trainable))
+        metadata.mid_update = True
+        _train_method(run, lesson := _teach(run, range(tasks, tasks)))
+        _update_readouts(run, lesson)
+        metadata.mid_update = False
+    if run.record.learnt == tasks:
+        run.record.keep_rows(slice(-1))
+    _score(run, lesson)
+    _save_lesson(run)
+
+
 def _learn_lesson(run: Run, train: Callable[[Run, Lesson], None]) -> None:
     lesson = _next_lesson(run)
     trains = run.method.trains_extractor(lesson.earlier, lesson.counts)
@@ -95,19 +108,21 @@ def _next_lesson(run: Run) -> Lesson:
     metadata.tasks = data.known_after(tasks.stop)
     metadata.learnt = min(metadata.learnt, len(metadata.tasks) - 1)
     metadata.lessons = [*metadata.lessons, *map(list[str | None], new)]
+    return _teach(run, tasks)
+
+
+def _teach(run: Run, tasks: range) -> Lesson:
+    """Return the lesson of these tasks, and enter its images in the model's index."""
+    data, metadata = run.data, run.model.metadata
     channels_last(run.model.to(run.process.device))
     lesson = data.teach(tasks, run.process, len(metadata.tasks) - len(metadata.lessons))
     images = data.index_of(tasks)
-    if run.method.trains_extractor(lesson.earlier, lesson.counts) or not _can_subtract_images(run):
-        images = replace(images, uses=images.uses.masked_fill(images.learnt, Use.IN_WEIGHTS))
+    trains = run.method.trains_extractor(lesson.earlier, lesson.counts)
+    if trains or not metadata.can_subtract_images:
+        taught = torch.isin(images.keys, data.training_images(tasks).keys)
+        images = replace(images, uses=images.uses.masked_fill(taught, Use.IN_WEIGHTS))
     run.model.index = run.model.index.including(images)
     return lesson
-
-
-def _can_subtract_images(run: Run) -> bool:
-    """Whether the only read-out is made of sums, from which an image can be subtracted later."""
-    metadata = run.model.metadata
-    return metadata.readouts == ["fitted"] and metadata.readout["gaussian_head"]
 
 
 def _train_method(run: Run, lesson: Lesson) -> None:
@@ -139,8 +154,10 @@ def _train_method(run: Run, lesson: Lesson) -> None:
 def _update_readouts(run: Run, lesson: Lesson) -> None:
     run.synchronise(f"{run.data.noun} {lesson.number}")
     taught = run.data.training_images(lesson.span)
-    at_hand = run.data.new_images.images
+    new, reviewed = run.data.new_images.images, run.data.reviewed(lesson.span)
+    at_hand = ImageSet.joined([new, reviewed])
     data = ReadoutData(run.model.index, at_hand, taught.keys, run.model.in_series)
+    data = replace(data, reviewed=reviewed.keys, just_added=new.keys)
     for readout in run.readouts:
         run.reseed("readout", alike=True)
         memory = MemoryCheck(readout)

@@ -21,7 +21,10 @@ from rp2f.data.source import distinct_sources
 from rp2f.data.transforms import augmentation_of
 from rp2f.data.unrelated import sample_checksum
 from rp2f.errors import InputError, Stopped
+from rp2f.index.at_hand import Selection
+from rp2f.index.classes import ClassRegistry
 from rp2f.model.building import build_method, initial_metadata
+from rp2f.model.encoder_report import why_untrained
 from rp2f.model.evaluator import Evaluator
 from rp2f.model.model import Model
 from rp2f.model.predictor import are_guesses
@@ -31,7 +34,7 @@ from rp2f.networks import replicas
 from rp2f.networks.backbone import require_image_size
 from rp2f.readouts.base import Readout
 from rp2f.readouts.fitted import FittedReadout
-from rp2f.results.record import Record
+from rp2f.results.record import TRAINED, Record
 from rp2f.storage.checkpoint import write_checkpoint
 from rp2f.storage.schema import LearntDataset, RunState
 from rp2f.storage.stored_run import StoredRun
@@ -65,7 +68,15 @@ class Run:
         self.method = build_method(self.settings)
         self.model = Model(initial_metadata(self.method, self.settings), self.method)
         self.before = deepcopy(self.model).load(config.parent.checkpoint) if config.parent else None
-        self.data = data_module(DataOptions(**self.settings["data"]), config.photos)
+        options = DataOptions(**self.settings["data"])
+        asked = options.image_size
+        options.image_size = asked and self.method.extractor.nearest_size(asked)
+        self.data = data_module(options, config.photos)
+        if options.image_size != asked and not config.parent:
+            self.data.reader.warn(
+                f"Rounded data.image_size from {asked} to {options.image_size}, "
+                "which the backbone's patches divide."
+            )
         self.data.use_preprocessing(self.method.extractor.preprocessing)
         self.optimizer_factory = build_optimizer_factory(self.settings)
         trainer = self.settings["trainer"]
@@ -103,14 +114,19 @@ class Run:
                 was = saved.checkpoint.model.preprocessing
                 settled = replace(data.preprocessing, bits=was.bits, crop_mode=was.crop_mode)
                 data.use_preprocessing(settled)
-            data.read_for_training(resumed=resumed)
+            data.read_for_training(self.model.registry, resumed)
             return
         if resumed and resumed.unrecorded in [source.unrecorded for source in parent.sources]:
             resumed = None  # it is the parent's
         data.use_preprocessing(before.metadata.preprocessing)
         guesses, earlier = partial(are_guesses, before), distinct_sources(parent.sources)
         data.read_for_training(before.registry, resumed, guesses, self.settings["relabel"])
-        self.update = UpdateReport.of(data.new_images, before.registry, data.registry)
+        selection, least = self._selection(), self.model.metadata.least_images
+        if least and not selection.shortfall(least):
+            data.add_review(selection, before.registry, self.known_tasks)
+        report = UpdateReport.of(data.new_images, before.registry, data.registry)
+        trained, reason = self.encoder_training()
+        self.update = replace(report, trained=trained, why_untrained=reason)
         data.sources = distinct_sources([*earlier, *data.sources])
         if not (data.options.validation or self._scores_kept_features(before)):
             with data.reader.expecting_seen():  # its own folder may hold old images too
@@ -141,7 +157,7 @@ class Run:
         method, size = self.method, data.preprocessing.size
         assert size
         require_image_size(method.extractor, size, self.model.metadata.pooling)
-        plan = [tasks for tasks in method.plan(data.lessons) if tasks[-1] >= self.known_tasks]
+        plan = self._lessons(data)
         if plan and self.before and method.cannot_learn_more:
             raise InputError(f"{method.name} cannot learn more: {method.cannot_learn_more}.")
         augmentation_of(self.data.options, size)  # which refuses transforms that fail
@@ -149,9 +165,22 @@ class Run:
         if plan and method.needs_unrelated and not data.unrelated:
             data.read_unrelated()
         for tasks in plan:
-            if method.trains_extractor(tasks[0], data.class_counts(tasks)):
+            if self.trains(tasks):
                 self.trainers.check_batches(data, tasks)
         return plan
+
+    def trains(self, tasks: range) -> bool:
+        """Whether the lesson of these tasks changes the encoder."""
+        return self.method.trains_extractor(tasks.start, self.data.class_counts(tasks))
+
+    def encoder_training(self) -> tuple[int, str]:
+        """Return how many images train the encoder in this run and, if none does, the reason."""
+        trained = filter(self.trains, self._lessons(self.data))
+        if count := len(
+            {key for t in trained for key in self.data.training_images(t).keys.tolist()}
+        ):
+            return count, ""
+        return 0, why_untrained(self.model.metadata, self._selection())
 
     def begin(self) -> None:
         """Start from the pretrained weights, or from the parent with all that needs no lesson."""
@@ -210,6 +239,8 @@ class Run:
         only if `alike`.
         """
         key = (self.record.seed, self.state.lesson, *moment)
+        if self.data.review:  # updates without a new task all have the same lesson number
+            key += (self.data.fingerprints[TRAINED],)
         self.data.generator.manual_seed(_seed_from(*key))
         torch.manual_seed(_seed_from(*key, 0 if alike else self.process.rank))
 
@@ -233,7 +264,8 @@ class Run:
         self.stop_clock()
         for logger in self.loggers:
             logger.save()
-        write_checkpoint(self.folder.checkpoint, *self.model.stored(), self.state, lightning)
+        if self.config.keeps_folder:
+            write_checkpoint(self.folder.checkpoint, *self.model.stored(), self.state, lightning)
 
     def diverged(self, what: str, where: str) -> Stopped:
         """Return the error that says what became NaN, and which learning rates to lower."""
@@ -249,6 +281,15 @@ class Run:
             f"Training diverged in {where}: {what} became NaN or infinite. {kept} "
             f"Try a lower {' or '.join(rates)}."
         )
+
+    def _lessons(self, data: TaskDataModule) -> list[range]:
+        plan = [tasks for tasks in self.method.plan(data.lessons) if tasks[-1] >= self.known_tasks]
+        return plan or [range(data.lessons, data.lessons)] * bool(data.review)
+
+    def _selection(self) -> Selection:
+        """Select the images of the first new task, and those of known classes that may join it."""
+        known = self.before.registry if self.before else ClassRegistry()
+        return self.data.new_images.selection(known, self.data.registry, self.known_tasks + 1)
 
     def _require_fitting_method(self, distributed: bool) -> None:
         method, name, options = self.method, self.method.name, self.data.options
@@ -275,7 +316,7 @@ class Run:
     def _scores_kept_features(self, before: Model) -> bool:
         """Whether the features that the parent keeps can score its classes without any image."""
         new = (range(task, task + 1) for task in range(self.known_tasks, len(self.data.tasks)))
-        trains = any(self.method.trains_extractor(t[0], self.data.class_counts(t)) for t in new)
+        trains = self.data.review or any(map(self.trains, new))
         if trains or not before.statistics or before.statistics.drifted:
             return False
         own = before.metadata

@@ -58,7 +58,8 @@ def test_a_dataset_without_names_has_numbered_classes():
 
 def test_keywords_and_a_method_that_trains(model):
     held = model.learn(arrays(cat=20), data={"holdout": 0.99})
-    assert held.registry.counts()["cat"] == 5
+    assert held.registry.counts()["cat"] == 20
+    assert (held.index.labels[held.index.trainable] == held.classes.index("cat")).sum() == 5
     tuned = package.fit(arrays(ant=9, bee=9), method="RP2F", **FIXED)
     more = tuned.learn(arrays(cat=9, dog=9))
     assert more.tasks == [["ant", "bee"], ["cat", "dog"]]

@@ -89,12 +89,13 @@ def test_swapped_folders_stop_the_update_and_are_no_gain_if_it_goes_ahead(v1):
     assert change["before"] == change["after"] == results(v1)["accuracy"]
 
 
-def test_a_held_out_photo_that_is_corrected_is_learnt(v1):
-    model = load(v1)
-    counts = model.registry.counts()
+def test_a_held_out_photo_that_is_corrected_is_no_longer_held_out(v1):
+    model, freed = load(v1), 0
     for file in files(v1, "ant"):
-        assert model.learn({"bee": [file]}).registry.counts()["bee"] == counts["bee"] + 1
-    assert counts["ant"] < 40
+        after = model.learn({"bee": [file]})
+        assert after.registry.counts()["bee"] == model.registry.counts()["bee"] + 1
+        freed += len(model.index.held_out) - len(after.index.held_out)
+    assert freed == (model.index.labels_of(model.index.held_out) == 0).sum() > 0
 
 
 @pytest.mark.parametrize("task", [(), ("--task", 1)])

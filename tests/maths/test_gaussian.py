@@ -96,6 +96,19 @@ def test_classes_of_few_images_are_not_drowned_by_the_others():
     assert after.double().mean() > before.double().mean() + 0.05
 
 
+@pytest.mark.parametrize("others", [3, 100, 3000])
+def test_a_class_of_three_keeps_its_recall_beside_a_class_of_any_size(others):
+    scales, recalls = torch.arange(1, 201).double() ** -0.5, []
+    for _ in range(8):
+        centres = 0.5 * torch.randn(2, 200) * scales**1.4
+        labels, asked = torch.tensor([0] * 3 + [1] * others), torch.arange(400) % 2
+        moments = moments_of(centres[labels] + torch.randn(len(labels), 200) * scales, labels, 2)
+        queries = centres[asked] + torch.randn(400, 200) * scales
+        right = F.linear(queries, *Discriminant(moments).linear()).argmax(dim=1) == asked
+        recalls.append(right.view(-1, 2).double().mean(dim=0))
+    assert torch.stack(recalls).mean(dim=0).min() > 0.6
+
+
 def test_with_one_image_a_class_the_nearest_decides():
     images, queries = torch.randn(4, 6).double(), torch.randn(50, 6).double()
     logits = F.linear(queries, *Discriminant(moments_of(images, torch.arange(4), 4)).linear())

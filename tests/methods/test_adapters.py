@@ -6,7 +6,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-import timm
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -24,6 +23,7 @@ from harness import (
     succeed,
     tensors,
 )
+from photo_sets import adapter_fit as fit
 from photo_sets import album, edit, learn, load, merge, unseen
 from probes import Fixed, Perceptron
 from rp2f.config.options import Pooling
@@ -40,26 +40,8 @@ WEIGHT = f"method.extractor.{LAYER}.weight"
 
 
 @pytest.fixture(scope="module")
-def weights(tmp_path_factory):
-    torch.manual_seed(0)
-    file = tmp_path_factory.mktemp("vit") / "weights.pth"
-    torch.save(timm.create_model("test_vit").state_dict(), file)
-    return file
-
-
-def fit(weights, root, run_dir, *more):
-    return [
-        *("fit", "--config=folders.yaml", "--data.root", root, "--run_dir", run_dir),
-        *("--backbone.name=timm/test_vit@32", "--backbone.weights", weights),
-        *("--trainer.accelerator=cpu", '--config={"method.least_images": 30}', *more),
-    ]
-
-
-@pytest.fixture(scope="module")
-def v1(weights, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("adapted")
-    succeed(*fit(weights, album(folder / "photos", ant=24, bee=24), folder / "v1"))
-    return folder / "v1"
+def v1(adapted):
+    return adapted / "v1"
 
 
 def weight(run):
@@ -103,12 +85,20 @@ def test_the_halves_make_the_backbone(name):
     assert halves.lower(images).equal(hidden)
 
 
+def test_fewer_patches_are_a_random_half_of_each_images_own_after_its_class_token():
+    halves = Pretrained("timm/test_vit@64").halves()
+    tokens = torch.arange(3 * 17.0).view(3, 17, 1).expand(-1, -1, 64)
+    kept = halves.with_fewer_patches(tokens, 0.5)[:, :, 5] - 17 * torch.arange(3)[:, None]
+    assert kept.shape == (3, 9) and not kept[:, 0].any() and kept.max() < 17
+    assert all(len(own.unique()) == 9 for own in kept) and len(kept.unique(dim=0)) == 3
+
+
 def test_each_task_has_its_classes_share_in_the_fused_weights(weights, v1):
     start = torch.load(weights)
-    succeed(*learn(v1, album("more", cat=16, dog=16, eel=16), "v2"))
-    first = start["blocks.5.mlp.fc1.weight"] + 2 / (4 + 2) * change(v1)
+    succeed(*learn(v1, album("more", **dict.fromkeys("cdefghi", 6)), "v2"))
+    first = start["blocks.5.mlp.fc1.weight"] + 0.45 * change(v1)  # which is over 2 / (4 + 2)
     torch.testing.assert_close(weight(v1), first.float())
-    torch.testing.assert_close(weight("v2"), (first + 3 / (4 + 5) * change("v2")).float())
+    torch.testing.assert_close(weight("v2"), (first + 7 / (4 + 9) * change("v2")).float())
     now = opened(Path("v2")).method.extractor.network.state_dict()
     moved = {n for n in now if n.startswith("blocks") and not now[n].equal(start[n])}
     assert len(moved) == 12
@@ -141,7 +131,7 @@ def test_adapters_learn_what_the_frozen_backbone_cannot_tell(weights):
 
 
 @pytest.mark.parametrize(
-    "photos", [{"cat": 40}, {"cat": 14, "dog": 14}, dict.fromkeys("cdefgh", 8), {"ant": 70}]
+    "photos", [{"cat": 40}, {"cat": 14, "dog": 14}, {"cat": 40, "dog": 2}, {"ant": 70}]
 )
 def test_a_small_lesson_leaves_the_encoder_alone_and_adds_exact_sums(v1, photos):
     succeed(*learn(v1, album("more", **photos), "v2"))
@@ -188,6 +178,16 @@ def test_features_start_midway_unless_they_need_the_lower_half(name, grids, pass
     torch.testing.assert_close(sample.extracted(state), expected, atol=1e-5, rtol=0)
     assert len(seen) == passes
     assert (sample.extracted() - expected).abs().max() > 1e-3
+
+
+def test_a_size_that_the_patches_do_not_divide_is_rounded(weights, v1):
+    outcome = succeed(*fit(weights, v1.parent / "photos", "run", "--data.image_size=35"))
+    assert "Rounded data.image_size from 35 to 32" in outcome.err
+    assert load("run").has_encoder_of(load(v1))
+    assert load("run").learn(album("more", cat=3), data={"holdout": 0}).method.image_size == (
+        32,
+        32,
+    )
 
 
 def test_a_stopped_lesson_continues_exactly(weights, v1):

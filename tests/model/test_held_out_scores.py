@@ -6,13 +6,29 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy.stats import binomtest
+from torch.nn import functional as F
 
 import rp2f as package
 from accelerator import pretending
 from harness import folder_fit, results, succeed
-from photo_sets import FIXED, TRUST, album, assert_same_model, edit, fit, learn, load, photo, unseen
+from photo_sets import (
+    FIXED,
+    TRUST,
+    album,
+    arrays,
+    assert_same_model,
+    edit,
+    fit,
+    learn,
+    load,
+    photo,
+    unseen,
+)
+from rp2f.maths.gaussian import Discriminant
+from rp2f.readouts.series import ScoredImages
 from rp2f.results.metrics import interval
 
 KINDS = [f"kind {number}" for number in range(8)]
@@ -127,3 +143,23 @@ def test_a_class_that_lost_one_photo_is_not_listed():
         assert lost == {kind for kind, loss in losses.items() if loss > 1}
         listed |= {min(loss, 2) for loss in losses.values()}
     assert {1, 2} <= listed
+
+
+def test_every_photo_counts_and_a_held_out_one_is_scored_as_if_it_did_not():
+    photos = arrays(**dict.fromkeys(("ant", "bee", "cat"), 30))
+    model = package.fit(photos, **FIXED, data={"holdout": 0.5})
+    assert_same_model(model, package.fit(photos, **FIXED, data={"holdout": 0}))
+
+    index, head = model.index, model.fitted.gaussians
+    held = index.take(torch.isin(index.keys, index.held_out))
+    features = model.statistics.features_of(held.keys)
+    scored = ScoredImages(held.keys, held.labels)
+    found = head.leaving_out(index, features, scored, with_series=False).log_softmax(dim=1)
+    for row in range(4):
+        rest = model.statistics.moments.with_images(
+            features[[row]], held.labels[[row]], -torch.ones(1)
+        )
+        logits = F.linear(features[row].double(), *Discriminant(rest).linear())
+        expected = (logits / head.log_temperature.exp()).log_softmax(dim=0).float()
+        flattered = head(features[[row]])[0].log_softmax(dim=0)
+        assert (found[row] - expected).norm() < (flattered - expected).norm() / 3

@@ -37,14 +37,15 @@ def test_a_class_of_five_learns_from_all_five_and_a_class_may_be_one_photo(v1):
     found = info("v3")
     assert (found["classes"]["dog"], found["classes"]["eel"], found["format"]) == (5, 1, 3)
     assert found["tasks"] == [["ant", "bee", "cat"], ["dog"], ["eel"]]
-    assert found["classes"]["ant"] + found["held_out"]["ant"] == 40
+    assert found["classes"]["ant"] == 40 and 0 < found["held_out"]["ant"] < 20
+    assert not any(found["trained"].values())
 
 
 def test_a_grown_folder_is_decoded_and_learnt_only_where_it_is_new(v1, monkeypatch):
     decoded, decode = [], reader.decode
     monkeypatch.setattr(reader, "decode", lambda *args: decoded.append(args[0]) or decode(*args))
     out = succeed(*learn(v1, album("all", ant=40, bee=43, cat=40, dog=2), "v2")).out
-    assert "Passed over 120 photos that the model already knows" in out
+    assert "Recognised 120 photos that the model already knows" in out
     assert "5 new photos: 3 of 'bee', 2 of 'dog'" in out
     assert len(decoded) == 5
     Image.open("all/ant/ant0.png").save("all/ant/the same.bmp")

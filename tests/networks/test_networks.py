@@ -3,6 +3,7 @@ import torch
 
 from rp2f.methods import MAS, MUC
 from rp2f.networks import ResNet
+from rp2f.networks.linear import use_onednn
 from rp2f.networks.store import TensorStore
 
 
@@ -43,3 +44,14 @@ def test_a_store_loads_whatever_was_saved():
     target.write({"a.b": torch.zeros(7), "c": torch.zeros(1)})
     target.load_state_dict(source.state_dict())
     torch.testing.assert_close(target.read(), {"a.b": torch.arange(3.0)})
+
+
+def test_onednn_gives_a_linear_layers_outputs(monkeypatch):
+    monkeypatch.setattr("rp2f.networks.linear._SUITS_ONEDNN", torch.backends.mkldnn.is_available())
+    for bias in (True, False):
+        layer, inputs = torch.nn.Linear(12, 7, bias=bias), torch.randn(3, 12, 5).mT
+        expected = layer(inputs)
+        use_onednn(layer)
+        with torch.no_grad():
+            torch.testing.assert_close(layer(inputs), expected)
+        assert type(layer) is not torch.nn.Linear and layer(inputs).requires_grad

@@ -130,7 +130,6 @@ def test_rp2f_fuses_a_vision_transformer(images):
         ("--backbone.name timm/resnet18.a1_in1", "Did you mean timm/resnet18.a1_in1k?"),
         ("--backbone probes.Perceptron", "cannot take images of 32x32"),
         (f"--backbone.name timm/{VIT}@big", "a number of pixels must follow the @"),
-        (f"--backbone.name timm/{VIT}@40", "patches of 16: 32 or 48"),
         (f"--backbone.name timm/{VIT} --backbone.weights absent.pth", "no file absent.pth"),
         (f"--backbone.name timm/{VIT} --backbone.weights other.pth", "does not hold the weights"),
         ("--backbone.name torchvision/shufflenet_v2_x0_5", "pass a copy of them as --backbone"),
@@ -190,7 +189,7 @@ def test_a_vit_takes_any_size_that_its_patches_divide(images):
     original = timm.create_model(VIT, num_classes=0).eval()
     torch.save(original.state_dict(), "weights.pth")
     options = ["--backbone.name", f"timm/{VIT}", "--backbone.weights", "weights.pth"]
-    assert "patches of 16: 32 or 48" in refused(*fit(images, *options, "--data.image_size", 40))
+    assert Pretrained(f"timm/{VIT}@43").preprocessing.size == (48, 48)
     succeed(*fit(images, *options, "--data.image_size", 48))
     free = timm.create_model(VIT, num_classes=0, dynamic_img_size=True).eval()
     free.load_state_dict(original.state_dict())

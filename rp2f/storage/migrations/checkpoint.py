@@ -25,6 +25,7 @@ def migrated_checkpoint(checkpoint: dict[str, Any], stated: int) -> dict[str, An
     if stated < 3:
         own["model"]["settings"] = settings_from_format_2(own["model"]["settings"])
         own["model"]["readout"] = READOUT_OF_FORMAT_2 | own["model"]["readout"]
+        own["model"]["mid_update"] = False
         _add_axes(checkpoint["state_dict"])
         if own["run"]:
             own["run"]["results"] = results_from_format_2(own["run"]["results"])

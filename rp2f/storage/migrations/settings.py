@@ -86,6 +86,9 @@ def settings_from_format_1(stored: Settings) -> Settings:
 def settings_from_format_2(stored: Settings) -> Settings:
     """Convert a run's or a model's settings to format 3. Format 2 ignored a label's case."""
     added = {"data": {"case_sensitive": False}, "readout": READOUT_OF_FORMAT_2}
+    if _class_name(result_settings(stored), "method") in ("FusedAdapters", "RanPAC"):
+        options = {"patch_share": 0.5} | stored["method"].get("init_args", {})
+        stored = stored | {"method": stored["method"] | {"init_args": options}}
     groups = (group for group in added if isinstance(stored.get(group), dict))
     return stored | {group: added[group] | stored[group] for group in groups}
 
