@@ -24,7 +24,6 @@ from rp2f.networks.normalisation import eval_mode
 
 _SCALE = 8  # multiplies the cosines to give logits
 _HEAD_RATE = 10  # relative to that of the adapters
-_LEAST_SHARE = 0.45  # of the adapters in a fusion, or else late lessons would teach too little
 _HEAD_IMAGES = 8  # images per class whose mean feature initialises the head
 # A task with fewer classes gets a lower rate, or else all features would specialise in those few.
 _FULL_RATE_CLASSES = 8
@@ -138,7 +137,7 @@ class FusedAdapters(Adapting):
             self.importance += classes - lesson.repeated  # step 2
         if self.adapts(lesson):
             share = classes / max(classes, self.start_importance + self.importance.item())
-            self.adapters.fold_into(self.layers(), max(share, _LEAST_SHARE))  # step 3 (Eq. 11)
+            self.adapters.fold_into(self.layers(), share)  # step 3 (Eq. 11)
         self.known_head.resize(0, lesson.device)
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rp2f.index.image_index import ImageIndex, Use, positions
+from rp2f.index.image_index import ImageIndex, positions
 from rp2f.maths.clustering import average_linkage
 from rp2f.maths.gaussian import Discriminant, Moments
 from rp2f.readouts.class_statistics import ClassStatistics
 
 # Images form a series if their mean squared distance is under this share of the upper quartile in
-# their class. An encoder that has trained on a series separates it less, and still remembers it.
-_RADIUS, _RADIUS_AFTER_TRAINING = 0.5, 0.7
+# their class.
+_RADIUS = 0.5
 _MOST_NUMBERS = 2**20
 
 
@@ -25,9 +25,7 @@ class ScoredImages(NamedTuple):
     """The images that are being scored."""
 
     keys: Tensor
-    holdout_labels: (
-        Tensor  # the label of each image that is held out of the training images, or else -1
-    )
+    holdout_labels: Tensor  # the label of each held-out image, and -1 for any other
 
     @classmethod
     def of(cls, keys: Tensor, labels: Tensor, index: ImageIndex) -> "ScoredImages":
@@ -57,7 +55,7 @@ class Series:
         self.table[self.filled] = sample.labels.argsort(stable=True)
         self.has_every_class = bool(sizes.all())  # relabelling can take all of a class's sample
         if self.has_every_class:
-            self.radii, self.series = self._cluster(index)
+            self.radii, self.series = self._cluster()
 
     def distances(self, features: Tensor, keys: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the rows that are in a series, and their distances [N, C] with it left out.
@@ -91,14 +89,13 @@ class Series:
         once = torch.ones(len(self.keys))
         return Discriminant(zeros.with_images(self.features, self.labels, once))
 
-    def _cluster(self, index: ImageIndex) -> tuple[Tensor, Tensor]:
+    def _cluster(self) -> tuple[Tensor, Tensor]:
         """Return each class's radius, and the series of each image in the table."""
         chunks = (self.features[part] for part in self._chunks(self.table, self.table.shape[1]))
         distances = torch.cat([torch.cdist(chunk, chunk).square() for chunk in chunks])
         pairs = self.filled[:, :, None] & self.filled[:, None, :]
         quartiles = distances.where(pairs.triu(1), torch.nan).flatten(1).nanquantile(0.75, dim=1)
-        trained = torch.isin(torch.arange(self.classes), index.labels[index.uses == Use.IN_WEIGHTS])
-        radii = quartiles.nan_to_num() * torch.where(trained, _RADIUS_AFTER_TRAINING, _RADIUS)
+        radii = _RADIUS * quartiles.nan_to_num()
         return radii, average_linkage(distances.where(pairs, torch.inf), radii)
 
     def _members(self, in_sample: Tensor, features: Tensor, labels: Tensor) -> Tensor:

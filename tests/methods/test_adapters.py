@@ -96,7 +96,7 @@ def test_fewer_patches_are_a_random_half_of_each_images_own_after_its_class_toke
 def test_each_task_has_its_classes_share_in_the_fused_weights(weights, v1):
     start = torch.load(weights)
     succeed(*learn(v1, album("more", **dict.fromkeys("cdefghi", 6)), "v2"))
-    first = start["blocks.5.mlp.fc1.weight"] + 0.45 * change(v1)  # which is over 2 / (4 + 2)
+    first = start["blocks.5.mlp.fc1.weight"] + 2 / (4 + 2) * change(v1)
     torch.testing.assert_close(weight(v1), first.float())
     torch.testing.assert_close(weight("v2"), (first + 7 / (4 + 9) * change("v2")).float())
     now = opened(Path("v2")).method.extractor.network.state_dict()

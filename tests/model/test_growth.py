@@ -46,7 +46,7 @@ def test_more_photos_of_known_classes_train_the_encoder(v1, grown):
 
     moved = after.method.extractor.get_submodule(LAYER).weight.detach().clone()
     moved -= before.method.extractor.get_submodule(LAYER).weight
-    torch.testing.assert_close(moved, 0.45 * after.method.adapters[LAYER].change())
+    torch.testing.assert_close(moved, 2 / (4 + 2) * after.method.adapters[LAYER].change())
     assert moved.abs().max() > 1e-4 and after.method.importance == 2  # a class counts once
 
     true = true_means(after, v1.parent / "photos", grown / "photos")
