@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 SCORES = ("Task-IL ACC", "Task-IL BWT", "Class-IL ACC")
 FITTED_COLUMNS = ("Epochs a task", "Seeds", *SCORES, "Class-IL BWT", "Class-IL, worst task")
-TEXT_COLUMNS = ("Method", "Read-out", "First contender", "Other contender", "Processor")
+TEXT_COLUMNS = ("Method", "Set", "Read-out", "First contender", "Other contender", "Processor")
 RECIPE = {
     "frozen": "Frozen after task 1",
     "lwf": "LwF",
@@ -41,6 +41,12 @@ PRETRAINED = [
     ("CoFiMA", "cofima", "fitted"),
     ("RP²F on adapters, the default", "rp2f-adapters", "fitted"),
 ]
+TUNED_ON = ("gtsrb", "grocery", "eurosat", "cifar100")
+LIVES = {
+    "five-photos": "Five of each class, then three updates",
+    "weekly": "One class a week; at once means in nine tasks",
+    "camera": "One camera, then another",
+}
 VIT = [  # with the figures in RanPAC's repository
     ("Class means", "simplecil", "83.4"),
     ("Ridge regression", "ridge", "87.0"),
@@ -201,15 +207,32 @@ def scenario(study: str) -> Rows:
             yield [name, readout, len(runs), *(spread([run[m] for run in runs]) for m in shown)]
 
 
-def pretrained() -> Rows:
+def pretrained(sets: Sequence[str] = TUNED_ON) -> Rows:
     """Yield Class-IL ACC on each set, and the mean if the variant has run on all of them."""
-    yield ["Method", "Read-out", "Seeds", *(f"`{name}`" for name in TASKS), "Mean"]
+    yield ["Method", "Read-out", "Seeds", *(f"`{name}`" for name in sets), "Mean"]
     for title, variant, readout in PRETRAINED:
-        files = (RESULTS.glob(f"pretrained/{name}/{variant}/*/results.json") for name in TASKS)
-        sets = [[read_results(f).acc("class_il", readout=readout) for f in own] for own in files]
-        mean = f"{fmean(map(fmean, sets)):.1f}" if all(sets) else ""
-        cells = (spread(own, ".1f") if own else "not run" for own in sets)
-        yield [title, readout, max(map(len, sets)), *cells, mean]
+        files = (RESULTS.glob(f"pretrained/{name}/{variant}/*/results.json") for name in sets)
+        found = [[read_results(f).acc("class_il", readout=readout) for f in own] for own in files]
+        mean = f"{fmean(map(fmean, found)):.1f}" if all(found) else ""
+        cells = (spread(own, ".1f") if own else "not run" for own in found)
+        if any(found):
+            yield [title, readout, max(map(len, found)), *cells, mean]
+
+
+def other_sets() -> Rows:
+    return pretrained([name for name in TASKS if name not in TUNED_ON])
+
+
+def growth() -> Rows:
+    """Yield the accuracy of grown models beside that of models that got their photos at once."""
+    yield ["How the photos arrive", "Set", "Seeds", "Grown", "All at once", "Frozen backbone"]
+    _, *rows = rows_of("own-photos/growth.csv")
+    for life, title in LIVES.items():
+        for name in dict.fromkeys(row[1] for row in rows if row[0] == life):
+            own = [[*map(float, row[3:6])] for row in rows if row[:2] == [life, name]]
+            grown, at_once, frozen = zip(*own, strict=True)
+            cells = (spread(each, ".1f") for each in (grown, at_once, frozen[:1]))
+            yield [title, f"`{name}`", len(own), *cells]
 
 
 def vit() -> Rows:
@@ -237,6 +260,8 @@ def rows_of(name: str) -> Iterable[Sequence[object]]:
         scenario,
         gpu_speed,
         pretrained,
+        other_sets,
+        growth,
         vit,
     )
     return {each.__name__: each for each in functions}[function](*arguments)

@@ -73,16 +73,20 @@ def exported(monkeypatch):
 
 
 def test_the_tutorial_on_your_own_images(exported):
-    write_photos("week1", FRUIT, range(15))
+    write_photos("week1", FRUIT, range(4))
     write_photos("week2", ["Satsumas"], range(5))
-    write_photos("week3", ["Orange", "Red-Grapefruit", "Satsumas"], range(20))
+    write_photos("week3", [*FRUIT, "Red-Grapefruit", "Satsumas"], range(12))
+    write_photos("month2", [*FRUIT, "Red-Grapefruit", "Satsumas"], range(12, 20))
     write_photos("inbox", ["Lemon", "Milk"], range(20, 23))
     write_photos("vegetables", ["Banana", "Leek"], range(30, 50))
     write_photos("shelves", [*FRUIT, "Leek"], range(50, 57))
     write_photos("check", [*FRUIT, "Leek", "Satsumas"], range(60, 63))
     torch.save(timm.create_model("test_vit").state_dict(), "weights.pth")
     backbone = ["--backbone.name=timm/test_vit@16", "--backbone.weights=weights.pth"]
-    small = {"fit": [*backbone, "--method.least_images=20", *ON_CPU], "learn": ON_CPU}
+    small = {
+        "fit": [*backbone, "--method.least_images=30", "--trainer.max_epochs=1", *ON_CPU],
+        "learn": ON_CPU,
+    }
 
     printed = {}
     for command in commands_of("own-images.md"):
@@ -94,22 +98,24 @@ def test_the_tutorial_on_your_own_images(exported):
         if name in small and Path(root := value_of("--data.root", command)).is_dir():
             shutil.rmtree(root)
 
-    v1, v2, v3, v4, v5, v6 = (package.load(f"v{number}") for number in range(1, 7))
-    assert v1.classes == FRUIT and results(Path("v1"))["accuracy"] > 80
+    v1, v2, v3, v4, v5, v6, v7 = (package.load(f"v{number}") for number in range(1, 8))
+    assert v1.classes == FRUIT and results(Path("v4"))["accuracy"] > 80
+    assert v2.has_encoder_of(v1) and v5.has_encoder_of(v4)
+    assert not v3.has_encoder_of(v2) and not v4.has_encoder_of(v3)
     assert v2.tasks == [FRUIT, ["Satsumas"]]
     assert v3.tasks == [FRUIT, ["Satsumas"], ["Red-Grapefruit"]]
     assert len(predictions) == 6 and all(row["familiarity"] for row in predictions)
-    assert v4.registry.counts()["Lemon"] == v3.registry.counts()["Lemon"] + 3
-    assert set(v5.classes) == {*v4.classes, "Red-Apple"} - {"Kiwi", "Pink-Lady", "Royal-Gala"}
-    assert v6.classes == [*v5.classes, "Leek"]
-    assert all(name in printed["info"] for name in v6.classes)
+    assert v5.registry.counts()["Lemon"] == v4.registry.counts()["Lemon"] + 3
+    assert set(v6.classes) == {*v5.classes, "Red-Apple"} - {"Kiwi", "Pink-Lady", "Royal-Gala"}
+    assert v7.classes == [*v6.classes, "Leek"]
+    assert all(name in printed["info"] for name in v7.classes)
     assert "Top-3" in printed["test"] and "Red-Apple" in Path("report.html").read_text("utf-8")
 
     assert Path("shop.onnx").read_bytes() == b"graph"
     (predictor,) = exported
-    assert predictor.model.classes == v6.classes and predictor.familiarity
+    assert predictor.model.classes == v7.classes and predictor.familiarity
     files = sorted(Path("check").glob("Le*/*"))
-    assert [answer.label for answer in v6.predict(files)] == [file.parent.name for file in files]
+    assert [answer.label for answer in v7.predict(files)] == [file.parent.name for file in files]
 
 
 @pytest.fixture

@@ -165,7 +165,7 @@ class Run:
         if plan and method.needs_unrelated and not data.unrelated:
             data.read_unrelated()
         for tasks in plan:
-            if self.trains(tasks):
+            if method.trains_extractor(tasks.start, data.class_counts(tasks)):
                 self.trainers.check_batches(data, tasks)
         return plan
 

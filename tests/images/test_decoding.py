@@ -1,3 +1,4 @@
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -109,8 +110,11 @@ def test_a_broken_image_is_told_from_another_kind_of_file(monkeypatch):
 
 
 def test_16_bit_colours_in_separate_planes_are_refused_and_not_scrambled():
-    Image.fromarray(COLOUR).save("a.tif", tiffinfo={284: 2})
+    Image.fromarray(COLOUR).save("a.tif")
+    together, apart = (struct.pack("<HHIH", 284, 3, 1, planes) for planes in (1, 2))
     eights, sixteens = (np.full(3, bits, "<u2").tobytes() for bits in (8, 16))
-    Path("a.tif").write_bytes(Path("a.tif").read_bytes().replace(eights, sixteens, 1))
+    Path("a.tif").write_bytes(
+        Path("a.tif").read_bytes().replace(eights, sixteens, 1).replace(together, apart, 1)
+    )
     with pytest.raises(BrokenImage, match="separate planes"):
         decode("a.tif", AS_IT_IS)

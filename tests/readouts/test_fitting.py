@@ -39,7 +39,7 @@ def head_of(features, labels, held_out=0.0):
     index = (
         ImageIndex.empty()
         .including(ImageIndex.of(digests, labels, uses))
-        .with_decisions(digests[:, 1])
+        .with_decisions(digests[:, 1], learns_held_out=False)
     )
     lookup = FeatureLookup(ImageSet.empty([]), None, None).including(
         digests[:, 1], features.float()

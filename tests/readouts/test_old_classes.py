@@ -37,7 +37,7 @@ def with_images(statistics, index, features, labels):
     """Add rows to statistics as if each were an image's features. Return the index too."""
     digests = torch.randint(2**62, (len(labels), 2))
     more = ImageIndex.of(digests, labels, torch.full_like(labels, Use.TRAIN))
-    grown = index.including(more).with_decisions(digests[:, 1])
+    grown = index.including(more).with_decisions(digests[:, 1], learns_held_out=False)
     lookup = FeatureLookup(ImageSet.empty([]), None, None).including(
         digests[:, 1], features.float()
     )
