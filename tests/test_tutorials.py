@@ -76,7 +76,7 @@ def test_the_tutorial_on_your_own_images(exported):
     write_photos("week1", FRUIT, range(4))
     write_photos("week2", ["Satsumas"], range(5))
     write_photos("week3", [*FRUIT, "Red-Grapefruit", "Satsumas"], range(12))
-    write_photos("month2", [*FRUIT, "Red-Grapefruit", "Satsumas"], range(12, 20))
+    write_photos("week4", [*FRUIT, "Red-Grapefruit", "Satsumas"], range(12, 20))
     write_photos("inbox", ["Lemon", "Milk"], range(20, 23))
     write_photos("vegetables", ["Banana", "Leek"], range(30, 50))
     write_photos("shelves", [*FRUIT, "Leek"], range(50, 57))
