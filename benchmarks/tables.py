@@ -134,8 +134,7 @@ def resnet18() -> Rows:
     yield ["ResNet-18", *FITTED_COLUMNS]
     yield PUBLISHED
     runs = runs_of("resnet18")["rp2f"]
-    readout = "recipe's" if runs[0].config["readout"].get("class_axes") else "plain"
-    yield fitted_row(f"RP²F, ours, with the {readout} read-out", runs, style=".2f")
+    yield fitted_row("RP²F, ours", runs, style=".2f")
 
 
 def for_researchers() -> Rows:

@@ -1,4 +1,4 @@
-"""Teach an image classifier new tasks without the old images and without forgetting."""
+"""Teach an image classifier new tasks without the old images, and measure what it forgets."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
