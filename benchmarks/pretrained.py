@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.storing import RESULTS, store
 
 TASKS = {"gtsrb": 5, "grocery": 9, "eurosat": 5, "cifar100": 10}
-TASKS |= {"waste": 3, "hands": 2, "ucmerced": 3}  # no setting was chosen on these
+TASKS |= {"waste": 3, "hands": 2}  # no setting was chosen on these
 CIFAR_IMAGES = {"train": 50, "test": 20}
 BOTH = ["--readouts=[fitted, native]"]
 VARIANTS = {
