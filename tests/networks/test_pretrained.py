@@ -190,7 +190,7 @@ def test_a_vit_takes_any_size_that_its_patches_divide(images):
     torch.save(original.state_dict(), "weights.pth")
     options = ["--backbone.name", f"timm/{VIT}", "--backbone.weights", "weights.pth"]
     assert Pretrained(f"timm/{VIT}@43").preprocessing.size == (48, 48)
-    succeed(*fit(images, *options, "--data.image_size", 48))
+    succeed(*fit(images, *options, "--data.image_size", 48, "--config=frozen.yaml"))
     free = timm.create_model(VIT, num_classes=0, dynamic_img_size=True).eval()
     free.load_state_dict(original.state_dict())
     pixels = torch.randn(2, 3, 48, 48)
