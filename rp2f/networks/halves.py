@@ -56,9 +56,9 @@ class VitHalves(Halves):
     def upper(self, hidden: Tensor) -> Tensor:
         # A CPU's fused attention has a slow backward pass in bfloat16, so timm's own runs there.
         is_slow = torch.is_grad_enabled() and torch.is_autocast_enabled("cpu") and hidden.is_cpu
-        fused = [m for m in self.upper_blocks.modules() if getattr(m, "fused_attn", False)]
+        modules = self.upper_blocks.modules() if is_slow else ()
         with ExitStack() as restoring:
-            for attention in fused * is_slow:
+            for attention in (m for m in modules if getattr(m, "fused_attn", False)):
                 attention.fused_attn = False
                 restoring.callback(setattr, attention, "fused_attn", True)
             return self.vit.forward_head(self.vit.norm(self.upper_blocks(hidden)))

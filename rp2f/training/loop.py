@@ -155,9 +155,8 @@ def _update_readouts(run: Run, lesson: Lesson) -> None:
     run.synchronise(f"{run.data.noun} {lesson.number}")
     taught = run.data.training_images(lesson.span)
     new, reviewed = run.data.new_images.images, run.data.reviewed(lesson.span)
-    at_hand = ImageSet.joined([new, reviewed])
-    data = ReadoutData(run.model.index, at_hand, taught.keys, run.model.in_series)
-    data = replace(data, reviewed=reviewed.keys, just_added=new.keys)
+    at_hand, model = ImageSet.joined([new, reviewed]), run.model
+    data = ReadoutData(model.index, at_hand, taught.keys, model.in_series, reviewed.keys, new.keys)
     for readout in run.readouts:
         run.reseed("readout", alike=True)
         memory = MemoryCheck(readout)
